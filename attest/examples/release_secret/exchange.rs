@@ -1,0 +1,137 @@
+//! The exchange. The service sends a challenge. The guest answers with a fresh X25519 key and evidence
+//! over SHA-512(challenge, key). The service sends its own fresh key and the secret, sealed under both.
+//!
+//! Because the report covers the guest's key, whoever relays the messages, L1 included, cannot read the
+//! secret. The guest does not learn who the service is: a real one would pin its key in the image.
+
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce};
+use aws_lc_rs::agreement::{EphemeralPrivateKey, UnparsedPublicKey, X25519, agree_ephemeral};
+use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
+use aws_lc_rs::rand::SystemRandom;
+use nsvsm_attest::{Evidence, MAX_INPUT_SIZE, Policy, Verifier, request};
+use sha2::{Digest, Sha512};
+use std::error::Error;
+use std::io::{Read, Write};
+use std::time::SystemTime;
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Each key seals one message.
+const ONLY_NONCE: [u8; 12] = [0; 12];
+
+pub struct Service {
+    pub verifier: Verifier,
+    pub policy: Policy,
+    pub secret: Vec<u8>,
+}
+
+impl Service {
+    pub fn release(&self, peer: &mut (impl Read + Write)) -> Result<()> {
+        let challenge = request::random_nonce()?;
+        send(peer, &challenge)?;
+        let guest_key = receive(peer)?;
+        let evidence = Evidence::parse(&receive(peer)?)?;
+
+        let policy = self.policy.clone().expect_report_data(binding(&challenge, &guest_key));
+        let verified = self.verifier.at(SystemTime::now()).verify(&evidence, &policy)?;
+
+        let (private, public) = key_pair()?;
+        let mut sealed = self.secret.clone();
+        shared_key(private, &guest_key, &challenge)?
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(ONLY_NONCE), Aad::empty(), &mut sealed)
+            .map_err(|_| "the secret is too long")?;
+        eprintln!("releasing the secret to {}", hex::encode(verified.leaf().measurement));
+        send(peer, &public)?;
+        send(peer, &sealed)
+    }
+}
+
+/// The guest's side. `attest` gives its evidence over the report data.
+pub fn ask(
+    peer: &mut (impl Read + Write),
+    attest: impl FnOnce(&[u8; 64]) -> Result<Evidence>,
+) -> Result<Vec<u8>> {
+    let challenge = receive(peer)?;
+    let (private, public) = key_pair()?;
+    send(peer, &public)?;
+    send(peer, attest(&binding(&challenge, &public))?.to_json().as_bytes())?;
+    let service_key = receive(peer).map_err(|_| "the service refused")?;
+    let mut sealed = receive(peer)?;
+    let secret = shared_key(private, &service_key, &challenge)?
+        .open_in_place(Nonce::assume_unique_for_key(ONLY_NONCE), Aad::empty(), &mut sealed)
+        .map_err(|_| "the answer was changed")?;
+    Ok(secret.to_vec())
+}
+
+fn binding(challenge: &[u8], key: &[u8]) -> [u8; 64] {
+    Sha512::new().chain_update(challenge).chain_update(key).finalize().into()
+}
+
+fn key_pair() -> Result<(EphemeralPrivateKey, Vec<u8>)> {
+    let private =
+        EphemeralPrivateKey::generate(&X25519, &SystemRandom::new()).map_err(|_| "no random bytes")?;
+    let public = private.compute_public_key().map_err(|_| "no public key")?;
+    Ok((private, public.as_ref().to_vec()))
+}
+
+fn shared_key(private: EphemeralPrivateKey, peer: &[u8], challenge: &[u8]) -> Result<LessSafeKey> {
+    let extract = |shared: &[u8]| Ok(Salt::new(HKDF_SHA256, challenge).extract(shared));
+    let seed = agree_ephemeral(private, UnparsedPublicKey::new(&X25519, peer), "bad key", extract)?;
+    let key = seed.expand(&[b"release_secret 1"], &CHACHA20_POLY1305).map_err(|_| "no key")?;
+    Ok(LessSafeKey::new(key.into()))
+}
+
+fn send(peer: &mut impl Write, message: &[u8]) -> Result<()> {
+    peer.write_all(&u32::try_from(message.len())?.to_le_bytes())?;
+    Ok(peer.write_all(message)?)
+}
+
+fn receive(peer: &mut impl Read) -> Result<Vec<u8>> {
+    let mut size = [0; 4];
+    peer.read_exact(&mut size)?;
+    let size = u32::from_le_bytes(size) as usize;
+    if size > MAX_INPUT_SIZE {
+        return Err("the message is too long".into());
+    }
+    let mut message = vec![0; size];
+    peer.read_exact(&mut message)?;
+    Ok(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use nsvsm_attest::{Check, Refusal};
+    use snp_test_ca::{Boot, Chip};
+    use std::os::unix::net::UnixStream;
+    use std::thread;
+
+    #[test]
+    fn only_the_expected_nested_guest_gets_the_secret() {
+        let (chip, boot) = (Chip::from_seed(b"example", 2048), Boot::from_seed(b"example"));
+        let (svsm, guest, nonce) = ([1; 48], [2; 48], [0; 64]);
+        let service = Service {
+            verifier: Verifier::new(SystemTime::now()).trust_root(chip.ark_der()).unwrap(),
+            policy: Policy::parse(Policy::template(&[svsm, guest], None).as_bytes()).unwrap(),
+            secret: b"the secret".into(),
+        };
+        let exchange = |measurement, replayed: Option<[u8; 64]>| {
+            let attest = |data: &[u8; 64]| {
+                let anchor = chip.sign(&boot.anchor_report(&chip, svsm, &nonce));
+                let leaf = boot.sign(&boot.guest_report(&chip, measurement, replayed.unwrap_or(*data)));
+                Ok(Evidence::anchor(&anchor, &nonce, boot.manifest(), chip.certificates())
+                    .with_vmpl_guest(&leaf))
+            };
+            let (near, mut far) = UnixStream::pair().unwrap();
+            thread::scope(|scope| {
+                let served = scope.spawn(|| service.release(&mut { near }));
+                let secret = ask(&mut far, attest).ok();
+                let refusal = served.join().unwrap().err().map(|error| error.downcast::<Refusal>().unwrap());
+                (secret, refusal.map(|refusal| refusal.failures()[0].check))
+            })
+        };
+        assert_eq!(exchange(guest, None), (Some(b"the secret".into()), None));
+        assert_eq!(exchange([3; 48], None), (None, Some(Check::Measurement)));
+        assert_eq!(exchange(guest, Some([4; 64])), (None, Some(Check::ReportData)));
+    }
+}

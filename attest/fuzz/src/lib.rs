@@ -1,0 +1,86 @@
+//! The bodies of the fuzz targets, and their seeds. `run` drives them with libFuzzer, and a seeded test
+//! with blind mutations.
+//!
+//! A body panics if a parser does, if a message could harm a terminal, or if a forgery is accepted.
+
+mod seeds;
+
+use nsvsm_attest::{Evidence, InputError, Policy, Verified, Verifier};
+use seeds::WORLD;
+use std::fmt::Display;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Returns whether the input was read and verified.
+    pub run: fn(&[u8]) -> bool,
+    /// Inputs for which `run` returns `true`.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub const TARGETS: [Target; 4] = [
+    Target { name: "report", run: report, seeds: seeds::reports },
+    Target { name: "certificates", run: certificates, seeds: seeds::certificates },
+    Target { name: "evidence", run: evidence, seeds: seeds::evidence },
+    Target { name: "policy", run: policy, seeds: seeds::policies },
+];
+
+/// A single report in any wrapping, with its certificates given apart.
+fn report(input: &[u8]) -> bool {
+    parse_and_verify(input, &WORLD.verifier_with_certificates, &Policy::default())
+}
+
+/// An evidence file, which carries its own certificates.
+fn evidence(input: &[u8]) -> bool {
+    parse_and_verify(input, &WORLD.verifier, &WORLD.policy)
+}
+
+/// A certificate table, or any other file of certificates, roots or revocation lists.
+fn certificates(input: &[u8]) -> bool {
+    let verdict =
+        |verifier| readable(verifier).is_some_and(|v| verify(&v, &WORLD.report, &Policy::default()));
+    readable(WORLD.verifier.clone().trust_root(input));
+    verdict(WORLD.verifier.clone().certificates(input))
+        | verdict(WORLD.verifier_with_certificates.clone().revocation_list(input))
+}
+
+fn policy(input: &[u8]) -> bool {
+    readable(Policy::parse(input)).is_some_and(|policy| judge(WORLD.authentic.clone().appraise(&policy)))
+}
+
+fn parse_and_verify(input: &[u8], verifier: &Verifier, policy: &Policy) -> bool {
+    let Some(evidence) = readable(Evidence::parse(input)) else { return false };
+    assert_printable(evidence.show());
+    assert!(evidence.show().to_json().starts_with('{'));
+    let written = evidence.to_json();
+    if written.len() <= nsvsm_attest::MAX_INPUT_SIZE {
+        assert_eq!(Evidence::parse(written.as_bytes()).as_ref(), Ok(&evidence));
+    }
+    verify(verifier, &evidence, policy)
+}
+
+fn verify(verifier: &Verifier, evidence: &Evidence, policy: &Policy) -> bool {
+    judge(verifier.verify(evidence, policy))
+}
+
+fn judge(verdict: Result<Verified, nsvsm_attest::Refusal>) -> bool {
+    match &verdict {
+        Ok(verified) => {
+            assert_printable(verified);
+            assert!(verified.links().iter().all(|link| WORLD.genuine.contains(link.report())), "a forgery");
+        }
+        Err(refusal) => {
+            assert_printable(refusal);
+            assert!(!refusal.failures().is_empty());
+        }
+    }
+    verdict.is_ok()
+}
+
+fn readable<T>(result: Result<T, InputError>) -> Option<T> {
+    result.inspect_err(|error| assert_printable(error)).ok()
+}
+
+fn assert_printable(message: impl Display) {
+    let text = message.to_string();
+    assert!(!text.is_empty() && !text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+}

@@ -1,0 +1,102 @@
+//! One test chip with one boot, and valid inputs of every kind about it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use nsvsm_attest::{AttestationReport, Authentic, Evidence, Policy, Verifier, parse_time};
+use snp_abi::cert_table;
+use snp_test_ca::{Authority, Boot, Chip, certificate_table, pem};
+use std::sync::LazyLock;
+use zerocopy::IntoBytes;
+
+const SEED: &[u8] = b"fuzz";
+const RSA_BITS: usize = 2048;
+const MEASUREMENTS: [[u8; 48]; 2] = [[1; 48], [2; 48]];
+const NONCE: [u8; 64] = [3; 64];
+
+/// The HCL claims, and their SHA-256.
+const CLAIMS: (&[u8], &str) = (b"{}", "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a");
+
+pub struct World {
+    chip: Chip,
+    chain: Evidence,
+    /// Every report that was ever signed: a single one, the anchor's and the nested guest's.
+    pub genuine: [AttestationReport; 3],
+    /// The single report, with no certificates.
+    pub report: Evidence,
+    pub authentic: Authentic,
+    pub policy: Policy,
+    pub verifier: Verifier,
+    pub verifier_with_certificates: Verifier,
+}
+
+pub static WORLD: LazyLock<World> = LazyLock::new(|| {
+    let (chip, boot) = (Chip::from_seed(SEED, RSA_BITS), Boot::from_seed(SEED));
+    let claims_hash = nsvsm_attest::parse_report_data(CLAIMS.1).unwrap();
+    let genuine @ [single, anchor, guest] = [
+        chip.sign(&chip.report(MEASUREMENTS[0], claims_hash)),
+        chip.sign(&boot.anchor_report(&chip, MEASUREMENTS[0], &NONCE)),
+        boot.sign(&boot.guest_report(&chip, MEASUREMENTS[1], NONCE)),
+    ];
+    let chain =
+        Evidence::anchor(&anchor, &NONCE, boot.manifest(), chip.certificates()).with_vmpl_guest(&guest);
+    let verifier = Verifier::new(parse_time("2026-01-01").unwrap()).trust_root(chip.ark_der()).unwrap();
+    World {
+        genuine,
+        report: Evidence::report(&single, Vec::new()),
+        authentic: verifier.authenticate(&chain).unwrap(),
+        policy: Policy::parse(Policy::template(&MEASUREMENTS, Some(&NONCE)).as_bytes()).unwrap(),
+        verifier_with_certificates: verifier.clone().certificates(&chip.certificate_table()).unwrap(),
+        verifier,
+        chain,
+        chip,
+    }
+});
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+pub fn reports() -> Vec<Vec<u8>> {
+    let raw = WORLD.genuine[0].as_bytes();
+    let sizes: [u32; 5] = [22, 1, 2, 1, CLAIMS.0.len() as u32];
+    let hcl = [b"HCLA", &[0; 28][..], raw, sizes.as_bytes(), CLAIMS.0].concat();
+    let json = Evidence::parse(&hcl).unwrap().to_json();
+    let text = [hex::encode(raw), STANDARD.encode(raw), STANDARD.encode(&hcl), json];
+    [raw.to_vec(), hcl, utf16(&text[0])].into_iter().chain(text.map(String::into_bytes)).collect()
+}
+
+pub fn certificates() -> Vec<Vec<u8>> {
+    let chip = &WORLD.chip;
+    let (vcek, ask) = (pem(chip.vcek_der()), pem(chip.ask_der()));
+    let root = Authority::root("TEST-ARK-Milan", RSA_BITS, SEED);
+    vec![
+        chip.certificate_table(),
+        certificate_table(&[(cert_table::ASK, ask.as_bytes()), (cert_table::VCEK, vcek.as_bytes())]),
+        chip.certificates().concat(),
+        (ask + &vcek).into_bytes(),
+        root.revocation_list(&[7, 8], 1_700_000_000..1_800_000_000),
+    ]
+}
+
+pub fn evidence() -> Vec<Vec<u8>> {
+    let json = WORLD.chain.to_json();
+    vec![utf16(&json), json.replace([' ', '\n'], "").into_bytes(), json.into_bytes()]
+}
+
+pub fn policies() -> Vec<Vec<u8>> {
+    let template = Policy::template(&MEASUREMENTS, Some(&NONCE));
+    let every_key = format!(
+        "version = 1\nmin_depth = 1\nmax_depth = 2\n[[level]]\nmeasurements = '{}'\nnonce = ['{}', '00']\n\
+         host_data = '{}'\nid_keys = ['{}']\nchip_ids = ['{}', '0123456789abcdef']\nvmpl = [0, 1]\n\
+         products = ['Milan', 'turin']\nmin_guest_svn = 0\nallow_debug = false\nallow_smt = true\n\
+         allow_migration_agent = false\nallow_host_requested = false\nallow_masked_chip_id = false\n\
+         require_ciphertext_hiding = false\n# author_keys = []\n\
+         [level.min_tcb]\nfmc = 1\nbootloader = 4\ntee = 0\nsnp = 24\nmicrocode = 0xdb\n",
+        hex::encode(MEASUREMENTS[0]),
+        hex::encode(NONCE),
+        hex::encode([0; 32]),
+        hex::encode([0; 48]),
+        hex::encode(WORLD.chip.id()),
+    );
+    vec![utf16(&template), template.into_bytes(), every_key.into_bytes()]
+}

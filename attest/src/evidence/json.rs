@@ -1,0 +1,152 @@
+//! The evidence file.
+
+use super::{Link, MAX_LINKS};
+use crate::input::{InputError, bail};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use snp_abi::report::{AttestationReport, REPORT_SIZE};
+use zerocopy::{FromBytes, IntoBytes};
+
+const FORMAT: &str = "nested-svsm-evidence";
+const VERSION: u64 = 1;
+
+/// A host has five at most. The sender chooses them, and the search for a path is cubic in their number.
+const MAX_CERTIFICATES: usize = 8;
+
+/// Read first, so that a later version or a long chain is named as such, with nothing allocated for it.
+#[derive(Deserialize)]
+struct Outline {
+    format: Option<String>,
+    version: Option<u64>,
+    #[serde(default)]
+    links: Vec<IgnoredAny>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    format: String,
+    version: u64,
+    links: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    kind: String,
+    report: Base64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nonce: Option<Base64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    manifest: Option<Base64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claims: Option<Base64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    endorsement: Option<Base64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Base64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    certificates: Vec<Base64>,
+}
+
+struct Base64(Vec<u8>);
+
+impl Base64 {
+    fn sized<T: FromBytes>(self, name: &str) -> Result<T, InputError> {
+        let length = self.0.len();
+        T::read_from_bytes(&self.0)
+            .or_else(|_| bail!("its {name} has {length} bytes, not {}", size_of::<T>()))
+    }
+}
+
+impl Serialize for Base64 {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let decoded = STANDARD.decode(String::deserialize(deserializer)?);
+        decoded.map(Self).map_err(|error| D::Error::custom(format!("not standard base64 ({error})")))
+    }
+}
+
+pub fn read(text: &str) -> Result<Vec<Link>, InputError> {
+    let invalid = |error| InputError::new(format!("it is not valid evidence: {error}"));
+    if !text.starts_with('{') {
+        bail!("it is a JSON array, and evidence is one object");
+    }
+    let outline: Outline = serde_json::from_str(text).map_err(invalid)?;
+    if outline.format.as_deref() != Some(FORMAT) {
+        bail!("it is JSON, but its \"format\" is not \"{FORMAT}\"");
+    }
+    if let Some(version) = outline.version.filter(|&version| version != VERSION) {
+        bail!("it is evidence of version {version}, and only version {VERSION} is known");
+    }
+    if !(1..=MAX_LINKS).contains(&outline.links.len()) {
+        bail!("it has {} links, and evidence has 1 to {MAX_LINKS}", outline.links.len());
+    }
+    let file: File = serde_json::from_str(text).map_err(invalid)?;
+    let numbered = |(index, entry)| link(entry).or_else(|error| bail!("link {index}: {error}"));
+    file.links.into_iter().enumerate().map(numbered).collect()
+}
+
+fn link(entry: Entry) -> Result<Link, InputError> {
+    let Entry { kind, report, nonce, manifest, claims, endorsement, data, certificates } = entry;
+    let Ok(report) = AttestationReport::read_from_bytes(&report.0) else {
+        bail!("its report has {} bytes, not {REPORT_SIZE}", report.0.len());
+    };
+    if certificates.len() > MAX_CERTIFICATES {
+        bail!("it has {} certificates, and the limit is {MAX_CERTIFICATES}", certificates.len());
+    }
+    let certificates: Vec<_> = certificates.into_iter().map(|der| der.0).collect();
+    match (kind.as_str(), endorsement, data) {
+        ("keyed-guest", Some(endorsement), Some(data))
+            if claims.is_none() && nonce.is_some() == manifest.is_some() =>
+        {
+            let nonce = nonce.map(|nonce| nonce.sized("nonce")).transpose()?;
+            let anchor = nonce.zip(manifest.map(|manifest| manifest.0));
+            let (endorsement, data) = (endorsement.sized("endorsement")?, data.sized("data")?);
+            return Ok(Link::KeyedGuest { report, endorsement, data, anchor, certificates });
+        }
+        ("keyed-guest", ..) => bail!(
+            "a keyed-guest link needs an endorsement and data, has both a nonce and a manifest or neither, \
+             and has no claims"
+        ),
+        (_, None, None) => {}
+        _ => bail!("only a keyed-guest link has an endorsement and data"),
+    }
+    Ok(match (kind.as_str(), nonce, manifest, claims) {
+        ("report", None, None, claims) => Link::Report { report, claims: claims.map(|c| c.0), certificates },
+        ("anchor", Some(nonce), Some(Base64(manifest)), None) => {
+            Link::Anchor { report, nonce: nonce.sized("nonce")?, manifest, certificates }
+        }
+        ("vmpl-guest", None, None, None) if certificates.is_empty() => Link::VmplGuest { report },
+        ("report", ..) => bail!("a report link has no nonce and no manifest"),
+        ("anchor", ..) => bail!("an anchor needs a nonce and a manifest, and has no claims"),
+        ("vmpl-guest", ..) => bail!("a vmpl-guest link has only a report"),
+        _ => bail!("its kind {kind:?} is none of report, anchor, vmpl-guest and keyed-guest"),
+    })
+}
+
+pub fn write(links: &[Link]) -> String {
+    let encode = |bytes: &[u8]| Base64(bytes.to_vec());
+    let entry = |link: &Link| Entry {
+        kind: link.kind().into(),
+        report: encode(link.report().as_bytes()),
+        nonce: link.anchor().map(|(nonce, _)| encode(nonce)),
+        manifest: link.anchor().map(|(_, manifest)| encode(manifest)),
+        endorsement: match link {
+            Link::KeyedGuest { endorsement, .. } => Some(encode(endorsement.as_bytes())),
+            _ => None,
+        },
+        data: if let Link::KeyedGuest { data, .. } = link { Some(encode(data)) } else { None },
+        claims: if let Link::Report { claims, .. } = link { claims.as_deref().map(encode) } else { None },
+        certificates: link.certificates().iter().map(|der| encode(der)).collect(),
+    };
+    let file = File { format: FORMAT.into(), version: VERSION, links: links.iter().map(entry).collect() };
+    serde_json::to_string_pretty(&file).expect("strings and numbers serialize") + "\n"
+}

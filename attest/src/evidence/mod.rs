@@ -1,0 +1,188 @@
+//! Evidence as it arrives: nothing in it has been checked.
+
+mod hcl;
+mod json;
+
+use crate::input::{self, InputError, bail};
+use snp_abi::keyed::Endorsement;
+use snp_abi::report::{AttestationReport, REPORT_SIZE};
+use zerocopy::FromBytes;
+
+/// The most links that an evidence file may have.
+pub const MAX_LINKS: usize = 8;
+
+/// Reports from the hardware down to the guest that is attested.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Evidence {
+    /// Never empty.
+    links: Vec<Link>,
+}
+
+/// One level's report, with what is needed to check it. Certificates are DER.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants describe their fields")]
+#[expect(clippy::large_enum_variant, reason = "every variant is mostly a report, and a chain is short")]
+pub enum Link {
+    /// A hardware report that vouches for no key. `claims` are those of Azure's HCL wrapper.
+    #[non_exhaustive]
+    Report { report: AttestationReport, claims: Option<Vec<u8>>, certificates: Vec<Vec<u8>> },
+    /// A hardware report at VMPL0 over a nonce and the manifest that holds the SVSM's key.
+    #[non_exhaustive]
+    Anchor { report: AttestationReport, nonce: [u8; 64], manifest: Vec<u8>, certificates: Vec<Vec<u8>> },
+    /// A nested guest's report, signed with the key of the anchor before it.
+    #[non_exhaustive]
+    VmplGuest { report: AttestationReport },
+    /// A nested guest's hardware report over `data` and the key of the SVSM before it, which endorses the
+    /// guest. If the guest runs an SVSM itself, `anchor` is its nonce and manifest.
+    #[non_exhaustive]
+    KeyedGuest {
+        report: AttestationReport,
+        endorsement: Endorsement,
+        data: [u8; 64],
+        anchor: Option<([u8; 64], Vec<u8>)>,
+        certificates: Vec<Vec<u8>>,
+    },
+}
+
+impl Link {
+    /// The link's report.
+    pub fn report(&self) -> &AttestationReport {
+        let (Self::Report { report, .. }
+        | Self::Anchor { report, .. }
+        | Self::VmplGuest { report }
+        | Self::KeyedGuest { report, .. }) = self;
+        report
+    }
+
+    /// The link's `kind` in an evidence file.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Report { .. } => "report",
+            Self::Anchor { .. } => "anchor",
+            Self::VmplGuest { .. } => "vmpl-guest",
+            Self::KeyedGuest { .. } => "keyed-guest",
+        }
+    }
+
+    /// The certificates that came with it.
+    pub fn certificates(&self) -> &[Vec<u8>] {
+        match self {
+            Self::Report { certificates, .. }
+            | Self::Anchor { certificates, .. }
+            | Self::KeyedGuest { certificates, .. } => certificates,
+            Self::VmplGuest { .. } => &[],
+        }
+    }
+
+    /// The 64 bytes that the requester chose. In an anchor and in a `keyed` guest, REPORT_DATA is a hash
+    /// that covers them.
+    pub fn data(&self) -> &[u8; 64] {
+        match self {
+            Self::Anchor { nonce: data, .. } | Self::KeyedGuest { data, .. } => data,
+            _ => &self.report().report_data,
+        }
+    }
+
+    /// The nonce and the manifest of a link that vouches for an SVSM's key.
+    pub(crate) fn anchor(&self) -> Option<(&[u8; 64], &[u8])> {
+        match self {
+            Self::Anchor { nonce, manifest, .. }
+            | Self::KeyedGuest { anchor: Some((nonce, manifest)), .. } => Some((nonce, manifest)),
+            _ => None,
+        }
+    }
+
+    /// What the requester chose, if this link is an SVSM's.
+    pub(crate) fn nonce(&self) -> Option<&[u8; 64]> {
+        self.anchor().map(|_| self.data())
+    }
+}
+
+impl Evidence {
+    /// A single hardware report, with DER certificates, the signing key's first.
+    pub fn report(report: &AttestationReport, certificates: Vec<Vec<u8>>) -> Self {
+        Self { links: vec![Link::Report { report: *report, claims: None, certificates }] }
+    }
+
+    /// The SVSM's answer to an attestation call, with DER certificates, the signing key's first.
+    pub fn anchor(
+        report: &AttestationReport,
+        nonce: &[u8; 64],
+        manifest: &[u8],
+        certificates: Vec<Vec<u8>>,
+    ) -> Self {
+        let (report, nonce, manifest) = (*report, *nonce, manifest.to_vec());
+        Self { links: vec![Link::Anchor { report, nonce, manifest, certificates }] }
+    }
+
+    /// Appends the report of a `vmpl` guest.
+    #[must_use]
+    pub fn with_vmpl_guest(mut self, report: &AttestationReport) -> Self {
+        self.links.push(Link::VmplGuest { report: *report });
+        self
+    }
+
+    /// Appends a `keyed` guest. `own` is its report or anchor, over the binding of `data` to its parent.
+    #[must_use]
+    pub fn with_keyed_guest(mut self, own: &Link, endorsement: &Endorsement, data: &[u8; 64]) -> Self {
+        // The anchor's certificates serve for a link that has none, and are most of a file.
+        let certificates = Some(own.certificates()).filter(|own| *own != self.links[0].certificates());
+        self.links.push(Link::KeyedGuest {
+            report: *own.report(),
+            endorsement: *endorsement,
+            data: *data,
+            anchor: own.anchor().map(|(nonce, manifest)| (*nonce, manifest.to_vec())),
+            certificates: certificates.unwrap_or_default().to_vec(),
+        });
+        self
+    }
+
+    /// Reads an evidence file, or a single report, bare or in Azure's HCL wrapper, as raw bytes, hex or
+    /// base64. The content tells which.
+    pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
+        input::check_size(bytes)?;
+        let Some(text) = input::text(bytes) else { return Self::from_binary(bytes, "it has") };
+        let text = text.trim_start();
+        if text.is_empty() {
+            bail!("it is empty");
+        } else if text.starts_with(['{', '[']) {
+            return json::read(text).map(|links| Self { links });
+        } else if text.contains('{') {
+            bail!("it has text before its JSON, such as a comment or a code fence");
+        } else if text.contains("-----BEGIN") {
+            bail!("it is a PEM file, not a report or evidence");
+        }
+        match input::hex_bytes(text) {
+            Ok(decoded) => Self::from_binary(&decoded, "its hex decodes to"),
+            Err(error) if is_mostly_hex(text) => bail!("it looks like a report in hex, but {error}"),
+            Err(_) => match input::base64_bytes(text) {
+                Ok(decoded) => Self::from_binary(&decoded, "as base64 it decodes to"),
+                Err(error) => bail!("it is not JSON evidence, nor a report in hex or base64: {error}"),
+            },
+        }
+    }
+
+    fn from_binary(bytes: &[u8], size_is: &str) -> Result<Self, InputError> {
+        match AttestationReport::read_from_bytes(bytes) {
+            Ok(report) => Ok(Self::report(&report, Vec::new())),
+            Err(_) if bytes.starts_with(hcl::MAGIC) => Ok(Self { links: vec![hcl::read(bytes)?] }),
+            Err(_) => bail!("{size_is} {} bytes, and a report has {REPORT_SIZE}", bytes.len()),
+        }
+    }
+
+    /// The text of an evidence file.
+    pub fn to_json(&self) -> String {
+        json::write(&self.links)
+    }
+
+    /// The links, from the hardware down. There is at least one.
+    pub fn links(&self) -> &[Link] {
+        &self.links
+    }
+}
+
+/// Decides only which error to give. Hex is mostly decimal digits, and base64 has few.
+fn is_mostly_hex(text: &str) -> bool {
+    text.bytes().filter(|byte| byte.is_ascii_digit()).count() > text.len() / 3
+}

@@ -1,0 +1,130 @@
+//! What every parser shares: the size limit, text decoding, and values as people type them.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use snp_abi::digest::Measurement;
+use std::borrow::Cow;
+use std::time::SystemTime;
+
+/// The most bytes that any parser of this crate reads: 1 MiB.
+pub const MAX_INPUT_SIZE: usize = 1 << 20;
+
+/// Why an input could not be read. It is no verdict on the evidence.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(String);
+
+impl InputError {
+    pub(crate) fn new(message: impl AsRef<str>) -> Self {
+        Self(printable(message.as_ref()))
+    }
+}
+
+/// Returns an [`InputError`] with a formatted message.
+macro_rules! bail {
+    ($($message:tt)*) => { return Err($crate::InputError::new(format!($($message)*))) };
+}
+pub(crate) use bail;
+
+/// Makes text from an input safe for a terminal: one line of ASCII, cut short in the middle if long.
+pub(crate) fn printable(text: &str) -> String {
+    const KEPT: usize = 400;
+    let mut line = escaped(text);
+    if line.len() > 2 * KEPT {
+        line.replace_range(KEPT..line.len() - KEPT, " ... ");
+    }
+    line
+}
+
+/// Spells out every character that is not printable ASCII.
+pub(crate) fn escaped(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            ' '..='~' => line.push(character),
+            _ => line.extend(character.escape_default()),
+        }
+    }
+    line
+}
+
+pub(crate) fn check_size(bytes: &[u8]) -> Result<(), InputError> {
+    match bytes.len() {
+        0 => bail!("it is empty"),
+        1..=MAX_INPUT_SIZE => Ok(()),
+        _ => bail!("it is larger than the limit of {MAX_INPUT_SIZE} bytes"),
+    }
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark. `None` for binary data.
+pub(crate) fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = units.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes)?.into(),
+        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes)?.into(),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
+    };
+    (!text.contains('\0')).then_some(text)
+}
+
+/// Hex in either case, with an optional `0x` and any white space or colons.
+pub(crate) fn hex_bytes(text: &str) -> Result<Vec<u8>, InputError> {
+    let text = text.trim();
+    let text = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+    let digits: String = text.chars().filter(|&c| !c.is_whitespace() && c != ':').collect();
+    if let Some(stray) = digits.chars().find(|c| !c.is_ascii_hexdigit()) {
+        bail!("{stray:?} is not a hex digit");
+    }
+    hex::decode(&digits).or_else(|_| bail!("it has an odd number of hex digits ({})", digits.len()))
+}
+
+/// Base64 in either alphabet, with any white space, padded or not.
+pub(crate) fn base64_bytes(text: &str) -> Result<Vec<u8>, InputError> {
+    let symbols: String = text.split_whitespace().collect();
+    let symbols = symbols.trim_end_matches('=');
+    if let Some(stray) = symbols.chars().find(|&c| !c.is_ascii_alphanumeric() && !"+/-_".contains(c)) {
+        bail!("{stray:?} is not a base64 symbol");
+    }
+    let engine = if symbols.contains(['-', '_']) { &URL_SAFE_NO_PAD } else { &STANDARD_NO_PAD };
+    engine.decode(symbols).or_else(|_| bail!("its base64 is cut short or damaged"))
+}
+
+/// Exactly `N` bytes of hex.
+pub(crate) fn hex_exact<const N: usize>(text: &str) -> Result<[u8; N], InputError> {
+    let bytes = hex_bytes(text)?;
+    bytes.as_slice().try_into().or_else(|_| bail!("expected {} hex digits, found {}", 2 * N, 2 * bytes.len()))
+}
+
+/// A launch digest, from 96 hex digits.
+pub fn parse_measurement(text: &str) -> Result<Measurement, InputError> {
+    hex_exact(text)
+}
+
+/// Report data or a nonce, from 1 to 64 bytes of hex. Zeros fill the rest.
+pub fn parse_report_data(text: &str) -> Result<[u8; 64], InputError> {
+    let bytes = hex_bytes(text)?;
+    let mut data = [0; 64];
+    match data.get_mut(..bytes.len()) {
+        Some(start) if !bytes.is_empty() => start.copy_from_slice(&bytes),
+        _ => bail!("expected 2 to 128 hex digits, found {}", 2 * bytes.len()),
+    }
+    Ok(data)
+}
+
+/// A time in UTC: `2025-06-01`, which means its midnight, or `2025-06-01T12:00:00Z`.
+pub fn parse_time(text: &str) -> Result<SystemTime, InputError> {
+    let text = text.trim();
+    let midnight = if text.len() == "2025-06-01".len() { "T00:00:00Z" } else { "" };
+    match text.is_ascii().then(|| humantime::parse_rfc3339_weak(&format!("{text}{midnight}"))) {
+        Some(Ok(time)) => Ok(time),
+        _ => bail!("expected a date such as 2025-06-01, or a UTC time such as 2025-06-01T12:00:00Z"),
+    }
+}
+
+/// The inverse of [`parse_time`].
+pub(crate) fn format_time(time: SystemTime) -> String {
+    x509_cert::der::DateTime::from_system_time(time).map_or("a time out of range".into(), |t| t.to_string())
+}

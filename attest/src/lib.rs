@@ -1,0 +1,50 @@
+//! Collects and verifies AMD SEV-SNP evidence: single hardware reports, and chains that lead from the
+//! hardware through the SVSM to a nested guest.
+//!
+//! Verification has two steps. [`Verifier::authenticate`] checks every signature from a trusted root down
+//! to the last link. [`Authentic::appraise`] then holds the links against a [`Policy`]. Only the second
+//! gives a [`Verified`], and [`Verifier::verify`] runs both. A [`Refusal`] lists each failed check.
+//!
+//! ```no_run
+//! use nsvsm_attest::{Evidence, Policy, Verifier};
+//! use std::{fs, time::SystemTime};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let challenge = [0; 64];
+//! let evidence = Evidence::parse(&fs::read("evidence.json")?)?;
+//! let policy = Policy::parse(&fs::read("policy.toml")?)?.expect_report_data(challenge);
+//! let verified = Verifier::new(SystemTime::now()).verify(&evidence, &policy)?;
+//! print!("{verified}");
+//! # Ok(()) }
+//! ```
+//!
+//! [`request`] collects evidence inside a guest. `kds`, behind the default feature `fetch`, is the only
+//! module that uses the network. `examples/release_secret` is a whole relying party.
+
+#![warn(missing_docs)]
+
+mod authenticate;
+mod evidence;
+mod input;
+#[cfg(feature = "fetch")]
+pub mod kds;
+mod pki;
+mod policy;
+mod product;
+mod refusal;
+mod render;
+pub mod request;
+mod verified;
+mod verifier;
+
+pub use authenticate::Authentic;
+pub use evidence::{Evidence, Link, MAX_LINKS};
+pub use input::{InputError, MAX_INPUT_SIZE, parse_measurement, parse_report_data, parse_time};
+pub use policy::Policy;
+pub use product::Product;
+pub use refusal::{Check, FailedCheck, Refusal};
+pub use render::Unverified;
+pub use snp_abi::digest::Measurement;
+pub use snp_abi::report::AttestationReport;
+pub use verified::Verified;
+pub use verifier::Verifier;

@@ -1,0 +1,19 @@
+//! AMD's certificates: reading them, and finding a path from a chip's key to a trusted root.
+
+mod bundle;
+mod certificate;
+mod crl;
+mod endorsement;
+mod path;
+mod roots;
+mod signed;
+
+pub use bundle::{read_certificates, read_crls, table_certificates, table_items};
+pub use certificate::Certificate;
+pub use crl::Crl;
+pub use endorsement::{Endorsement, KeyKind};
+pub use path::{Path, Search};
+pub use roots::{Origin, Root, amd_intermediates, amd_roots};
+
+/// The most certificates in one file or table.
+const MAX_CERTIFICATES: usize = 32;

@@ -1,0 +1,179 @@
+//! Holding authentic evidence against a policy.
+
+use super::Policy;
+use super::file::Level;
+use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
+use crate::pki::{Endorsement, KeyKind};
+use crate::product::{Tcb, tcb_fields};
+use crate::refusal::{Check, Findings};
+use crate::verified::Pinned;
+use crate::{Authentic, Link, Refusal, Verified};
+use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, NO_MIGRATION_AGENT, PlatformInfo};
+use std::fmt::Display;
+
+impl Policy {
+    pub(crate) fn appraise(&self, authentic: Authentic) -> Result<Verified, Refusal> {
+        let links = authentic.evidence.links();
+        let (mut hardware, last) = (links[0].report(), links.len() - 1);
+        let mut findings = Findings::default();
+        let mut pinned = Pinned::default();
+        let unlisted = Level::default();
+        for (index, link) in links.iter().enumerate() {
+            findings.link = index;
+            let is_leaf = index == last;
+            let level = self.levels.get(index).unwrap_or(&unlisted);
+            let is_measured = level.measurements.is_some() || is_leaf && self.leaf.measurement.is_some();
+            if link.nonce().is_some() && !is_measured {
+                let expected = match index {
+                    0 => "`measurements` in the policy's first level (see `nsvsm attest policy`)",
+                    _ => "`measurements` in the policy's level for this link",
+                };
+                findings.fail(Check::UnpinnedSvsm, expected, hex::encode(link.report().measurement));
+            }
+            check_identity(level, link, &mut findings);
+            check_exposure(level, link, is_leaf && self.leaf.allow_debug, &mut findings);
+            // A `vmpl` guest's platform fields are only its SVSM's copies, so the hardware's are judged.
+            if let Link::KeyedGuest { report, .. } = link {
+                hardware = report;
+                if !level.allow_keyed {
+                    findings.fail(Check::Keyed, "a vmpl guest (or allow_keyed)", "a keyed guest");
+                }
+            }
+            check_platform(level, hardware, &authentic.endorsement, &mut findings);
+            if let (Link::KeyedGuest { .. }, Some(first)) = (link, self.levels.first()) {
+                // It has its own guest policy, and may have been launched at another TCB than the anchor.
+                check_platform(first, hardware, &authentic.endorsement, &mut findings);
+            }
+            pinned.tcb |= level.min_tcb.values().any(|&floor| floor > 0);
+            if index == 0 {
+                check_masking(level, hardware, &authentic.endorsement, &mut findings);
+            }
+            if is_leaf {
+                self.check_leaf(link, &mut findings);
+                pinned.measurement = is_measured;
+                pinned.data =
+                    level.report_data.is_some() || level.nonce.is_some() || self.leaf.report_data.is_some();
+            }
+        }
+        self.check_depth(links.len(), &mut findings);
+        findings.conclude(Some(Verified::new(authentic, pinned)))
+    }
+
+    fn check_depth(&self, depth: usize, findings: &mut Findings) {
+        let listed = self.levels.len();
+        let least = self.min_depth.unwrap_or(listed).max(1);
+        // An expected measurement of the last link describes a level too.
+        let most = self.max_depth.unwrap_or(listed.max(1) + usize::from(self.leaf.measurement.is_some()));
+        if !(least..=most).contains(&depth) {
+            let expected = if least == most { least.to_string() } else { format!("{least} to {most}") };
+            findings.fail(Check::Depth, format!("{expected}, as the policy describes"), depth);
+        }
+    }
+
+    fn check_leaf(&self, link: &Link, findings: &mut Findings) {
+        let report = link.report();
+        let measurement = self.leaf.measurement.map(|expected| AnyOf(vec![Hex(expected)]));
+        expect(Check::Measurement, &measurement, Hex(report.measurement), findings);
+        let data = self.leaf.report_data.map(|expected| AnyOf(vec![Padded(expected)]));
+        check_data(&data, link, findings);
+    }
+}
+
+/// The bytes that the requester chose. An anchor's REPORT_DATA is a hash, and its nonce is what was chosen.
+fn check_data(allowed: &Option<AnyOf<Padded>>, link: &Link, findings: &mut Findings) {
+    match link.nonce() {
+        Some(nonce) => expect(Check::Nonce, allowed, Padded(*nonce), findings),
+        None => expect(Check::ReportData, allowed, Padded(*link.data()), findings),
+    }
+}
+
+fn expect<T: PartialEq + Display>(
+    check: Check,
+    allowed: &Option<AnyOf<T>>,
+    found: T,
+    findings: &mut Findings,
+) {
+    if let Some(allowed) = allowed.as_ref().filter(|allowed| !allowed.0.contains(&found)) {
+        findings.fail(check, allowed, found);
+    }
+}
+
+/// What was launched, and what it asked the report for.
+fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
+    let report = link.report();
+    expect(Check::Measurement, &level.measurements, Hex(report.measurement), findings);
+    match (link.nonce(), &level.nonce) {
+        (Some(nonce), allowed) => expect(Check::Nonce, allowed, Padded(*nonce), findings),
+        (None, Some(allowed)) => findings.fail(Check::Nonce, allowed, "a link that is not an anchor"),
+        (None, None) => {}
+    }
+    check_data(&level.report_data, link, findings);
+    expect(Check::HostData, &level.host_data, Hex(report.host_data), findings);
+    expect(Check::Vmpl, &level.vmpl, Vmpl(report.vmpl), findings);
+    expect(Check::IdKey, &level.id_keys, Hex(report.id_key_digest), findings);
+    match &level.author_keys {
+        Some(allowed) if !report.key_info.contains(KeyInfo::AUTHOR_KEY) => {
+            findings.fail(Check::AuthorKey, allowed, "no author key");
+        }
+        allowed => expect(Check::AuthorKey, allowed, Hex(report.author_key_digest), findings),
+    }
+    if report.guest_svn < level.min_guest_svn {
+        findings.fail(Check::GuestSvn, format!("at least {}", level.min_guest_svn), report.guest_svn);
+    }
+}
+
+/// Who else can reach into the guest. No policy can waive this for an anchor: its key would be exposed.
+fn check_exposure(level: &Level, link: &Link, allow_debug: bool, findings: &mut Findings) {
+    let report = link.report();
+    let is_anchor = link.nonce().is_some();
+    let mut forbid = |check, present: bool, allowed: bool, what: &str, waiver: &str| {
+        if present && (is_anchor || !allowed) {
+            let unless = if is_anchor { "an anchor never may" } else { waiver };
+            let found = format!("guest policy {:#x}", report.policy.0);
+            findings.fail(check, format!("a guest that does not allow {what} ({unless})"), found);
+        }
+    };
+    let debug = report.policy.contains(GuestPolicy::DEBUG);
+    forbid(Check::Debug, debug, allow_debug || level.allow_debug, "debugging", "or --allow-debug");
+    let agent = report.policy.contains(GuestPolicy::MIGRATION_AGENT)
+        || ![NO_MIGRATION_AGENT, [0; 32]].contains(&report.report_id_ma);
+    forbid(Check::MigrationAgent, agent, level.allow_migration_agent, "one", "or allow_migration_agent");
+    if report.vmpl > 3 && !level.allow_host_requested {
+        let expected = "VMPL 0 to 3 (or allow_host_requested)";
+        findings.fail(Check::HostRequested, expected, format!("VMPL {:#x}", report.vmpl));
+    }
+}
+
+fn check_platform(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {
+    let flags =
+        || format!("guest policy {:#x}, platform info {:#x}", report.policy.0, report.platform_info.0);
+    let smt = report.policy.contains(GuestPolicy::SMT) || report.platform_info.contains(PlatformInfo::SMT);
+    if smt && level.allow_smt == Some(false) {
+        findings.fail(Check::Smt, "guest policy bit 16 and platform info bit 0 clear", flags());
+    }
+    if level.require_ciphertext_hiding && !report.policy.contains(GuestPolicy::CIPHERTEXT_HIDING) {
+        findings.fail(Check::CiphertextHiding, "guest policy bit 24 set", flags());
+    }
+    expect(Check::Product, &level.products, signer.product, findings);
+    expect(Check::ChipId, &level.chip_ids, ChipId(report.chip_id), findings);
+    check_floor(level, report, signer, findings);
+}
+
+fn check_floor(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {
+    for (name, version) in tcb_fields(report) {
+        let tcb = signer.product.tcb(version);
+        let missed =
+            |&(part, found): &(_, u8)| Some((part, *level.min_tcb.get(&part).filter(|&&f| found < f)?));
+        let floors = Tcb(tcb.0.iter().filter_map(missed).collect());
+        if !floors.0.is_empty() {
+            findings.fail(Check::TcbFloor, format!("at least {floors}"), format!("{name} TCB {tcb}"));
+        }
+    }
+}
+
+/// With a masked id, the VCEK's own id could not be compared with anything.
+fn check_masking(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {
+    if signer.kind == KeyKind::Vcek && report.chip_id == [0; 64] && !level.allow_masked_chip_id {
+        findings.fail(Check::ChipIdMasked, "the chip id of the VCEK (or allow_masked_chip_id)", "zeros");
+    }
+}

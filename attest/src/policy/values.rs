@@ -1,0 +1,177 @@
+//! The values in a policy file.
+
+use crate::Product;
+use crate::input::{self, InputError, bail};
+use serde::de::{DeserializeSeed, Error, IntoDeserializer, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use std::fmt;
+use std::marker::PhantomData;
+
+/// A value that is written as a string.
+pub trait FromText: Sized {
+    fn from_text(text: &str) -> Result<Self, InputError>;
+}
+
+/// Exactly `N` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hex<const N: usize>(pub [u8; N]);
+
+/// Up to 64 bytes, filled up with zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Padded(pub [u8; 64]);
+
+/// 64 bytes, or Turin's 8. Never the zeros of a masked id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChipId(pub [u8; 64]);
+
+impl<const N: usize> FromText for Hex<N> {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        input::hex_exact(text).map(Self)
+    }
+}
+
+impl FromText for Padded {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        input::parse_report_data(text).map(Self)
+    }
+}
+
+impl FromText for ChipId {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        let size = input::hex_bytes(text)?.len();
+        if Product::ALL.iter().all(|product| product.chip_id_size() != size) {
+            bail!("expected 128 hex digits, or 16 for Turin, found {}", 2 * size);
+        }
+        match input::parse_report_data(text)? {
+            id if id == [0; 64] => bail!("a chip id of zeros is a masked one, and names no chip"),
+            id => Ok(Self(id)),
+        }
+    }
+}
+
+impl FromText for Product {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        match Self::from_name(text) {
+            Some(product) => Ok(product),
+            None => bail!("{text:?} is none of Milan, Genoa, Bergamo, Siena and Turin"),
+        }
+    }
+}
+
+macro_rules! display_as_hex {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<$($generics)*> fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&hex::encode(self.0))
+            }
+        }
+    )*};
+}
+display_as_hex!([const N: usize] Hex<N>, [] Padded, [] ChipId);
+
+/// One allowed value, or a list of them that is not empty.
+#[derive(Clone, Debug)]
+pub struct AnyOf<T>(pub Vec<T>);
+
+impl<T: fmt::Display> fmt::Display for AnyOf<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(T::to_string).collect::<Vec<_>>().join(" or "))
+    }
+}
+
+/// A VMPL that a guest can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Vmpl(pub u32);
+
+impl TryFrom<i64> for Vmpl {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let level = u32::try_from(number).ok().filter(|&level| level <= 3);
+        level.map(Self).ok_or_else(|| format!("expected a VMPL from 0 to 3, found {number}"))
+    }
+}
+
+impl fmt::Display for Vmpl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "VMPL {}", self.0)
+    }
+}
+
+/// A value that [`AnyOf`] can hold.
+pub trait Item: Sized {
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
+}
+
+impl<T: FromText> Item for T {
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Read inside the visitor, so that an error has the line of the item and not of its list.
+        deserializer.deserialize_str(Text(PhantomData))
+    }
+}
+
+struct Text<T>(PhantomData<T>);
+
+impl<T: FromText> Visitor<'_> for Text<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string in quotes")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        T::from_text(text).map_err(E::custom)
+    }
+}
+
+impl Item for Vmpl {
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize(deserializer)
+    }
+}
+
+struct Reader<T>(PhantomData<T>);
+
+impl<'de, T: Item> DeserializeSeed<'de> for Reader<T> {
+    type Value = T;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
+        T::read(deserializer)
+    }
+}
+
+impl<'de, T: Item> Visitor<'de> for Reader<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value or a list of values")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Vec<T>, E> {
+        Ok(vec![T::read(text.into_deserializer())?])
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Vec<T>, E> {
+        Ok(vec![T::read(number.into_deserializer())?])
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(Self(PhantomData))? {
+            items.push(item);
+        }
+        if items.is_empty() {
+            return Err(A::Error::custom(
+                "an empty list allows nothing; to allow anything, leave the key out",
+            ));
+        }
+        Ok(items)
+    }
+}
+
+impl<'de, T: Item> Deserialize<'de> for AnyOf<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Reader(PhantomData)).map(Self)
+    }
+}

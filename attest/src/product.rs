@@ -1,0 +1,118 @@
+//! What differs between processor generations.
+
+use snp_abi::report::{AttestationReport, TcbVersion};
+use std::fmt;
+
+/// The processors that share one AMD root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Product {
+    /// EPYC 7003.
+    Milan,
+    /// EPYC 9004 and 8004: Genoa, Bergamo and Siena.
+    Genoa,
+    /// EPYC 9005.
+    Turin,
+}
+
+/// A firmware component with a security version in the TCB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Component {
+    Fmc,
+    Bootloader,
+    Tee,
+    Snp,
+    Microcode,
+}
+
+impl Component {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fmc => "fmc",
+            Self::Bootloader => "bootloader",
+            Self::Tee => "tee",
+            Self::Snp => "snp",
+            Self::Microcode => "microcode",
+        }
+    }
+}
+
+/// Security versions by component.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tcb(pub Vec<(Component, u8)>);
+
+impl fmt::Display for Tcb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let levels: Vec<_> = self.0.iter().map(|(part, level)| format!("{} {level}", part.name())).collect();
+        f.write_str(&levels.join(", "))
+    }
+}
+
+impl Product {
+    pub(crate) const ALL: [Self; 3] = [Self::Milan, Self::Genoa, Self::Turin];
+
+    /// From a code name in any case, with or without a stepping such as `-B0`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name.split('-').next()?.to_ascii_lowercase().as_str() {
+            "milan" => Some(Self::Milan),
+            "genoa" | "bergamo" | "siena" => Some(Self::Genoa),
+            "turin" => Some(Self::Turin),
+            _ => None,
+        }
+    }
+
+    /// What the report's CPUID fields say. Version 2 has none.
+    pub(crate) fn claimed_by(report: &AttestationReport) -> Option<Self> {
+        match (report.version, report.cpuid_family, report.cpuid_model) {
+            (3.., 0x19, 0x00..=0x0f) => Some(Self::Milan),
+            (3.., 0x19, 0x10..=0x1f | 0xa0..=0xaf) => Some(Self::Genoa),
+            (3.., 0x1a, 0x00..=0x1f) => Some(Self::Turin),
+            _ => None,
+        }
+    }
+
+    /// The products that could have made the report. All of them share one TCB layout.
+    pub(crate) fn candidates(report: &AttestationReport) -> Vec<Self> {
+        let (short_id, rest) = report.chip_id.split_at(Self::Turin.chip_id_size());
+        let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
+        match Self::claimed_by(report) {
+            Some(product) => vec![product],
+            None if is_zero(rest) && !is_zero(short_id) => vec![Self::Turin],
+            None => vec![Self::Milan, Self::Genoa],
+        }
+    }
+
+    /// How many bytes of CHIP_ID name the chip.
+    pub(crate) fn chip_id_size(self) -> usize {
+        match self {
+            Self::Milan | Self::Genoa => 64,
+            Self::Turin => 8,
+        }
+    }
+
+    pub(crate) fn tcb(self, version: TcbVersion) -> Tcb {
+        use Component::*;
+        let layout: &[(Component, usize)] = match self {
+            Self::Milan | Self::Genoa => &[(Bootloader, 0), (Tee, 1), (Snp, 6), (Microcode, 7)],
+            Self::Turin => &[(Fmc, 0), (Bootloader, 1), (Tee, 2), (Snp, 3), (Microcode, 7)],
+        };
+        Tcb(layout.iter().map(|&(part, byte)| (part, version.bytes[byte])).collect())
+    }
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A report's four TCB fields, by name.
+pub(crate) fn tcb_fields(report: &AttestationReport) -> [(&'static str, TcbVersion); 4] {
+    [
+        ("reported", report.reported_tcb),
+        ("committed", report.committed_tcb),
+        ("launch", report.launch_tcb),
+        ("current", report.current_tcb),
+    ]
+}

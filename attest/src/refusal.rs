@@ -1,0 +1,187 @@
+//! Why evidence was refused.
+
+use serde_json::json;
+use std::fmt;
+
+macro_rules! checks {
+    ($($name:ident $id:literal $summary:literal,)*) => {
+        /// One way for evidence to fail.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Check {
+            $(#[doc = concat!("`", $id, "`: ", $summary, ".")] $name,)*
+        }
+
+        impl Check {
+            /// Every check.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The stable name that the output uses.
+            pub fn id(self) -> &'static str {
+                match self { $(Self::$name => $id,)* }
+            }
+
+            fn summary(self) -> &'static str {
+                match self { $(Self::$name => $summary,)* }
+            }
+        }
+    };
+}
+
+checks! {
+    LinkOrder "link-order" "the links are out of order",
+    MissingAnchor "missing-anchor" "a nested guest's report has no anchor before it",
+    ExtraLink "extra-link" "a link follows one that cannot vouch for it",
+    ReportVersion "report-version" "the report's version is too old",
+    SignatureAlgorithm "signature-algorithm" "the report names an unknown signature algorithm",
+    SignaturePadding "signature-padding" "the report's signature has padding or reserved bytes set",
+    Unsigned "unsigned" "the report says that no chip key signed it",
+    ReportSignature "report-signature" "the report was changed, or the certificate is for another key",
+    MissingCertificate "missing-certificate" "the certificate of the report's signing key is missing",
+    CertificateFormat "certificate-format" "a certificate is malformed",
+    MissingIssuer "missing-issuer" "the certificate of an issuer is missing",
+    CertificateSignature "certificate-signature" "a certificate was changed, or its issuer did not sign it",
+    NotAnAuthority "not-an-authority" "a certificate was issued by a key that may not issue any",
+    PathLength "path-length" "the certificates do not run from a root through one intermediate",
+    UntrustedRoot "untrusted-root" "the root is not AMD's and was not named as trusted",
+    StrayCertificate "stray-certificate" "the evidence carries a changed or foreign certificate",
+    Expired "certificate-expired" "a certificate has expired",
+    NotYetValid "certificate-not-yet-valid" "a certificate is not valid yet",
+    KeyKind "key-kind" "the report and its certificates disagree on VCEK or VLEK",
+    ProductMismatch "product-mismatch" "the certificates are not for this processor",
+    TcbMismatch "tcb-mismatch" "the certificate is for another TCB than the reported one",
+    ChipIdMissing "chip-id-missing" "the VCEK certificate names no chip",
+    ChipIdMismatch "chip-id-mismatch" "the certificate is for another chip",
+    CrlIssuer "crl-issuer" "no revocation list is from this root",
+    CrlSignature "crl-signature" "the revocation list was changed, or the root did not sign it",
+    CrlStale "crl-stale" "the revocation list is stale",
+    CrlNotYetValid "crl-not-yet-valid" "the revocation list was issued after the time of verification",
+    Revoked "revoked" "a certificate is revoked",
+    ClaimsHash "claims-hash" "the report does not vouch for the HCL claims",
+    AnchorVmpl "anchor-vmpl" "the anchor was not requested at VMPL0",
+    AnchorBinding "anchor-binding" "the anchor's report is not over this nonce and manifest",
+    Manifest "manifest" "the anchor's manifest is malformed",
+    GuestVmpl "guest-vmpl" "a nested guest's report claims a VMPL that it cannot have",
+    OtherBoot "other-boot" "the nested guest's report is from another boot or another SVSM",
+    GuestSignature "guest-signature" "the nested guest's report was changed after it was signed",
+    EndorsementSignature "endorsement-signature" "the endorsement was changed, or is from another SVSM",
+    EndorsementMismatch "endorsement-mismatch" "the endorsement is of another guest",
+    OtherChip "other-chip" "the keyed guest is not shown to run on the anchor's chip",
+    ParentBinding "parent-binding" "the keyed guest did not bind its parent's key and this data",
+    Depth "depth" "the evidence has too few or too many levels",
+    Keyed "keyed" "the guest is a keyed one, which need not run inside its parent's VM",
+    UnpinnedSvsm "unpinned-svsm" "the policy does not say which SVSM to trust",
+    Measurement "measurement" "the launch measurement is not an expected one",
+    Nonce "nonce" "the anchor is over another nonce",
+    ReportData "report-data" "the report is over other data",
+    HostData "host-data" "the host data is not an expected one",
+    Vmpl "vmpl" "the report's VMPL is not allowed",
+    HostRequested "host-requested" "the host asked for this report, not the guest",
+    Debug "debug" "the guest allows debugging, so its host can read and change it",
+    MigrationAgent "migration-agent" "the guest allows a migration agent",
+    Smt "smt" "simultaneous multithreading is allowed or on",
+    CiphertextHiding "ciphertext-hiding" "the guest does not demand ciphertext hiding",
+    TcbFloor "tcb-floor" "the firmware is older than the policy allows",
+    GuestSvn "guest-svn" "the guest's security version is too low",
+    IdKey "id-key" "the ID key is not an expected one",
+    AuthorKey "author-key" "the author key is not an expected one",
+    ChipId "chip-id" "the chip is not an expected one",
+    ChipIdMasked "chip-id-masked" "the host has masked the chip id",
+    Product "product" "the processor is not an allowed one",
+}
+
+/// A check that failed, with what it wanted and what it saw.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FailedCheck {
+    /// Which check.
+    pub check: Check,
+    /// The index of the link, from 0 at the hardware.
+    pub link: usize,
+    /// For people. The wording may change.
+    pub expected: String,
+    /// For people. The wording may change.
+    pub found: String,
+}
+
+/// Every check that failed in one step of verification. There is at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    failures: Vec<FailedCheck>,
+}
+
+impl Refusal {
+    /// The failures, in the order of the links.
+    pub fn failures(&self) -> &[FailedCheck] {
+        &self.failures
+    }
+
+    /// Whether `check` failed on any link.
+    pub fn has(&self, check: Check) -> bool {
+        self.failures.iter().any(|failure| failure.check == check)
+    }
+
+    /// The refusal as a JSON object.
+    pub fn to_json(&self) -> String {
+        let entry = |FailedCheck { check, link, expected, found }: &FailedCheck| {
+            json!({
+                "check": check.id(), "link": link, "message": check.summary(),
+                "expected": expected, "found": found,
+            })
+        };
+        let failures: Vec<_> = self.failures.iter().map(entry).collect();
+        crate::render::document(json!({ "verdict": "refused", "failures": failures }))
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Refused.")?;
+        for FailedCheck { check, link, expected, found } in &self.failures {
+            writeln!(f, "link {link}: {} [{}]", check.summary(), check.id())?;
+            writeln!(f, "  expected: {expected}\n  found:    {found}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// The failures so far.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// The link that new failures belong to.
+    pub link: usize,
+    failures: Vec<FailedCheck>,
+}
+
+impl Findings {
+    pub fn fail(&mut self, check: Check, expected: impl ToString, found: impl ToString) {
+        let (expected, found) = (expected.to_string(), found.to_string());
+        self.failures.push(FailedCheck { check, link: self.link, expected, found });
+    }
+
+    pub fn count(&self) -> usize {
+        self.failures.len()
+    }
+
+    /// Tries each candidate apart, and keeps the result and the failures of the one that fails least.
+    pub fn best_of<C, T>(
+        &mut self,
+        candidates: impl IntoIterator<Item = C>,
+        mut attempt: impl FnMut(C, &mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let attempts = candidates.into_iter().map(|candidate| {
+            let mut findings = Self { link: self.link, failures: Vec::new() };
+            (attempt(candidate, &mut findings), findings)
+        });
+        let (result, findings) = attempts.min_by_key(|(result, found)| (result.is_none(), found.count()))?;
+        self.failures.extend(findings.failures);
+        result
+    }
+
+    /// `value`, if nothing failed. Whoever has no value has recorded why.
+    pub fn conclude<T>(self, value: Option<T>) -> Result<T, Refusal> {
+        value.filter(|_| self.failures.is_empty()).ok_or(Refusal { failures: self.failures })
+    }
+}

@@ -1,0 +1,101 @@
+//! Evidence and verdicts as text and as JSON.
+
+mod fields;
+mod tree;
+
+use crate::input::{escaped, format_time};
+use crate::pki::{Certificate, Origin};
+use crate::{Evidence, Link, Product, Verified};
+use serde_json::{Value, json};
+use std::fmt;
+
+/// The version of the JSON that this module and a refusal print.
+const OUTPUT_VERSION: u32 = 1;
+
+pub(crate) fn document(mut object: Value) -> String {
+    object["version"] = OUTPUT_VERSION.into();
+    format!("{object:#}\n")
+}
+
+/// What evidence says of itself, field by field. Nothing in it has been checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Unverified<'a>(&'a Evidence);
+
+impl Evidence {
+    /// The contents, for display.
+    pub fn show(&self) -> Unverified<'_> {
+        Unverified(self)
+    }
+}
+
+impl Unverified<'_> {
+    /// The contents as a JSON object.
+    pub fn to_json(&self) -> String {
+        document(json!({ "verdict": "unverified", "links": links_json(self.0.links(), self.product()) }))
+    }
+
+    /// A guess, for the layout of the TCB.
+    fn product(&self) -> Option<Product> {
+        let first = &self.0.links()[0];
+        let certified = |der: &Vec<u8>| Certificate::from_der(der).ok()?.product();
+        Product::claimed_by(first.report()).or_else(|| first.certificates().iter().find_map(certified))
+    }
+}
+
+impl fmt::Display for Unverified<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Not verified: this is only what the file says.")?;
+        for (index, link) in self.0.links().iter().enumerate() {
+            writeln!(f, "\nlink {index}")?;
+            for field in fields::of(link, self.product()) {
+                writeln!(f, "  {:<20}{}", field.name, escaped(&field.text))?;
+            }
+            for der in link.certificates() {
+                let text = Certificate::from_der(der).map(|certificate| {
+                    let [from, to] = [certificate.not_before(), certificate.not_after()].map(format_time);
+                    format!("{}, from {}, {from} to {to}", certificate.name(), certificate.issuer_name())
+                });
+                writeln!(f, "  {:<20}{}", "certificate", text.unwrap_or_else(|e| format!("malformed: {e}")))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Verified {
+    /// The verdict as a JSON object.
+    pub fn to_json(&self) -> String {
+        let endorsement = &self.authentic.endorsement;
+        let path = &endorsement.path;
+        let root = match self.origin() {
+            Origin::Amd(_) => "amd",
+            Origin::Test => "test",
+            Origin::Named => "named",
+        };
+        document(json!({
+            "verdict": "verified",
+            "root": root,
+            "product": endorsement.product.to_string().to_lowercase(),
+            "provider": endorsement.provider,
+            "certificates": ([&path.leaf, &path.intermediate, &path.root.certificate].map(certificate_json)),
+            "links": links_json(self.links(), Some(endorsement.product)),
+            "must_trust": self.trusted_parties(),
+            "notes": self.notes(),
+        }))
+    }
+}
+
+fn links_json(links: &[Link], product: Option<Product>) -> Value {
+    let object =
+        |link| -> Value { fields::of(link, product).into_iter().map(|f| (f.name, f.json)).collect() };
+    links.iter().map(object).collect()
+}
+
+fn certificate_json(certificate: &Certificate) -> Value {
+    json!({
+        "name": certificate.name(),
+        "sha256": certificate.fingerprint(),
+        "not_before": format_time(certificate.not_before()),
+        "not_after": format_time(certificate.not_after()),
+    })
+}

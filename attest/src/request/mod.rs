@@ -1,0 +1,131 @@
+//! Collecting evidence inside a Linux guest. This needs root and the `sev-guest` module.
+
+mod device;
+mod keyed;
+mod tsm;
+
+use crate::{Evidence, InputError, pki};
+use keyed::Parent;
+use snp_abi::cert_table::PARENT_EVIDENCE;
+use snp_abi::chain::anchor_report_data;
+use snp_abi::report::{AttestationReport, REPORT_SIZE};
+use std::io;
+use std::path::{Path, PathBuf};
+use zerocopy::FromBytes;
+
+/// A way to ask the kernel for a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interface {
+    /// configfs-tsm, since Linux 6.7. From 6.11 it reaches an SVSM.
+    Configfs,
+    /// `/dev/sev-guest`. It reaches only the AMD-SP, so it gives no anchor.
+    Device,
+}
+
+/// Why no evidence could be collected.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The named interface is not there.
+    #[error("found no {0}: this needs an SEV-SNP guest with the sev-guest module loaded")]
+    Unavailable(&'static str),
+    /// There is no SVSM, or it does not answer for nested-svsm's attestation service.
+    #[error("no SVSM with nested-svsm's attestation service answers at this level")]
+    NoAnchor,
+    /// The kernel refused an access.
+    #[error("cannot use {}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// The kernel's error.
+        source: io::Error,
+    },
+    /// The firmware refused, or its answer is not to this request.
+    #[error("the report request failed: {0}")]
+    Answer(String),
+    /// The certificates that the host supplied cannot be read.
+    #[error("the host's certificates are malformed")]
+    Certificates(#[source] InputError),
+}
+
+fn io_error(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    |source| Error::Io { path: path.into(), source }
+}
+
+/// 64 bytes from the operating system's generator.
+pub fn random_nonce() -> io::Result<[u8; 64]> {
+    let mut nonce = [0; 64];
+    getrandom::getrandom(&mut nonce).map_err(|_| io::Error::other("the system gives no random bytes"))?;
+    Ok(nonce)
+}
+
+/// This level's evidence over `nonce`: the anchor in L1, the whole chain in a nested Linux guest, and
+/// elsewhere a hardware report.
+///
+/// With no `interface`, it uses configfs-tsm if that is mounted, and otherwise the device.
+pub fn evidence(nonce: &[u8; 64], interface: Option<Interface>) -> Result<Evidence, Error> {
+    match interface {
+        Some(Interface::Configfs) => match anchor(nonce) {
+            Err(Error::NoAnchor) => own_report(tsm::report, nonce),
+            result => result,
+        },
+        Some(Interface::Device) => own_report(device::report, nonce),
+        None if Path::new(tsm::ROOT).exists() => evidence(nonce, Some(Interface::Configfs)),
+        None if Path::new(device::PATH).exists() => evidence(nonce, Some(Interface::Device)),
+        None => Err(Error::Unavailable("configfs-tsm and no /dev/sev-guest")),
+    }
+}
+
+/// The anchor over `nonce`, from the SVSM. Only L1 can ask for it. If that SVSM runs in a `keyed` guest, this
+/// is the whole chain down to it.
+pub fn anchor(nonce: &[u8; 64]) -> Result<Evidence, Error> {
+    let link = |(answer, manifest): (Answer, Vec<u8>), nonce: &[u8; 64]| {
+        let (report, certificates) = answer.check(&anchor_report_data(nonce, &manifest))?;
+        Ok(Evidence::anchor(&report, nonce, &manifest, certificates))
+    };
+    let first = tsm::anchor(nonce)?;
+    match Parent::in_table(&first.0.table)? {
+        Some(parent) => parent.extend(nonce, |binding| link(tsm::anchor(binding)?, binding)),
+        None => link(first, nonce),
+    }
+}
+
+/// A nested guest's host supplies the links above it, in place of certificates.
+fn own_report(ask: fn(&[u8; 64]) -> Result<Answer, Error>, nonce: &[u8; 64]) -> Result<Evidence, Error> {
+    let answer = ask(nonce)?;
+    // The parent's key comes only with a report, so a `keyed` guest asks twice.
+    if let Some(parent) = Parent::in_table(&answer.table)? {
+        return parent.extend(nonce, |binding| {
+            ask(binding)?.check(binding).map(|(report, certificates)| Evidence::report(&report, certificates))
+        });
+    }
+    let parents = pki::table_items(&answer.table, PARENT_EVIDENCE).map_err(Error::Certificates)?;
+    let parent =
+        parents.first().map(|file| Evidence::parse(file)).transpose().map_err(Error::Certificates)?;
+    let (report, certificates) = answer.check(nonce)?;
+    Ok(match parent {
+        Some(parent) => parent.with_vmpl_guest(&report),
+        None => Evidence::report(&report, certificates),
+    })
+}
+
+/// What either interface returns.
+struct Answer {
+    report: Vec<u8>,
+    /// A GHCB certificate table. It is empty, or zeros, if the host has none.
+    table: Vec<u8>,
+}
+
+impl Answer {
+    fn check(self, report_data: &[u8; 64]) -> Result<(AttestationReport, Vec<Vec<u8>>), Error> {
+        let size = self.report.len();
+        let report = AttestationReport::read_from_bytes(&self.report)
+            .map_err(|_| Error::Answer(format!("the report has {size} bytes, not {REPORT_SIZE}")))?;
+        if report.report_data != *report_data {
+            return Err(Error::Answer("the report is over other data than was asked for".into()));
+        }
+        Ok((report, pki::table_certificates(&self.table).map_err(Error::Certificates)?))
+    }
+}

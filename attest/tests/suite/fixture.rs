@@ -1,0 +1,114 @@
+//! A test chip with one boot of an SVSM, and ways to state a verdict.
+
+use nsvsm_attest::{AttestationReport, Check, Evidence, Policy, Refusal, Verified, Verifier, parse_time};
+use snp_test_ca::{Authority, Boot, Chip, Endorsement, Product, Role, sign, signing_key};
+use std::sync::LazyLock;
+use zerocopy::IntoBytes;
+
+/// The smallest keys that the verifier accepts.
+pub const RSA_BITS: usize = 2048;
+
+pub const SVSM: [u8; 48] = [0x51; 48];
+pub const GUEST: [u8; 48] = [0x62; 48];
+pub const NONCE: [u8; 64] = [0x73; 64];
+
+/// The time of every verification, and the same in Unix time.
+pub const NOW: (&str, u64) = ("2026-07-01", 1_782_864_000);
+
+pub static CHIP: LazyLock<Chip> = LazyLock::new(|| Chip::from_seed(b"chip", RSA_BITS));
+pub static BOOT: LazyLock<Boot> = LazyLock::new(|| Boot::from_seed(b"boot"));
+
+/// Another root with the same names as the chip's.
+pub static ARK: LazyLock<Authority> = LazyLock::new(|| Authority::root("TEST-ARK-Milan", RSA_BITS, b"ca"));
+pub static ASK: LazyLock<Authority> =
+    LazyLock::new(|| ARK.subordinate("TEST-SEV-Milan", ASK_SERIAL, Role::Intermediate, b"ca"));
+pub static ASVK: LazyLock<Authority> =
+    LazyLock::new(|| ARK.subordinate("TEST-SEV-VLEK-Milan", 0x1_0101, Role::Intermediate, b"ca"));
+pub const ASK_SERIAL: u32 = 0x1_0001;
+
+pub fn amd_only() -> Verifier {
+    Verifier::new(parse_time(NOW.0).unwrap())
+}
+
+/// Trusts both test roots.
+pub fn verifier() -> Verifier {
+    amd_only().trust_root(CHIP.root_pem().as_bytes()).unwrap().trust_root(ARK.certificate()).unwrap()
+}
+
+pub fn policy(text: &str) -> Policy {
+    Policy::parse(format!("version = 1\n{text}").as_bytes()).unwrap()
+}
+
+/// Pins both measurements and the nonce.
+pub fn chain_policy() -> Policy {
+    Policy::parse(Policy::template(&[SVSM, GUEST], Some(&NONCE)).as_bytes()).unwrap()
+}
+
+/// A chain whose two reports are changed before they are signed.
+pub fn chain_with(change: impl FnOnce(&mut AttestationReport, &mut AttestationReport)) -> Evidence {
+    let (mut anchor, mut guest) =
+        (BOOT.anchor_report(&CHIP, SVSM, &NONCE), BOOT.guest_report(&CHIP, GUEST, NONCE));
+    change(&mut anchor, &mut guest);
+    Evidence::anchor(&CHIP.sign(&anchor), &NONCE, BOOT.manifest(), CHIP.certificates())
+        .with_vmpl_guest(&BOOT.sign(&guest))
+}
+
+pub fn chain() -> Evidence {
+    chain_with(|_, _| {})
+}
+
+/// A single report that is changed before the chip signs it.
+pub fn report_with(change: impl FnOnce(&mut AttestationReport)) -> Evidence {
+    let mut report = CHIP.report(GUEST, NONCE);
+    change(&mut report);
+    Evidence::report(&CHIP.sign(&report), CHIP.certificates())
+}
+
+/// A report and the contents of its certificate, which agree until a test changes one.
+pub struct Leaf {
+    pub report: AttestationReport,
+    pub contents: Endorsement,
+}
+
+impl Leaf {
+    pub fn new() -> Self {
+        Self {
+            report: CHIP.report(GUEST, NONCE),
+            contents: Endorsement::vcek(Product::Milan, CHIP.tcb(), &CHIP.id()),
+        }
+    }
+
+    pub fn certificate(&self, issuer: &Authority) -> Vec<u8> {
+        issuer.endorse(&signing_key(b"leaf").public_key(), &self.contents)
+    }
+
+    pub fn signed_report(&self) -> AttestationReport {
+        sign(&self.report, &signing_key(b"leaf"))
+    }
+
+    /// Evidence that carries `authorities`, of which the first issues the leaf.
+    pub fn under(&self, authorities: &[&Authority]) -> Evidence {
+        let above = authorities.iter().map(|authority| authority.certificate().to_vec());
+        Evidence::report(
+            &self.signed_report(),
+            [self.certificate(authorities[0])].into_iter().chain(above).collect(),
+        )
+    }
+}
+
+pub fn flipped(report: &AttestationReport, offset: usize) -> AttestationReport {
+    let mut report = *report;
+    report.as_mut_bytes()[offset] ^= 1 << (offset % 8);
+    report
+}
+
+/// The checks that failed, in order. None did if the evidence was accepted.
+pub fn failed(verdict: Result<Verified, Refusal>) -> Vec<Check> {
+    verdict.err().iter().flat_map(Refusal::failures).map(|failure| failure.check).collect()
+}
+
+#[track_caller]
+pub fn assert_error<T>(result: Result<T, impl ToString>, wanted: &str) {
+    let message = result.map_or_else(|error| error.to_string(), |_| "no error".into());
+    assert!(message.contains(wanted), "{wanted:?} is not in {message:?}");
+}
