@@ -1,0 +1,232 @@
+//! Folders named after a hash of their inputs, each made once and whole.
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{env, io};
+
+/// Part of every key. Raise it when the meaning of existing entries changes.
+const FORMAT_VERSION: &str = "1";
+const KEY_DIGITS: usize = 16;
+/// Making an entry removes others of the same name that have been unused for this long.
+const STALE_AFTER: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+
+/// A hash of everything that decides an entry's contents.
+#[derive(Clone)]
+pub struct Key(Sha256);
+
+impl Default for Key {
+    fn default() -> Self {
+        Self(Sha256::new()).with(FORMAT_VERSION)
+    }
+}
+
+impl Key {
+    #[must_use]
+    pub fn with(mut self, input: impl AsRef<[u8]>) -> Self {
+        let input = input.as_ref();
+        self.0.update((input.len() as u64).to_le_bytes());
+        self.0.update(input);
+        self
+    }
+
+    /// Adds the names and contents of the files under `folder`, except hidden ones and cargo's `target`.
+    pub fn with_tree(mut self, folder: &Path) -> Result<Self> {
+        for path in visible_children(folder)? {
+            self = self.with(path.file_name().unwrap_or_default().as_encoded_bytes());
+            self = if path.is_dir() { self.with_tree(&path)? } else { self.with_file(&path)? };
+        }
+        Ok(self.with("/"))
+    }
+
+    pub fn with_file(self, path: &Path) -> Result<Self> {
+        Ok(self.with(fs::read(path).with_context(|| format!("cannot read {}", path.display()))?))
+    }
+
+    fn digits(&self) -> String {
+        hex::encode(&self.0.clone().finalize()[..KEY_DIGITS / 2])
+    }
+}
+
+pub(crate) fn visible_children(folder: &Path) -> Result<Vec<PathBuf>> {
+    let list = || -> io::Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            if !name.as_encoded_bytes().starts_with(b".") && name != "target" {
+                paths.push(entry.path());
+            }
+        }
+        paths.sort();
+        Ok(paths)
+    };
+    list().with_context(|| format!("cannot list {}", folder.display()))
+}
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    /// Opens `$NSVSM_CACHE`, else `$XDG_CACHE_HOME/nested-svsm`, else `~/.cache/nested-svsm`.
+    pub fn open() -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let root = variable("NSVSM_CACHE")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("nested-svsm")))
+            .or_else(|| Some(variable("HOME")?.join(".cache/nested-svsm")))
+            .context("there is no place for the cache: set NSVSM_CACHE or HOME")?;
+        Self::at(&root)
+    }
+
+    pub fn at(root: &Path) -> Result<Self> {
+        let root = fs::create_dir_all(root).and_then(|()| std::path::absolute(root)).with_context(|| {
+            format!("cannot create the cache {}; NSVSM_CACHE names another place", root.display())
+        })?;
+        Ok(Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Returns the folder of an entry. If there is none yet, `make` fills an empty folder, which becomes
+    /// the entry only on success. Other processes that want the same entry wait meanwhile.
+    pub fn entry(&self, name: &str, key: &Key, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let folder = self.root.join(format!("{name}-{}", key.digits()));
+        if !folder.is_dir() {
+            let _lock = self.lock(name)?;
+            if !folder.is_dir() {
+                let partial = self.root.join(format!("{name}.partial"));
+                empty_folder(&partial).with_context(|| format!("cannot create {}", partial.display()))?;
+                make(&partial)?;
+                fs::rename(&partial, &folder)
+                    .with_context(|| format!("cannot create {}", folder.display()))?;
+                self.remove_stale(name);
+            }
+        }
+        // A read-only cache is still usable, so failing to record the use is no error.
+        let _ = File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+        Ok(folder)
+    }
+
+    /// Excludes other holders of `name` until the file is dropped or its process dies.
+    pub(crate) fn lock(&self, name: &str) -> Result<File> {
+        let path = self.root.join(format!("{name}.lock"));
+        let lock = || -> io::Result<File> {
+            let file = File::create(&path)?;
+            match file.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => {
+                    crate::step(&format!("Waiting for another process to make {name}"), || file.lock())?;
+                }
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+            Ok(file)
+        };
+        lock().with_context(|| format!("cannot lock {}", path.display()))
+    }
+
+    /// Only frees space, so errors are ignored.
+    fn remove_stale(&self, name: &str) {
+        for path in visible_children(&self.root).unwrap_or_default() {
+            let digits =
+                path.file_name().and_then(|file| file.to_str()?.strip_prefix(name)?.strip_prefix('-'));
+            let same_name = digits.is_some_and(|key| key.len() == KEY_DIGITS && hex::decode(key).is_ok());
+            let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if same_name && age().is_some_and(|age| age > STALE_AFTER) {
+                // Renamed first, so that an interruption leaves no half entry.
+                let doomed = self.root.join(format!("{name}.partial"));
+                let _ = fs::rename(&path, &doomed).and_then(|()| fs::remove_dir_all(&doomed));
+            }
+        }
+    }
+}
+
+fn empty_folder(path: &Path) -> io::Result<()> {
+    if path.exists() {
+        fs::remove_dir_all(path)?;
+    }
+    fs::create_dir(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use anyhow::bail;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    fn cache() -> (tempfile::TempDir, Cache) {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::at(&folder.path().join("a cache")).unwrap();
+        (folder, cache)
+    }
+
+    #[test]
+    fn concurrent_users_make_an_entry_once() {
+        let (_folder, cache) = cache();
+        let made = AtomicUsize::new(0);
+        let make = |folder: &Path| {
+            made.fetch_add(1, Ordering::Relaxed);
+            Ok(fs::write(folder.join("file"), "whole")?)
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    let entry = cache.entry("thing", &Key::default(), make).unwrap();
+                    assert_eq!(fs::read(entry.join("file")).unwrap(), b"whole");
+                });
+            }
+        });
+        assert_eq!(made.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_failed_attempt_leaves_nothing_in_the_entry() {
+        let (_folder, cache) = cache();
+        let failed = cache.entry("thing", &Key::default(), |folder| {
+            fs::write(folder.join("half"), "")?;
+            bail!("interrupted")
+        });
+        assert!(failed.is_err());
+        let entry = cache.entry("thing", &Key::default(), |_| Ok(())).unwrap();
+        assert_eq!(fs::read_dir(entry).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn only_stale_entries_of_the_same_name_are_removed() {
+        let (_folder, cache) = cache();
+        let make = |name, input| cache.entry(name, &Key::default().with(input), |_| Ok(())).unwrap();
+        let (stale, recent, other) = (make("thing", "1"), make("thing", "2"), make("thing-two", "1"));
+        for path in [&stale, &other] {
+            File::open(path).unwrap().set_modified(SystemTime::now() - 2 * STALE_AFTER).unwrap();
+        }
+        make("thing", "3");
+        assert_eq!([stale.exists(), recent.exists(), other.exists()], [false, true, true]);
+    }
+
+    #[test]
+    fn keys_tell_where_one_input_ends() {
+        assert_ne!(
+            Key::default().with("ab").with("c").digits(),
+            Key::default().with("a").with("bc").digits()
+        );
+    }
+
+    #[test]
+    fn a_tree_key_follows_names_and_contents_but_not_hidden_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let after_writing = |name, text| {
+            fs::write(folder.path().join(name), text).unwrap();
+            Key::default().with_tree(folder.path()).unwrap().digits()
+        };
+        let first = after_writing("a", "1");
+        assert_eq!(after_writing(".swap", "1"), first);
+        assert_ne!(after_writing("a", "2"), first);
+        assert_eq!(after_writing("a", "1"), first);
+        assert_ne!(after_writing("b", ""), first);
+    }
+}

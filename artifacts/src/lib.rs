@@ -1,0 +1,12 @@
+//! Files that are slow to fetch or build, kept in a [`Cache`] outside the checkout.
+
+mod apt;
+mod cache;
+mod firmware;
+mod progress;
+pub mod tool;
+
+pub use apt::{Apt, host_release, host_suite, unpack_deb};
+pub use cache::{Cache, Key};
+pub use firmware::{bare_metal_elf, source_root};
+pub use progress::step;

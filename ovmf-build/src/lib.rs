@@ -1,0 +1,143 @@
+//! OVMF with SVSM support and without SMM, built from Debian's pinned edk2 source.
+
+mod pin;
+
+use anyhow::{Context, Result, ensure};
+use nsvsm_artifacts::{Apt, Cache, Key, step, tool, unpack_deb};
+use sha2::{Digest, Sha256};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+const RECIPE: &str = include_str!("../build.sh");
+const IMAGE: &str = "OVMF.fd";
+const SOURCE_VARIABLE: &str = "NSVSM_EDK2_SOURCE";
+
+/// The path of our `OVMF.fd`, built if it is not cached. The source comes from the folder that
+/// `$NSVSM_EDK2_SOURCE` names, else from Debian.
+pub fn ovmf(cache: &Cache) -> Result<PathBuf> {
+    ovmf_from(cache, None)
+}
+
+/// Like [`ovmf`], but a folder that holds the two pinned tarballs, if given, comes first.
+pub fn ovmf_from(cache: &Cache, tarballs: Option<&Path>) -> Result<PathBuf> {
+    platform(cache, "ovmf", tarballs)
+}
+
+/// Like [`ovmf_from`], for the AmdSev build: it boots only a kernel, initrd and command line whose hashes
+/// are in the launch image.
+pub fn amdsev_from(cache: &Cache, tarballs: Option<&Path>) -> Result<PathBuf> {
+    platform(cache, "amdsev", tarballs)
+}
+
+fn platform(cache: &Cache, name: &str, tarballs: Option<&Path>) -> Result<PathBuf> {
+    let local = env::var_os(SOURCE_VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let key = pin_key().with(RECIPE).with(toolchain()?);
+    let entry = cache.entry(name, &key, |entry| {
+        let tarballs = match tarballs.or(local.as_deref()) {
+            Some(folder) => std::path::absolute(folder)?,
+            None => fetch(cache)?,
+        };
+        check(&tarballs)?;
+        let title = format!("Building OVMF ({name}) from edk2 {} (once, several minutes)", pin::VERSION);
+        step(&title, || build(name, &tarballs, &entry.join(IMAGE))).context("cannot build OVMF")
+    })?;
+    Ok(entry.join(IMAGE))
+}
+
+/// The path of Debian's own binary `OVMF.fd`, a firmware that this project has had no hand in.
+pub fn debian_ovmf(cache: &Cache) -> Result<PathBuf> {
+    binary_package(cache, pin::SUITE, "ovmf")
+}
+
+/// Like [`debian_ovmf`], from the Debian release after the pin's.
+pub fn newer_debian_ovmf(cache: &Cache) -> Result<PathBuf> {
+    binary_package(cache, pin::NEXT_SUITE, "ovmf-generic")
+}
+
+fn binary_package(cache: &Cache, suite: &str, package: &str) -> Result<PathBuf> {
+    let entry = cache.entry("debian-ovmf", &Key::default().with(suite), |entry| {
+        let folder = tool::build_folder("deb")?;
+        let deb = folder.path().join("ovmf.deb");
+        step("Fetching Debian's OVMF", || Apt::binaries(cache, suite)?.download(package, &deb))?;
+        unpack_deb(&deb, folder.path())?;
+        fs::copy(folder.path().join("usr/share/ovmf").join(IMAGE), entry.join(IMAGE))
+            .with_context(|| format!("cannot take OVMF.fd from Debian's {package} package"))?;
+        Ok(())
+    })?;
+    Ok(entry.join(IMAGE))
+}
+
+fn pin_key() -> Key {
+    pin::TARBALLS.iter().fold(Key::default(), |key, (_, hash)| key.with(hash))
+}
+
+/// The versions of the tools whose output ends up in the image.
+fn toolchain() -> Result<String> {
+    [("gcc", "--version"), ("ld", "--version"), ("nasm", "-v"), ("iasl", "-v")]
+        .iter()
+        .map(|(program, flag)| tool::output(tool::isolated(program).arg(flag)))
+        .collect()
+}
+
+fn fetch(cache: &Cache) -> Result<PathBuf> {
+    cache.entry("edk2-source", &pin_key(), |entry| {
+        step(&format!("Fetching the source of edk2 {}", pin::VERSION), || {
+            let apt = Apt::sources(cache, pin::SUITE)?;
+            check_offered(&apt.source_versions("edk2")?)?;
+            apt.download_source("edk2", pin::VERSION, entry)
+        })?;
+        check(entry)
+    })
+}
+
+fn check_offered(versions: &[String]) -> Result<()> {
+    let [(upstream, _), (debian, _)] = pin::TARBALLS;
+    ensure!(
+        versions.iter().any(|version| version == pin::VERSION),
+        "Debian {} no longer offers edk2 {}, only [{}]. Put {upstream} and {debian} from Debian's snapshot \
+         archive in a folder and name it in {SOURCE_VARIABLE}, or move the pin as docs/building.md says",
+        pin::SUITE,
+        pin::VERSION,
+        versions.join(", ")
+    );
+    Ok(())
+}
+
+fn check(tarballs: &Path) -> Result<()> {
+    for (name, pinned) in pin::TARBALLS {
+        let path = tarballs.join(name);
+        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let found = hex::encode(Sha256::digest(bytes));
+        ensure!(found == pinned, "{} has SHA-256 {found}, but the pin is {pinned}", path.display());
+    }
+    Ok(())
+}
+
+fn build(platform: &str, tarballs: &Path, output: &Path) -> Result<()> {
+    let folder = tool::build_folder("ovmf")?;
+    let mut command = tool::isolated("bash");
+    command.args(["-c", RECIPE, "build.sh"]).args(pin::TARBALLS.map(|(name, _)| tarballs.join(name)));
+    tool::run(command.arg(output).arg(platform).current_dir(&folder).env("HOME", folder.path()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_tarball_is_refused_with_both_hashes() {
+        let folder = tempfile::tempdir().unwrap();
+        let (name, pinned) = pin::TARBALLS[0];
+        fs::write(folder.path().join(name), "abc").unwrap();
+        let cache = Cache::at(&folder.path().join("cache")).unwrap();
+        let error = ovmf_from(&cache, Some(folder.path())).unwrap_err().to_string();
+        assert!(error.contains(name) && error.contains(pinned) && error.contains("ba7816bf8f01"), "{error}");
+    }
+
+    #[test]
+    fn a_vanished_version_names_the_ways_out() {
+        assert!(check_offered(&["1".into(), pin::VERSION.into()]).is_ok());
+        let error = check_offered(&["2099.01-1".into()]).unwrap_err().to_string();
+        assert!(error.contains("2099.01-1") && error.contains(SOURCE_VARIABLE), "{error}");
+    }
+}
