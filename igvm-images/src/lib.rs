@@ -1,0 +1,37 @@
+//! Launch images for SEV-SNP: bytes in, bytes out.
+//!
+//! A [`Plan`] is the ordered list of pages that a launch adds to a guest. The builders make one, IGVM
+//! files store one, loaders walk one, and [`Plan::measure`] predicts the digest that the AMD-SP reports.
+
+#![forbid(unsafe_code)]
+
+mod diff;
+mod error;
+mod executable;
+mod fields;
+mod guest;
+mod identity;
+mod igvm;
+mod kernel_hashes;
+mod kvm;
+mod linux;
+mod ovmf;
+mod page_table;
+mod parameters;
+mod plan;
+mod segments;
+mod svsm;
+
+pub use diff::Difference;
+pub use error::Error;
+pub use executable::Executable;
+pub use guest::GuestImage;
+pub use identity::{Identity, IdentityError, Signer};
+pub use igvm::{FileInfo, ZeroPages};
+pub use kernel_hashes::KernelHashes;
+pub use linux::{LinuxImage, board_tables};
+pub use plan::{DEFAULT_POLICY, IdBlock, MAX_PAGES, Plan, PlannedPage};
+pub use svsm::SvsmImage;
+
+/// The largest IGVM file: the format stores sizes in 32 bits.
+pub const MAX_FILE_SIZE: u64 = u32::MAX as u64;

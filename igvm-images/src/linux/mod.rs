@@ -1,0 +1,237 @@
+//! The image of an unmodified Linux as a nested `vmpl` guest. See docs/linux-guests.md.
+//!
+//! There is no firmware: the image holds all that firmware and a boot loader would leave in memory, and
+//! starts at the kernel's 64-bit entry.
+
+mod acpi;
+mod boot_params;
+mod efi;
+mod kernel;
+
+pub use acpi::board_tables;
+pub(crate) use acpi::madt;
+
+use crate::guest::long_mode_vmsa;
+use crate::page_table::{Access, DEFAULT_C_BIT, PageTables};
+use crate::segments::GDT;
+use crate::{DEFAULT_POLICY, Error, Plan, PlannedPage};
+use nested_guest_abi::POOL;
+use nested_guest_abi::board::{DEVICE_BASE, Description, LOW_POOL, LOW_SLICE, MAX_CPUS};
+use snp_abi::digest::PageType;
+use snp_abi::nested::{MemoryMapPage, WindowRange};
+use snp_abi::report::GuestPolicy;
+use snp_abi::vmsa::Vmsa;
+use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE, PageSize};
+use std::ops::Range;
+use zerocopy::IntoBytes;
+
+/// Linux validates memory in units of this size, so each is launched whole or not at all. The window's
+/// first unit is not RAM to Linux: it holds the [`Table`]s.
+const UNIT: u64 = HUGE_PAGE_SIZE as u64;
+
+/// What Linux needs beside its own code and the initramfs to reach init.
+const WORKING_MEMORY: u64 = 48 << 20;
+const MIN_MEMORY: u64 = 128 << 20;
+
+/// Precedes the user's arguments. Each bounce-buffer slab is 2 KiB, and costs time to share.
+const ARGUMENTS: &str = "console=ttyS0 efi=noruntime pci=off swiotlb=4096 panic=-1";
+const MAX_COMMAND_LINE: usize = 2047;
+
+/// The builder's pages, by their number in the window.
+#[derive(Clone, Copy)]
+enum Table {
+    MemoryMap,
+    Board,
+    Secrets,
+    Cpuid,
+    CallingArea,
+    Descriptors,
+    Vmsa,
+    BootParams,
+    CommandLine,
+    SnpBlob,
+    Efi,
+    Acpi,
+    Paging,
+}
+
+/// The recipe for a Linux guest. The kernel must be 6.11 or later, with `CONFIG_AMD_MEM_ENCRYPT`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LinuxImage<'a> {
+    /// A bzImage compressed with zstd, xz or gzip, or a `vmlinux`.
+    pub kernel: &'a [u8],
+    pub initrd: &'a [u8],
+    /// Follows the arguments that every guest needs.
+    pub append: &'a str,
+    /// In bytes, a multiple of 2 MiB.
+    pub memory: u64,
+    /// Where the guest's memory starts in L1's, a multiple of 2 MiB.
+    pub base: u64,
+    /// The most vCPUs that the guest can be run with.
+    pub cpus: u8,
+    pub policy: GuestPolicy,
+    pub c_bit: u8,
+}
+
+struct Layout {
+    /// The slice below 1 MiB, from which Linux starts its other CPUs.
+    low: Range<u64>,
+    main: Range<u64>,
+    initrd: Range<u64>,
+}
+
+impl<'a> LinuxImage<'a> {
+    pub fn new(kernel: &'a [u8]) -> Self {
+        Self {
+            kernel,
+            initrd: &[],
+            append: "",
+            memory: 256 << 20,
+            base: POOL.start,
+            cpus: 2,
+            policy: DEFAULT_POLICY,
+            c_bit: DEFAULT_C_BIT,
+        }
+    }
+
+    /// The IGVM file.
+    pub fn build(&self) -> Result<Vec<u8>, Error> {
+        self.plan()?.to_igvm()
+    }
+
+    /// All that the kernel is told.
+    pub fn command_line(&self) -> String {
+        format!("{ARGUMENTS} {}", self.append).trim_end().to_owned()
+    }
+
+    /// The launch. Its required memory is the window.
+    pub fn plan(&self) -> Result<Plan, Error> {
+        self.check()?;
+        let kernel = kernel::load(self.kernel)?;
+        let layout = self.layout(kernel.memory.len() as u64)?;
+        let tables = self.page_tables(&layout)?;
+
+        let mut plan = Plan::new(self.policy);
+        plan.required_memory.extend(layout.window().map(|range| Gpa(range.start)..Gpa(range.end)));
+        let mut add = |table, bytes: &[u8]| plan.push_data(layout.table(table), bytes);
+        add(Table::MemoryMap, layout.memory_map().as_bytes());
+        add(Table::Board, &Description { cpus: self.cpus }.to_bytes());
+        add(Table::CallingArea, &[0]);
+        add(Table::Descriptors, GDT.as_bytes());
+        add(Table::BootParams, &boot_params::page(&layout));
+        add(Table::CommandLine, format!("{}\0", self.command_line()).as_bytes());
+        add(Table::SnpBlob, boot_params::snp_blob(&layout).as_bytes());
+        add(Table::Efi, &efi::page(&layout));
+        add(Table::Acpi, &acpi::page(layout.table(Table::Acpi), self.cpus));
+        add(Table::Paging, tables.bytes());
+        for (table, kind) in [(Table::Secrets, PageType::SECRETS), (Table::Cpuid, PageType::CPUID)] {
+            plan.pages.push(PlannedPage::blank(layout.table(table).frame(), kind));
+        }
+        plan.push_data(Gpa(layout.low.start), &[0; LOW_SLICE as usize]);
+        plan.push_data(Gpa(layout.ram().start), &whole_units(kernel.memory));
+        plan.push_data(Gpa(layout.initrd.start), &whole_units(self.initrd.to_vec()));
+
+        let vmsa = Vmsa {
+            rip: layout.ram().start + kernel.entry,
+            rsi: layout.table(Table::BootParams).0,
+            ..long_mode_vmsa(layout.table(Table::Descriptors), tables.cr3())
+        };
+        plan.pages.push(PlannedPage::vmsa(layout.table(Table::Vmsa).frame(), 0, &vmsa));
+        plan.checked()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let problem = if !(self.base | self.memory).is_multiple_of(UNIT) {
+            "the base and the size of the memory must be multiples of 2 MiB".into()
+        } else if self.memory < MIN_MEMORY {
+            format!("Linux needs at least {} MiB of memory", MIN_MEMORY >> 20)
+        } else if self.base < POOL.start || self.base.saturating_add(self.memory) > DEVICE_BASE {
+            format!("the memory must lie between {:#x} and {DEVICE_BASE:#x}", POOL.start)
+        } else if !(1..=MAX_CPUS).contains(&self.cpus) {
+            format!("a guest has 1 to {MAX_CPUS} vCPUs")
+        } else if self.append.contains('\0') {
+            "the kernel's command line holds a NUL".into()
+        } else if self.command_line().len() > MAX_COMMAND_LINE {
+            format!("the kernel's arguments may take {} bytes", MAX_COMMAND_LINE - ARGUMENTS.len() - 1)
+        } else {
+            return Ok(());
+        };
+        Err(Error::Layout(problem))
+    }
+
+    fn layout(&self, kernel_size: u64) -> Result<Layout, Error> {
+        let initrd = self.base + UNIT + kernel_size.next_multiple_of(UNIT);
+        // Windows that do not overlap have different slices, as long as they start below 1 GiB.
+        let slices = (LOW_POOL.end - LOW_POOL.start) / LOW_SLICE;
+        let low = LOW_POOL.start + (self.base - POOL.start) / MIN_MEMORY % slices * LOW_SLICE;
+        let layout = Layout {
+            low: low..low + LOW_SLICE,
+            main: self.base..self.base + self.memory,
+            initrd: initrd..initrd + self.initrd.len() as u64,
+        };
+        // Linux holds the initramfs twice while it unpacks it.
+        let needed = layout.unvalidated().start - self.base + self.initrd.len() as u64 + WORKING_MEMORY;
+        if needed > self.memory {
+            let mib = needed.next_multiple_of(UNIT) >> 20;
+            return Err(Error::Layout(format!("this kernel and initramfs need {mib} MiB of memory or more")));
+        }
+        Ok(layout)
+    }
+
+    /// Maps what is launched to itself, until the kernel has tables of its own.
+    fn page_tables(&self, layout: &Layout) -> Result<PageTables, Error> {
+        let mut tables = PageTables::new(layout.table(Table::Paging), self.c_bit)?;
+        for address in (layout.main.start..layout.initrd.start).step_by(HUGE_PAGE_SIZE) {
+            tables.map(address, Gpa(address), PageSize::Size2M, Access { writable: true, executable: true });
+        }
+        Ok(tables)
+    }
+}
+
+impl Layout {
+    fn table(&self, table: Table) -> Gpa {
+        Gpa(self.main.start + table as u64 * PAGE_SIZE as u64)
+    }
+
+    fn window(&self) -> [&Range<u64>; 2] {
+        [&self.low, &self.main]
+    }
+
+    /// It starts with the kernel.
+    fn ram(&self) -> Range<u64> {
+        self.main.start + UNIT..self.main.end
+    }
+
+    fn unvalidated(&self) -> Range<u64> {
+        self.initrd.end.next_multiple_of(UNIT)..self.main.end
+    }
+
+    fn memory_map(&self) -> MemoryMapPage {
+        let mut map = MemoryMapPage {
+            tag: MemoryMapPage::TAG,
+            version: MemoryMapPage::VERSION,
+            range_count: self.window().len() as u32,
+            calling_area: self.table(Table::CallingArea),
+            ..MemoryMapPage::default()
+        };
+        for (entry, range) in map.ranges.iter_mut().zip(self.window()) {
+            *entry = WindowRange { start: Gpa(range.start), pages: (range.end - range.start) >> 12 };
+        }
+        map
+    }
+}
+
+fn whole_units(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.resize(bytes.len().next_multiple_of(HUGE_PAGE_SIZE), 0);
+    bytes
+}
+
+/// A page of zeros with each of `fields` at its offset.
+fn lay_out(fields: &[(usize, &[u8])]) -> snp_abi::Page {
+    let mut page = [0; PAGE_SIZE];
+    for (offset, bytes) in fields {
+        page[*offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+    page
+}

@@ -1,0 +1,149 @@
+//! The page list that builders, loaders and the launch digest share.
+
+use crate::Error;
+use crate::parameters::ParameterArea;
+use snp_abi::digest::{LaunchDigest, Measurement, PageType};
+use snp_abi::report::GuestPolicy;
+use snp_abi::vmsa::Vmsa;
+use snp_abi::{Frame, Gpa, PAGE_SIZE, Page};
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use zerocopy::IntoBytes;
+
+pub use igvm_defs::IGVM_VHS_SNP_ID_BLOCK as IdBlock;
+
+/// The most pages that an image may launch: 4 GiB.
+pub const MAX_PAGES: usize = 1 << 20;
+
+/// SMT is allowed. Debugging and migration are not.
+pub const DEFAULT_POLICY: GuestPolicy = GuestPolicy(0x30000);
+
+/// One 4 KiB page of a launch.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct PlannedPage {
+    pub frame: Frame,
+    pub page_type: PageType,
+    /// A shared page is only copied into memory. It stays out of the launch and its digest.
+    pub shared: bool,
+    /// The index of the vCPU that a VMSA belongs to. `None` for every other page.
+    pub vcpu: Option<u16>,
+    /// A buffer and the page's offset in it, so that a file cannot multiply its size by reusing data.
+    data: Option<(Arc<[u8]>, usize)>,
+}
+
+impl PlannedPage {
+    /// A private page of zeros.
+    pub fn blank(frame: Frame, page_type: PageType) -> Self {
+        Self { frame, page_type, shared: false, vcpu: None, data: None }
+    }
+
+    pub fn new(frame: Frame, page_type: PageType, contents: &Page) -> Self {
+        Self::blank(frame, page_type).backed_by(Arc::from(contents.as_slice()), 0)
+    }
+
+    pub fn vmsa(frame: Frame, vcpu: u16, vmsa: &Vmsa) -> Self {
+        Self { vcpu: Some(vcpu), ..Self::blank(frame, PageType::VMSA).backed_by(vmsa.as_bytes().into(), 0) }
+    }
+
+    /// `buffer` holds a whole page at `offset`.
+    pub(crate) fn backed_by(self, buffer: Arc<[u8]>, offset: usize) -> Self {
+        Self { data: Some((buffer, offset)), ..self }
+    }
+
+    /// What the loader writes. The AMD-SP replaces a secrets page, and the loader fills a CPUID page.
+    pub fn contents(&self) -> &Page {
+        let data = self.data.as_ref().and_then(|(buffer, offset)| buffer.get(*offset..)?.first_chunk());
+        data.unwrap_or(&[0; PAGE_SIZE])
+    }
+
+    pub fn set_contents(&mut self, contents: &Page) {
+        self.data = Some((Arc::from(contents.as_slice()), 0));
+    }
+}
+
+impl PartialEq for PlannedPage {
+    fn eq(&self, other: &Self) -> bool {
+        let header = |page: &Self| (page.frame, page.page_type, page.shared, page.vcpu);
+        header(self) == header(other) && self.contents() == other.contents()
+    }
+}
+
+impl fmt::Debug for PlannedPage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PlannedPage")
+            .field("frame", &self.frame)
+            .field("page_type", &self.page_type)
+            .field("shared", &self.shared)
+            .field("vcpu", &self.vcpu)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Everything that a launch does, in order.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub policy: GuestPolicy,
+    /// In launch order. Only VMSAs may have the same frame as one another.
+    pub pages: Vec<PlannedPage>,
+    /// Addresses that must have memory behind them, launched or not, inside guest RAM or outside it.
+    pub required_memory: Vec<Range<Gpa>>,
+    pub id_block: Option<IdBlock>,
+    pub(crate) parameter_areas: Vec<ParameterArea>,
+}
+
+impl Plan {
+    /// A plan with no pages.
+    pub fn new(policy: GuestPolicy) -> Self {
+        Self {
+            policy,
+            pages: Vec::new(),
+            required_memory: Vec::new(),
+            id_block: None,
+            parameter_areas: Vec::new(),
+        }
+    }
+
+    /// The launch digest: the measurement in the guest's attestation reports.
+    pub fn measure(&self) -> Measurement {
+        self.trace().last().map_or(LaunchDigest::default().0, |(_, digest)| digest)
+    }
+
+    /// Each page that enters the digest, with the digest after it.
+    pub fn trace(&self) -> impl Iterator<Item = (&PlannedPage, Measurement)> {
+        self.measured().scan(LaunchDigest::default(), |digest, page| {
+            digest.extend(page.page_type, page.frame.start(), page.contents());
+            Some((page, digest.0))
+        })
+    }
+
+    pub(crate) fn measured(&self) -> impl Iterator<Item = &PlannedPage> {
+        self.pages.iter().filter(|page| !page.shared)
+    }
+
+    /// Appends `bytes` as measured pages from the page that holds `start`, padding the last with zeros.
+    pub(crate) fn push_data(&mut self, start: Gpa, bytes: &[u8]) {
+        let mut padded = bytes.to_vec();
+        padded.resize(bytes.len().next_multiple_of(PAGE_SIZE), 0);
+        let buffer = Arc::<[u8]>::from(padded);
+        for (index, frame) in start.frame().span((buffer.len() / PAGE_SIZE) as u64).enumerate() {
+            let page = PlannedPage::blank(frame, PageType::NORMAL);
+            self.pages.push(page.backed_by(buffer.clone(), index * PAGE_SIZE));
+        }
+    }
+
+    /// Refuses a page list that no AMD-SP would launch.
+    pub(crate) fn checked(self) -> Result<Self, Error> {
+        if self.pages.len() > MAX_PAGES {
+            return Err(Error::TooLarge);
+        }
+        let (vmsas, memory) = self.pages.iter().partition::<Vec<_>, _>(|page| page.vcpu.is_some());
+        let mut used: HashSet<Frame> = vmsas.iter().map(|page| page.frame).collect();
+        match memory.iter().find(|page| !used.insert(page.frame)) {
+            Some(page) => Err(Error::DuplicatePage(page.frame)),
+            None => Ok(self),
+        }
+    }
+}

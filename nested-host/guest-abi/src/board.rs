@@ -1,0 +1,60 @@
+//! The machine that an unmodified guest finds. Its image's ACPI tables describe this, and the VMM models
+//! it. See docs/linux-guests.md.
+
+use core::ops::Range;
+
+pub const MAX_CPUS: u8 = 32;
+
+/// The memory that a Linux guest's real-mode code may lie in, one slice for each guest.
+pub const LOW_POOL: Range<u64> = 64 << 10..512 << 10;
+pub const LOW_SLICE: u64 = 64 << 10;
+
+/// A 16550A.
+pub const SERIAL_PORTS: Range<u16> = 0x3f8..0x400;
+pub const SERIAL_IRQ: u8 = 4;
+
+/// ACPI's sleep control and status registers, and the sleep type that powers off.
+pub const SLEEP_PORT: u16 = 0x600;
+pub const SLEEP_TYPE_OFF: u8 = 5;
+pub const RESET_PORT: u16 = 0x601;
+
+/// RAM ends at or below this.
+pub const DEVICE_BASE: u64 = 0xfe00_0000;
+pub const IO_APIC: u64 = 0xfec0_0000;
+pub const LOCAL_APIC: u64 = 0xfee0_0000;
+
+/// The virtio-mmio slots follow one another from [`DEVICE_BASE`], and so do their interrupts.
+pub const VIRTIO_SLOTS: u8 = 8;
+pub const VIRTIO_SLOT_SIZE: u64 = 0x1000;
+pub const VIRTIO_FIRST_IRQ: u8 = 16;
+
+/// What the VMM must know of an image. It starts the image's second page, so it is measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// How many CPUs the ACPI tables list.
+    pub cpus: u8,
+}
+
+impl Description {
+    const TAG: &[u8; 24] = b"nested-svsm guest board\0";
+    pub const VERSION: u8 = 1;
+
+    pub fn to_bytes(self) -> [u8; 26] {
+        let mut bytes = [Self::VERSION; 26];
+        bytes[..24].copy_from_slice(Self::TAG);
+        bytes[25] = self.cpus;
+        bytes
+    }
+
+    /// Whether `page` describes a board, of this version or another.
+    pub fn is_in(page: &[u8]) -> bool {
+        page.starts_with(Self::TAG)
+    }
+
+    pub fn parse(page: &[u8]) -> Option<Self> {
+        match *page.strip_prefix(Self::TAG)? {
+            [Self::VERSION, cpus @ 1..=MAX_CPUS, ..] => Some(Self { cpus }),
+            _ => None,
+        }
+    }
+}
