@@ -1,0 +1,32 @@
+//! Two GHCB MSR requests with which a test makes the hypervisor misuse its powers. They exist only when
+//! the launch asks for them, and AMD defines neither.
+
+use snp_abi::ghcb::MsrCode;
+use snp_abi::{Frame, Permissions};
+
+/// Swaps the host pages behind two addresses below 256 GiB, and leaves the RMP as it is.
+pub const EXCHANGE: MsrCode = MsrCode(0xd00);
+pub const EXCHANGED: MsrCode = MsrCode(0xd01);
+
+/// Reads the RMP. The data is a frame number. The response has a byte for each VMPL: what a private
+/// access to that address may do.
+pub const INSPECT: MsrCode = MsrCode(0xd02);
+pub const INSPECTED: MsrCode = MsrCode(0xd03);
+
+const FRAME_BITS: u32 = 26;
+
+pub const fn exchange_request(first: Frame, second: Frame) -> u64 {
+    EXCHANGE.with(first.number() | second.number() << FRAME_BITS)
+}
+
+pub fn exchanged_frames(data: u64) -> Option<(Frame, Frame)> {
+    Frame::from_number(data & ((1 << FRAME_BITS) - 1)).zip(Frame::from_number(data >> FRAME_BITS))
+}
+
+pub fn inspect_response(permissions: [Permissions; 4]) -> u64 {
+    INSPECTED.with(u32::from_le_bytes(permissions.map(|mask| mask.0)).into())
+}
+
+pub fn inspected_permissions(response: u64) -> Option<[Permissions; 4]> {
+    (MsrCode::of(response) == INSPECTED).then(|| ((response >> 12) as u32).to_le_bytes().map(Permissions))
+}

@@ -1,0 +1,171 @@
+//! What the emulator's launcher and its hypervisor, L0, share.
+//!
+//! L0 lives in a DIMM that the guest is not told about. The launcher fills the DIMM's backing file, and
+//! reads [`Status`] from it while QEMU runs and afterwards. Both sides come from one build, so nothing
+//! here is a stored format.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod dishonest;
+
+use snp_abi::Gpa;
+use snp_abi::digest::PageType;
+use snp_abi::report::AttestationReport;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub const MAX_CPUS: usize = 16;
+pub const MAX_SLOTS: usize = 64;
+
+/// The position of the C-bit, as on EPYC from Milan on.
+pub const C_BIT: u32 = 51;
+
+/// The width of the guest's physical addresses. L0 maps all of them one to one.
+pub const PHYSICAL_BITS: u32 = 43;
+
+/// The ROM that QEMU boots. Its second page is a top-level page table, which the launcher fills.
+pub const ROM_BASE: u64 = 0xffff_0000;
+pub const ROM_SIZE: usize = 0x1_0000;
+pub const ROM_PAGE_TABLE: usize = 0x1000;
+
+/// Where L0 sees the first GiB of its DIMM. The offsets below count from there.
+pub const VIRTUAL_BASE: u64 = 0xffff_ffff_8000_0000;
+/// The top-level page table is at offset 0, and this is the table that its first and last entries share.
+pub const PML4_OFFSET: u64 = 0x1000;
+pub const BOOT_INFO_OFFSET: u64 = 0x2_0000;
+pub const STATUS_OFFSET: u64 = 0x4_0000;
+pub const IMAGE_OFFSET: u64 = 0x10_0000;
+pub const HEAP_OFFSET: u64 = 0x80_0000;
+
+/// The ports of QEMU's `isa-debugcon` and `isa-debug-exit`. The guest cannot reach them.
+pub const TRACE_PORT: u16 = 0x5e8;
+pub const EXIT_PORT: u16 = 0x5ec;
+
+/// A range of QEMU's physical memory.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Extent {
+    pub start: u64,
+    pub bytes: u64,
+}
+
+impl Extent {
+    pub const fn end(self) -> u64 {
+        self.start + self.bytes
+    }
+}
+
+/// Guest memory and what backs it. The two addresses are equal modulo 2 MiB.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Slot {
+    pub guest: Gpa,
+    pub host: Extent,
+}
+
+/// One page of the launch.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct LaunchPage {
+    pub address: Gpa,
+    /// Where the contents lie. A VMSA stays there.
+    pub contents: u64,
+    pub page_type: PageType,
+    pub shared: u8,
+    /// For a VMSA.
+    pub vcpu: u16,
+    pub reserved: u32,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct BootInfo {
+    /// The whole DIMM.
+    pub dimm: Extent,
+    /// The DIMM is L0's own from its start to the end of the heap.
+    pub heap: Extent,
+    pub cpus: u32,
+    /// Whether to write GHCB and RMP events to [`TRACE_PORT`].
+    pub trace: u32,
+    pub unix_seconds: u64,
+    /// Bits of the GHCB's hypervisor features not to announce.
+    pub withheld_features: u64,
+    /// Whether the host has the `nested` profile.
+    pub nested: u64,
+    /// Whether to serve the requests of [`dishonest`].
+    pub dishonest: u64,
+    /// Unused slots are empty.
+    pub slots: [Slot; MAX_SLOTS],
+    /// An array of [`LaunchPage`].
+    pub pages: Extent,
+    /// The certificate table for extended guest requests.
+    pub certificates: Extent,
+    pub vcek_scalar: [u8; 48],
+    pub chip_secret: [u8; 32],
+    /// The fields that every report of this guest has. The measurement is what an ID block expects, or zero.
+    pub report: AttestationReport,
+}
+
+/// [`CpuStatus::activity`].
+pub mod activity {
+    pub const NOT_STARTED: u32 = 0;
+    pub const RUNNING: u32 = 1;
+    /// Halted with interrupts on.
+    pub const IDLE: u32 = 2;
+    pub const HALTED: u32 = 3;
+}
+
+/// How often each code was seen.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Counts {
+    /// A code and its count, placed by the code's hash. A count of zero marks a free place.
+    entries: [[u64; 2]; 64],
+}
+
+impl Counts {
+    /// Ignores new codes once 64 have been seen.
+    pub fn add(&mut self, code: u64) {
+        let places = self.entries.len();
+        for step in 0..places {
+            let entry = &mut self.entries[(code as usize).wrapping_add(step) % places];
+            if entry[0] == code || entry[1] == 0 {
+                *entry = [code, entry[1] + 1];
+                return;
+            }
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.entries.iter().filter(|entry| entry[1] != 0).map(|entry| (entry[0], entry[1]))
+    }
+}
+
+/// One vCPU, as of its last exit.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CpuStatus {
+    pub activity: u32,
+    pub vmpl: u32,
+    pub rip: u64,
+    pub last_exit: u64,
+    /// By AMD-V exit code.
+    pub exits: Counts,
+    /// By SW_EXITCODE.
+    pub page_requests: Counts,
+    /// By the code in the GHCB MSR.
+    pub msr_requests: Counts,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Status {
+    /// Why L0 ended the VM, as UTF-8 padded with zeros.
+    pub ending: [u8; 1024],
+    pub cpus: [CpuStatus; MAX_CPUS],
+}
+
+const _: () = {
+    assert!(size_of::<BootInfo>() as u64 <= STATUS_OFFSET - BOOT_INFO_OFFSET);
+    assert!(size_of::<Status>() as u64 <= IMAGE_OFFSET - STATUS_OFFSET);
+};

@@ -1,0 +1,10 @@
+//! Everything that touches the machine, behind safe functions.
+
+#![allow(unsafe_code)]
+
+pub mod cpu;
+pub mod fpu;
+mod heap;
+pub mod physical;
+pub mod start;
+pub mod svm;

@@ -1,0 +1,103 @@
+//! QEMU's physical address space outside L0's own memory: guest memory, launch data and device registers.
+
+use super::start::boot_info;
+use core::arch::asm;
+use snp_abi::PAGE_SIZE;
+use snp_emulator_abi::PHYSICAL_BITS;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The range is in the identity map, and no Rust object lives in it.
+fn checked(address: u64, length: usize) -> *mut u8 {
+    let (info, end) = (boot_info(), address + length as u64);
+    assert!(end <= 1 << PHYSICAL_BITS && (end <= info.dimm.start || address >= info.heap.end()));
+    address as *mut u8
+}
+
+/// Copies in assembly, because the guest may write to either side meanwhile and may own address 0.
+///
+/// # Safety
+///
+/// Both ranges must be mapped, and nothing may borrow the destination.
+unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: the instructions touch only the two ranges.
+    unsafe {
+        asm!("rep movsq", "mov ecx, edx", "rep movsb", in("rdx") length % 8,
+            inout("rcx") length / 8 => _, inout("rsi") from => _, inout("rdi") to => _, options(nostack));
+    }
+}
+
+pub fn read(address: u64, bytes: &mut [u8]) {
+    // SAFETY: one side is checked, and the other is an exclusive borrow.
+    unsafe { copy(checked(address, bytes.len()), bytes.as_mut_ptr(), bytes.len()) }
+}
+
+pub fn write(address: u64, bytes: &[u8]) {
+    // SAFETY: the destination is checked, and the source is a borrow.
+    unsafe { copy(bytes.as_ptr(), checked(address, bytes.len()), bytes.len()) }
+}
+
+pub fn read_value<T: FromBytes + IntoBytes>(address: u64) -> T {
+    let mut value = T::new_zeroed();
+    read(address, value.as_mut_bytes());
+    value
+}
+
+/// Fills whole pages with one word. Under QEMU, unrolled stores are several times faster than `rep stosq`.
+pub fn fill_pages(address: u64, pages: u64, word: u64) {
+    let length = pages as usize * PAGE_SIZE;
+    let start = checked(address, length);
+    assert!(pages > 0);
+    // SAFETY: the loop writes the checked range, which is a multiple of its 512 bytes.
+    unsafe {
+        asm!(
+            "2:",
+            ".set .Lwithin, 0",
+            ".rept 64",
+            "mov [{next} + .Lwithin], {word}",
+            ".set .Lwithin, .Lwithin + 8",
+            ".endr",
+            "add {next}, 512",
+            "cmp {next}, {end}",
+            "jb 2b",
+            next = inout(reg) start => _,
+            end = in(reg) start.wrapping_add(length),
+            word = in(reg) word,
+            options(nostack),
+        );
+    }
+}
+
+/// Sets bits of a byte that other CPUs may change too.
+pub fn set_bits(address: u64, bits: u8) {
+    // SAFETY: the byte is checked.
+    unsafe { asm!("lock or [{}], {}", in(reg) checked(address, 1), in(reg_byte) bits, options(nostack)) };
+}
+
+/// One access of `size` bytes: 1, 2, 4 or 8.
+pub fn read_register(address: u64, size: usize) -> u64 {
+    let (pointer, value);
+    pointer = checked(address, size);
+    // SAFETY: the range is checked. Assembly allows any alignment.
+    unsafe {
+        match size {
+            1 => asm!("movzx {:e}, byte ptr [{}]", out(reg) value, in(reg) pointer, options(nostack)),
+            2 => asm!("movzx {:e}, word ptr [{}]", out(reg) value, in(reg) pointer, options(nostack)),
+            4 => asm!("mov {:e}, [{}]", out(reg) value, in(reg) pointer, options(nostack)),
+            _ => asm!("mov {}, [{}]", out(reg) value, in(reg) pointer, options(nostack)),
+        }
+    }
+    value
+}
+
+pub fn write_register(address: u64, size: usize, value: u64) {
+    let pointer = checked(address, size);
+    // SAFETY: as for `read_register`.
+    unsafe {
+        match size {
+            1 => asm!("mov [{}], {:l}", in(reg) pointer, in(reg) value, options(nostack)),
+            2 => asm!("mov [{}], {:x}", in(reg) pointer, in(reg) value, options(nostack)),
+            4 => asm!("mov [{}], {:e}", in(reg) pointer, in(reg) value, options(nostack)),
+            _ => asm!("mov [{}], {}", in(reg) pointer, in(reg) value, options(nostack)),
+        }
+    }
+}

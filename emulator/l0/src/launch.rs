@@ -1,0 +1,83 @@
+//! The launch: loads the image's pages, and measures them where they lie.
+
+use crate::amd_sp::{AmdSp, Context};
+use crate::clock::{Moment, ParavirtualClock};
+use crate::hw::{physical, start::boot_info};
+use crate::memory::{Memory, Place, address_of, page_at};
+use snp_abi::digest::{Measurement, PageType};
+use snp_abi::vmsa::SevFeatures;
+use snp_abi::{Page, PageSize, Vmpl};
+use snp_emulator_abi::{LaunchPage, MAX_CPUS};
+use spin::{Mutex, Once, RwLock};
+use zerocopy::IntoBytes;
+
+/// What all vCPUs share.
+pub struct Guest {
+    pub memory: RwLock<Memory>,
+    pub amd_sp: Mutex<AmdSp>,
+    pub clock: ParavirtualClock,
+    pub launch_vmsas: [Option<Place>; MAX_CPUS],
+    /// All VMSAs of a level have the features of its first.
+    pub features: [Once<SevFeatures>; 4],
+    /// The level that gets device interrupts: the first to run without Restricted Injection.
+    pub device_plane: Once<Vmpl>,
+}
+
+impl Guest {
+    pub fn launch() -> Self {
+        let (info, start) = (boot_info(), Moment::first());
+        let (mut memory, mut context) = (Memory::new(), Context::new(info.report));
+        let mut launch_vmsas = [None; MAX_CPUS];
+
+        for address in (info.pages.start..info.pages.end()).step_by(size_of::<LaunchPage>()) {
+            let launched: LaunchPage = physical::read_value(address);
+            let (frame, is_vmsa) = (launched.address.frame(), launched.page_type == PageType::VMSA);
+            let place = if is_vmsa {
+                let place = Place { page: page_at(launched.contents), outer: frame, bound: frame };
+                *launch_vmsas[usize::from(launched.vcpu)].insert(place)
+            } else {
+                let place = memory.place(frame).expect("the launcher backs every page of the image");
+                load(&launched, address_of(place.page));
+                place
+            };
+            if launched.shared == 0 {
+                memory.launch(place, PageSize::Size4K, is_vmsa);
+                context
+                    .add_page(launched.page_type, frame, address_of(place.page))
+                    .expect("L0 made the CPUID page");
+            }
+        }
+        let (expected, found) = (info.report.measurement, context.report.measurement);
+        if expected != [0; 48] && expected != found {
+            end!(
+                "the launch failed: the ID block expects the digest {}, and it is {}",
+                Hex(expected),
+                Hex(found)
+            );
+        }
+
+        Self {
+            memory: RwLock::new(memory),
+            amd_sp: Mutex::new(AmdSp::new(context)),
+            clock: ParavirtualClock::calibrate(start),
+            launch_vmsas,
+            features: Default::default(),
+            device_plane: Once::new(),
+        }
+    }
+}
+
+fn load(launched: &LaunchPage, address: u64) {
+    match launched.page_type {
+        PageType::CPUID => physical::write(address, crate::cpuid::page().as_bytes()),
+        _ => physical::write(address, &physical::read_value::<Page>(launched.contents)),
+    }
+}
+
+struct Hex(Measurement);
+
+impl core::fmt::Display for Hex {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}

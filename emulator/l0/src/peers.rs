@@ -1,0 +1,135 @@
+//! What one CPU may ask of another: to read its mail, or to drop its TLB.
+
+use crate::hw::{cpu, start::boot_info};
+use crate::memory::Place;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst, fence};
+use snp_abi::Vmpl;
+use snp_emulator_abi::MAX_CPUS;
+use spin::Mutex;
+
+/// Requests for one level of one vCPU.
+#[derive(Clone, Copy, Default)]
+pub struct Letter {
+    /// A VMSA to replace the level's, or `Some(None)` to remove it.
+    pub vmsa: Option<Option<Place>>,
+    /// Whether the vCPU should turn to this level once VMPL0 has halted.
+    pub start: bool,
+    pub vmsa_on_init: Option<Place>,
+    pub init: bool,
+    pub sipi: bool,
+    pub nmi: bool,
+    /// Interrupts for a level with Restricted Injection.
+    pub vectors: [u64; 4],
+}
+
+pub type Mail = [Letter; 4];
+
+struct Peer {
+    /// Zero outside the guest. Inside, a number that no other run had, with the VMPL in bits 1:0.
+    run: AtomicU64,
+    has_mail: AtomicBool,
+    /// One bit for each CPU that sleeps until `run` or `has_mail` changes.
+    watchers: AtomicU32,
+    mail: Mutex<Option<Mail>>,
+}
+
+impl Peer {
+    fn wake_watchers(&self) {
+        if self.watchers.load(SeqCst) != 0 {
+            let watchers = self.watchers.swap(0, SeqCst);
+            (0..count()).filter(|index| watchers >> index & 1 == 1).for_each(cpu::kick);
+        }
+    }
+
+    /// Spins briefly, then sleeps: on a busy machine, the peer may need this CPU's core to go on.
+    fn wait_until(&self, done: impl Fn() -> bool) {
+        if (0..SPINS).any(|_| done()) {
+            return;
+        }
+        let own = cpu::index();
+        while !done() {
+            self.watchers.fetch_or(1 << own, SeqCst);
+            if !done() {
+                cpu::sleep();
+            }
+        }
+        // The sleep may have swallowed an alarm.
+        cpu::kick(own);
+    }
+}
+
+const SPINS: u32 = 5000;
+
+static PEERS: [Peer; MAX_CPUS] = [const {
+    Peer {
+        run: AtomicU64::new(0),
+        has_mail: AtomicBool::new(false),
+        watchers: AtomicU32::new(0),
+        mail: Mutex::new(None),
+    }
+}; _];
+
+/// One bit for each CPU that only mail can wake.
+static STOPPED: AtomicU32 = AtomicU32::new(0);
+
+pub fn count() -> usize {
+    boot_info().cpus as usize
+}
+
+/// Marks the CPU `index` as being in the guest while `run` runs. `serial` is never 0, and new each time.
+pub fn in_guest(index: usize, serial: u64, vmpl: Vmpl, run: impl FnOnce()) {
+    PEERS[index].run.store(serial << 2 | vmpl as u64, SeqCst);
+    run();
+    PEERS[index].run.store(0, SeqCst);
+    PEERS[index].wake_watchers();
+}
+
+/// Waits until each CPU that is running one of `levels` has left the guest, which empties its TLB in QEMU.
+/// They need no lock for that, so the caller may hold any.
+pub fn flush(levels: [bool; 4]) {
+    fence(SeqCst);
+    let mut runs = [0; MAX_CPUS];
+    for (index, peer) in PEERS[..count()].iter().enumerate() {
+        let run = peer.run.load(SeqCst);
+        if run != 0 && levels[run as usize % 4] {
+            runs[index] = run;
+            cpu::kick(index);
+        }
+    }
+    for (peer, run) in PEERS[..count()].iter().zip(runs) {
+        peer.wait_until(|| run == 0 || peer.run.load(SeqCst) != run);
+    }
+}
+
+pub fn post(index: usize, level: Vmpl, write: impl FnOnce(&mut Letter)) {
+    let mut mail = PEERS[index].mail.lock();
+    write(&mut mail.get_or_insert_default()[level.index()]);
+    PEERS[index].has_mail.store(true, SeqCst);
+    STOPPED.fetch_and(!(1 << index), SeqCst);
+    drop(mail);
+    cpu::kick(index);
+}
+
+pub fn has_mail(index: usize) -> bool {
+    PEERS[index].has_mail.load(SeqCst)
+}
+
+/// `act` has finished by the time that [`has_mail`] turns false.
+pub fn read_mail(index: usize, act: impl FnOnce(&Mail)) {
+    let mut mail = PEERS[index].mail.lock();
+    mail.take().as_ref().map(act);
+    PEERS[index].has_mail.store(false, SeqCst);
+    PEERS[index].wake_watchers();
+}
+
+/// Waits until the CPU `target` has read its mail. Mail for `own` ends the wait, since it may come from a
+/// target that is waiting too.
+pub fn await_reading(target: usize, own: usize) {
+    PEERS[target].wait_until(|| !has_mail(target) || has_mail(own));
+}
+
+/// Notes that only mail can wake this CPU. Returns whether that is now so for all of them.
+pub fn stop(index: usize) -> bool {
+    let mail = PEERS[index].mail.lock();
+    mail.is_none() && STOPPED.fetch_or(1 << index, SeqCst) | 1 << index == (1 << count()) - 1
+}

@@ -1,0 +1,27 @@
+//! What a test can make the hypervisor do that an honest one never would.
+
+use super::Vcpu;
+use crate::hw::start::boot_info;
+use snp_abi::ghcb::MsrCode;
+use snp_abi::{Frame, Permissions, Vmpl};
+use snp_emulator_abi::dishonest::{EXCHANGE, EXCHANGED, INSPECT, exchanged_frames, inspect_response};
+
+impl Vcpu {
+    /// The response, or `None` if this is no such request or the launch did not allow it.
+    pub(super) fn serve_dishonestly(&self, code: MsrCode, data: u64) -> Option<u64> {
+        match code {
+            _ if boot_info().dishonest == 0 => None,
+            EXCHANGE => {
+                let (first, second) = exchanged_frames(data)?;
+                self.guest.memory.write().exchange(first, second).map(|()| EXCHANGED.with(0))
+            }
+            INSPECT => {
+                let (memory, frame) = (self.guest.memory.read(), Frame::from_number(data)?);
+                let page = memory.backing(frame)?;
+                let entry = memory.rmp().check_private(page, frame, Vmpl::Vmpl0, Permissions::READ);
+                Some(inspect_response(entry.map(|entry| entry.permissions).unwrap_or_default()))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Exceptions and interrupts on their way into the guest.
+//!
+//! QEMU pushes no error code when vector 29 is injected, so L0 delivers #VC itself, through the guest's
+//! IDT, GDT and TSS (APM 8.7 and 8.9).
+
+use super::Vcpu;
+use crate::hw::cpu;
+use crate::hw::svm::{VIRTUAL_INTERRUPT, exit};
+use snp_abi::Permissions;
+use snp_abi::ghcb::{ExitCode, VC_PAGE_NOT_VALIDATED};
+use snp_abi::vmsa::Segment;
+use x86_64::registers::control::Cr0Flags;
+use x86_64::registers::rflags::RFlags;
+use zerocopy::IntoBytes;
+
+/// Why an instruction did not complete.
+#[derive(Clone, Copy)]
+pub enum Trap {
+    Exception {
+        vector: u8,
+        error: Option<u32>,
+    },
+    PageFault {
+        address: u64,
+        error: u32,
+    },
+    /// #VC with this error code.
+    Vc(u64),
+    NotValidated,
+    /// The guest is to try again.
+    Retry,
+    /// A nested guest returns to L1.
+    Exit {
+        code: ExitCode,
+        info: [u64; 2],
+    },
+}
+
+pub const UNDEFINED_OPCODE: Trap = Trap::Exception { vector: 6, error: None };
+pub const GENERAL_PROTECTION: Trap = Trap::Exception { vector: 13, error: Some(0) };
+const DOUBLE_FAULT: Trap = Trap::Exception { vector: DOUBLE, error: Some(0) };
+
+const NMI: u64 = 2;
+const DOUBLE: u8 = 8;
+const PAGE_FAULT: u8 = 14;
+const HV: u8 = 28;
+const VC: u8 = 29;
+
+/// The fields of EVENTINJ and EXITINTINFO.
+const VALID: u64 = 1 << 31;
+const HAS_ERROR: u64 = 1 << 11;
+const TYPE: u64 = 7 << 8;
+const TYPE_NMI: u64 = 2 << 8;
+const TYPE_EXCEPTION: u64 = 3 << 8;
+const TYPE_SOFTWARE: u64 = 4 << 8;
+
+/// Whether Restricted Injection lets a host inject this EVENTINJ.
+pub fn passes_restriction(event: u64) -> bool {
+    event & VALID == 0 || event == exception(HV, None)
+}
+
+/// The EVENTINJ for an exception.
+pub fn exception(vector: u8, error: Option<u32>) -> u64 {
+    VALID | TYPE_EXCEPTION | u64::from(vector) | error.map_or(0, |error| u64::from(error) << 32 | HAS_ERROR)
+}
+
+impl Vcpu {
+    /// Injects again the event whose delivery the exit cut short.
+    pub(super) fn resume_event(&mut self) {
+        let control = &mut self.vmcb.control;
+        let event = core::mem::take(&mut control.exit_event);
+        // A software interrupt runs again by itself. QEMU records every other event as an exception.
+        control.event = match event & 0xff {
+            _ if event & VALID == 0 || event & TYPE == TYPE_SOFTWARE => 0,
+            NMI => VALID | TYPE_NMI | NMI,
+            // QEMU leaves a virtual interrupt pending until its delivery is complete.
+            32.. if control.interrupt_control & VIRTUAL_INTERRUPT != 0 => 0,
+            vector @ 32.. => VALID | vector,
+            _ => event,
+        };
+    }
+
+    pub(super) fn inject_interrupts(&mut self) {
+        let level = &self.levels[self.current.index()];
+        let nmi = level.nmi_pending && !level.nmi_masked;
+        if !nmi && !level.apic.can_deliver() {
+            return;
+        }
+        if self.vmcb.control.event & VALID != 0 {
+            // The NMI brings the CPU back as soon as that event is delivered.
+            cpu::kick(self.index);
+        } else if nmi {
+            (self.level().nmi_pending, self.level().nmi_masked) = (false, true);
+            self.vmcb.control.event = VALID | TYPE_NMI | NMI;
+        } else if self.ring_doorbell() {
+            self.vmcb.control.event = exception(HV, None);
+        }
+    }
+
+    pub(super) fn skip_instruction(&mut self, length: u64) {
+        let state = &mut self.vmcb.state;
+        state.rip = state.rip.wrapping_add(length);
+        state.rflags &= !RFlags::RESUME_FLAG.bits();
+        self.vmcb.control.interrupt_state = 0;
+    }
+
+    pub(super) fn raise(&mut self, trap: Trap) {
+        match trap {
+            Trap::Exit { code, info } => self.leave_nested(code, info),
+            Trap::Retry => core::hint::spin_loop(),
+            Trap::Exception { vector, error } => self.vmcb.control.event = exception(vector, error),
+            Trap::PageFault { address, error } => {
+                self.vmcb.state.cr2 = address;
+                self.vmcb.control.event = exception(PAGE_FAULT, Some(error));
+            }
+            Trap::NotValidated => self.raise(Trap::Vc(VC_PAGE_NOT_VALIDATED)),
+            Trap::Vc(_) if matches!(self.vmcb.control.event as u8, VC | DOUBLE) => {
+                let reason =
+                    format_args!("the guest had a triple fault: it cannot reach its handler for #VC");
+                self.raise(self.fatal(exit::SHUTDOWN, [0; 2], reason));
+            }
+            Trap::Vc(_) if self.vmcb.state.cr0 & Cr0Flags::PROTECTED_MODE_ENABLE.bits() == 0 => {
+                self.vmcb.control.event = exception(VC, None);
+            }
+            Trap::Vc(code) => match self.deliver_vc(code) {
+                Ok(()) => (self.vmcb.control.event, self.vmcb.control.interrupt_state) = (0, 0),
+                Err(Trap::NotValidated | Trap::Vc(_)) => self.raise(DOUBLE_FAULT),
+                Err(other) => self.raise(other),
+            },
+        }
+    }
+
+    fn deliver_vc(&mut self, code: u64) -> Result<(), Trap> {
+        let (idt, gdt) = (self.vmcb.state.idtr, self.vmcb.state.gdtr);
+        let gate_size = if self.long_mode() { 16 } else { 8 };
+        let place = u64::from(VC) * gate_size;
+        let gate = if place + gate_size - 1 > idt.limit.into() {
+            [0; 2]
+        } else if self.long_mode() {
+            self.read_virtual(idt.base.wrapping_add(place), Permissions::READ)?
+        } else {
+            [self.read_virtual(idt.base.wrapping_add(place), Permissions::READ)?, 0u64]
+        };
+        // A present interrupt or trap gate.
+        if gate[0] >> 40 & 0x9e != 0x8e {
+            let reason =
+                format_args!("the guest has no handler for #VC, whose error code is {}", ExitCode(code));
+            return Err(self.fatal(exit::SHUTDOWN, [0; 2], reason));
+        }
+        let selector = (gate[0] >> 16) as u16 & !7;
+        if u32::from(selector) + 7 > gdt.limit {
+            return Err(GENERAL_PROTECTION);
+        }
+        let mut cs =
+            segment(selector, self.read_virtual(gdt.base.wrapping_add(selector.into()), Permissions::READ)?);
+        let cpl = (cs.attributes >> 5) as u8 & 3;
+        cs.selector |= u16::from(cpl);
+        if self.long_mode() {
+            self.push_long_frame(code, gate[0] >> 32 & 7, cpl)?;
+        } else {
+            self.push_legacy_frame(code, cpl)?;
+        }
+
+        let mut cleared = RFlags::TRAP_FLAG | RFlags::NESTED_TASK | RFlags::RESUME_FLAG;
+        cleared.set(RFlags::INTERRUPT_FLAG, gate[0] >> 40 & 1 == 0);
+        let state = &mut self.vmcb.state;
+        (state.cs, state.cpl, state.rflags) = (cs, cpl, state.rflags & !cleared.bits());
+        state.rip = gate[0] & 0xffff | gate[0] >> 48 << 16 | gate[1] << 32;
+        Ok(())
+    }
+
+    fn push_long_frame(&mut self, code: u64, stack_index: u64, cpl: u8) -> Result<(), Trap> {
+        let changes_privilege = cpl != self.vmcb.state.cpl;
+        let top = if stack_index != 0 || changes_privilege {
+            self.vmcb.save_segments();
+            let place = if stack_index != 0 { 0x1c + 8 * stack_index } else { 4 + 8 * u64::from(cpl) };
+            self.read_virtual(self.vmcb.state.tr.base.wrapping_add(place), Permissions::READ)?
+        } else {
+            self.vmcb.state.rsp
+        };
+        let state = &self.vmcb.state;
+        let frame =
+            [code, state.rip, state.cs.selector.into(), state.rflags, state.rsp, state.ss.selector.into()];
+        let rsp = (top & !0xf).wrapping_sub(size_of_val(&frame) as u64);
+        self.write_virtual(rsp, frame.as_bytes())?;
+        self.vmcb.state.rsp = rsp;
+        if changes_privilege {
+            self.vmcb.state.ss =
+                Segment { selector: cpl.into(), attributes: u16::from(cpl) << 5, limit: 0, base: 0 };
+        }
+        Ok(())
+    }
+
+    fn push_legacy_frame(&mut self, code: u64, cpl: u8) -> Result<(), Trap> {
+        let state = &self.vmcb.state;
+        if cpl != state.cpl {
+            let reason = format_args!("a #VC that changes privilege outside long mode is not emulated");
+            return Err(self.fatal(exit::SHUTDOWN, [0; 2], reason));
+        }
+        let frame = [code as u32, state.rip as u32, state.cs.selector.into(), state.rflags as u32];
+        let esp = (state.rsp as u32).wrapping_sub(size_of_val(&frame) as u32);
+        self.write_virtual(esp.wrapping_add(state.ss.base as u32).into(), frame.as_bytes())?;
+        self.vmcb.state.rsp = esp.into();
+        Ok(())
+    }
+}
+
+fn segment(selector: u16, descriptor: u64) -> Segment {
+    let limit = (descriptor & 0xffff | descriptor >> 32 & 0xf_0000) as u32;
+    Segment {
+        selector,
+        attributes: (descriptor >> 40 & 0xff | descriptor >> 44 & 0xf00) as u16,
+        limit: if descriptor >> 55 & 1 == 1 { limit << 12 | 0xfff } else { limit },
+        base: descriptor >> 16 & 0xff_ffff | descriptor >> 56 << 24,
+    }
+}

@@ -1,0 +1,42 @@
+//! Runs an SEV-SNP guest on stock QEMU, under the emulator's hypervisor. See docs/emulator.md.
+//!
+//! [`Launch::prepare`] writes the hypervisor and the guest's launch pages to a folder. The caller starts
+//! QEMU with [`Machine::qemu_arguments`] and its own devices, and asks the [`Machine`] what happened.
+//! The emulator gives no confidentiality.
+
+#![forbid(unsafe_code)]
+
+mod dimm;
+mod identity;
+mod machine;
+mod slots;
+mod status;
+
+pub use machine::{Launch, Machine, with_path};
+pub use status::{ExitCounts, Status};
+
+pub const MAX_VCPUS: u32 = snp_emulator_abi::MAX_CPUS as u32;
+pub const MIN_MEMORY: u64 = 64 << 20;
+pub const MAX_MEMORY: u64 = 256 << 30;
+
+/// Why a guest cannot be launched.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("the emulator runs 1 to {MAX_VCPUS} vCPUs, not {0}")]
+    Vcpus(u32),
+    #[error("the emulator needs a whole number of 2 MiB pages of memory, from 64 MiB to 256 GiB")]
+    Memory,
+    #[error("the image cannot be launched: {0}")]
+    Image(String),
+    #[error("the emulator's hypervisor cannot be loaded: {0}")]
+    Hypervisor(String),
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: std::path::PathBuf, cause: std::io::Error },
+}
+
+impl Error {
+    fn file(path: &std::path::Path) -> impl Fn(std::io::Error) -> Self {
+        move |cause| Self::File { path: path.into(), cause }
+    }
+}

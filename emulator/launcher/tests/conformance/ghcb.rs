@@ -1,0 +1,94 @@
+//! #VC, the checks on GHCB requests, and Restricted Injection.
+
+use crate::guest::{FREE, Guest, shared};
+use crate::program::header;
+use snp_abi::Vmpl;
+use snp_abi::ghcb::{ExitCode, Field, Malformed, MsrCode, REPLY_MALFORMED};
+
+const CPUID: [u8; 2] = [0x0f, 0xa2];
+const RDMSR: [u8; 2] = [0x0f, 0x32];
+const MSR_X2APIC_EOI: u64 = 0x80b;
+
+#[test]
+fn intercepted_instructions_raise_vc() {
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    program.step(&CPUID, [0; 3]).raises(29, ExitCode::CPUID.0);
+    program.step(&[0xec], [0, 0, 0x3f8]).raises(29, ExitCode::IOIO.0);
+    program.step(&RDMSR, [0, 0x1b, 0]).raises(29, ExitCode::MSR.0);
+    program.step(&[0x0f, 0x01, 0xd9], [0; 3]).raises(29, ExitCode::VMMCALL.0);
+    program.load(shared(0x3000_0000)).raises(29, ExitCode::NESTED_PAGE_FAULT.0);
+    // SEV, SEV-ES, SNP and Restricted Injection.
+    program.step(&RDMSR, [0, 0xc001_0131, 0]).answers(0x27);
+    program.msr_request(MsrCode::SEV_INFO_REQUEST.with(0)).answers(0x0002_0001_3300_0001);
+    program.msr_request(MsrCode::FEATURES_REQUEST.with(0)).answers(0x3f081);
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
+#[test]
+fn xsaveopt_is_there_for_firmware_that_needs_it() {
+    const SET_OSXSAVE: [u8; 3] = [0x0f, 0x22, 0xe0];
+    const XSETBV: [u8; 3] = [0x0f, 0x01, 0xd1];
+    const XSAVEOPT_AT_RCX: [u8; 3] = [0x0f, 0xae, 0x31];
+    let (mut guest, area) = (Guest::new(), crate::guest::IMAGE.end - 0x400);
+    let program = &mut guest.programs[0];
+    program.request(ExitCode::CPUID, [0; 2], &[(Field::Rax, 0xd), (Field::Rcx, 1), (Field::Xcr0, 1)]);
+    program.reply(Field::Rax).gives(1u64);
+    program.step(&SET_OSXSAVE, [0x4_0660, 0, 0]);
+    program.step(&XSETBV, [3, 0, 0]);
+    program.step(&XSAVEOPT_AT_RCX, [3, area, 0]);
+    // MXCSR and its mask.
+    program.load(area + 24).gives(0xffff_0000_1f80u64);
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
+#[test]
+fn a_field_counts_only_with_its_valid_bit() {
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    let whole =
+        [&header(ExitCode::CPUID, [0; 2])[..], &[(Field::Rax, 0x8000_001f), (Field::Rcx, 0)]].concat();
+    for missing in 0..whole.len() {
+        program.raw_request(&[&whole[..missing], &whole[missing + 1..]].concat(), &[]);
+        program.reply(Field::ExitInfo1).gives(REPLY_MALFORMED);
+        program.reply(Field::ExitInfo2).gives(Malformed::MISSING_INPUT.0);
+    }
+    program.raw_request(&whole, &[]);
+    program.reply(Field::ExitInfo1).gives(0u64);
+    program.reply(Field::Rbx).gives(0x4073u64);
+    program.request(ExitCode(0x8000_1234), [0; 2], &[]);
+    program.reply(Field::ExitInfo2).gives(Malformed::INVALID_EVENT.0);
+    program.request(ExitCode::MMIO_READ, [0xfec0_0000, 4], &[(Field::Scratch, 0x10_0000)]);
+    program.reply(Field::ExitInfo2).gives(Malformed::INVALID_SCRATCH.0);
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
+#[test]
+fn a_ghcb_must_be_registered() {
+    let mut guest = Guest::new();
+    guest.programs[0].msr_request(FREE).never_completes();
+    guest.ends_with("a GHCB at 0x400000 that it has not registered");
+}
+
+#[test]
+fn a_halt_that_nothing_can_end_ends_the_vm() {
+    let mut guest = Guest::new();
+    guest.programs[0].halt().never_completes();
+    guest.ends_with("every vCPU has halted");
+}
+
+#[test]
+fn an_interrupt_rings_the_doorbell_and_the_next_waits_for_an_eoi() {
+    let eoi = [(Field::Rcx, MSR_X2APIC_EOI), (Field::Rax, 0), (Field::Rdx, 0)];
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    program.request(ExitCode::HV_DOORBELL, [1, FREE], &[]);
+    program.request(ExitCode::HV_IPI, [1 << 18 | 0x31, 0], &[]).raises(28, 0);
+    program.load(shared(FREE)).gives(0x8031u64);
+    program.store(shared(FREE), 0);
+    program.request(ExitCode::HV_IPI, [1 << 18 | 0x32, 0], &[]);
+    program.load(shared(FREE)).gives(0u64);
+    program.request(ExitCode::MSR, [1, 0], &eoi).raises(28, 0);
+    program.load(shared(FREE)).gives(0x8032u64);
+    guest.finishes_at(Vmpl::Vmpl0);
+}

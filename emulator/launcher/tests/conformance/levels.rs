@@ -1,0 +1,94 @@
+//! VMPLs: their masks, their VMSAs, and the switches between them.
+
+use crate::guest::{FREE, Guest, shared, vmsa_of};
+use snp_abi::PageSize::Size4K;
+use snp_abi::Vmpl::{Vmpl0, Vmpl1, Vmpl2};
+use snp_abi::ghcb::{ExitCode, Field, MsrCode, msr_run_vmpl};
+use snp_abi::rmp::RmpStatus;
+use snp_abi::vmsa::{EXIT_VMGEXIT, Vmsa};
+use snp_abi::{Permissions, Vmpl};
+use std::mem::offset_of;
+
+const RESUMED: u64 = MsrCode::RUN_VMPL_RESPONSE.with(0);
+
+fn field(vmpl: Vmpl, offset: usize) -> u64 {
+    vmsa_of(vmpl) + offset as u64
+}
+
+#[test]
+fn a_level_has_only_what_it_was_granted() {
+    let mut guest = Guest::new();
+    guest.attach(Vmpl1);
+    let [svsm, l1, ..] = &mut guest.programs;
+    svsm.pvalidate(FREE, Size4K, true);
+    svsm.store(FREE, 7);
+    svsm.rmpadjust(FREE, Vmpl1, Permissions::WRITE, false).gives(RmpStatus::FAIL_INPUT.0);
+    svsm.rmpadjust(FREE, Vmpl1, Permissions::READ, false).gives(0u64);
+    svsm.msr_request(msr_run_vmpl(Vmpl1)).never_completes();
+    l1.load(FREE).gives(7u64);
+    l1.pvalidate(FREE, Size4K, false).raises(13, 0);
+    l1.rmpadjust(FREE, Vmpl1, Permissions::all(), false).gives(RmpStatus::FAIL_PERMISSION.0);
+    l1.rmpadjust(FREE, Vmpl2, Permissions::all(), false).gives(RmpStatus::FAIL_PERMISSION.0);
+    l1.rmpadjust(FREE, Vmpl2, Permissions::READ, false).gives(0u64);
+    l1.store(FREE, 8).never_completes();
+    guest.ends_with("RMP violation: VMPL1 tried to write page 0x400000");
+}
+
+#[test]
+fn a_switch_goes_through_the_vmsa() {
+    const TO_XMM0: [u8; 5] = [0x66, 0x48, 0x0f, 0x6e, 0xc0];
+    const FROM_XMM0: [u8; 5] = [0x66, 0x48, 0x0f, 0x7e, 0xc0];
+    let mut guest = Guest::new();
+    guest.attach(Vmpl1);
+    let [svsm, l1, ..] = &mut guest.programs;
+    svsm.msr_request(msr_run_vmpl(Vmpl2)).answers(MsrCode::RUN_VMPL_RESPONSE.with(1 << 20));
+    svsm.step(&TO_XMM0, [1, 0, 0]);
+    svsm.msr_request(msr_run_vmpl(Vmpl1)).answers(RESUMED);
+    l1.step(&FROM_XMM0, [0; 3]).gives(0u64);
+    l1.step(&TO_XMM0, [2, 0, 0]);
+    l1.msr_request(msr_run_vmpl(Vmpl0)).answers(RESUMED);
+    svsm.step(&FROM_XMM0, [0; 3]).gives(1u64);
+    svsm.load(field(Vmpl1, offset_of!(Vmsa, guest_exit_code))).gives(EXIT_VMGEXIT);
+    svsm.load(field(Vmpl1, offset_of!(Vmsa, fpreg_xmm))).gives(2u64);
+    svsm.store(field(Vmpl1, offset_of!(Vmsa, fpreg_xmm)), 3);
+    svsm.msr_request(msr_run_vmpl(Vmpl1)).never_completes();
+    l1.step(&FROM_XMM0, [0; 3]).gives(3u64);
+    guest.finishes_at(Vmpl1);
+}
+
+#[test]
+fn a_running_vmsa_is_busy() {
+    let mut guest = Guest::new();
+    guest.attach(Vmpl1);
+    let [svsm, l1, ..] = &mut guest.programs;
+    svsm.rmpadjust(vmsa_of(Vmpl1), Vmpl1, Permissions::READ, true).gives(0u64);
+    svsm.msr_request(msr_run_vmpl(Vmpl1)).never_completes();
+    l1.rmpadjust(vmsa_of(Vmpl1), Vmpl2, Permissions::READ, false).gives(RmpStatus::FAIL_INUSE.0);
+    guest.finishes_at(Vmpl1);
+}
+
+#[test]
+fn entering_a_disabled_vmsa_ends_the_vm() {
+    let mut guest = Guest::new();
+    guest.attach(Vmpl1);
+    guest.programs[0].store(field(Vmpl1, offset_of!(Vmsa, efer)), 0xd00);
+    guest.programs[0].msr_request(msr_run_vmpl(Vmpl1)).never_completes();
+    guest.ends_with("cannot be entered: its EFER.SVME is clear");
+}
+
+#[test]
+fn the_timer_of_vmpl0_preempts_a_spinning_level() {
+    let mut guest = Guest::new();
+    guest.attach(Vmpl1);
+    let [svsm, l1, ..] = &mut guest.programs;
+    svsm.request(ExitCode::HV_DOORBELL, [1, FREE], &[]);
+    // NoFurtherSignal keeps the #HV away. Two seconds are far more than the next step takes.
+    svsm.store(shared(FREE), 0x8000);
+    let timer = [(Field::Rax, 0x30), (Field::Rbx, 0xb), (Field::Rcx, 2_000_000_000)];
+    svsm.request(ExitCode::HV_TIMER, [0, 7], &timer);
+    svsm.msr_request(msr_run_vmpl(Vmpl1)).answers(RESUMED);
+    l1.spin().never_completes();
+    svsm.load(shared(FREE)).gives(0x8030u64);
+    svsm.load(field(Vmpl1, offset_of!(Vmsa, guest_exit_code))).gives(0x60u64);
+    guest.finishes_at(Vmpl0);
+}

@@ -1,0 +1,69 @@
+//! Validation, page sizes and conversions.
+
+use crate::guest::{FREE, Guest, IMAGE, shared};
+use crate::program::header;
+use snp_abi::PageSize::{Size2M, Size4K};
+use snp_abi::ghcb::{ExitCode, PageOperation, PageStateEntry};
+use snp_abi::rmp::RmpStatus;
+use snp_abi::{Gpa, Permissions, Vmpl};
+use zerocopy::IntoBytes;
+
+const SECRET: u64 = 0x5ec2_e75e_c2e7;
+const GARBAGE: u64 = 0xcccc_cccc_cccc_cccc;
+
+#[test]
+fn a_page_is_usable_only_while_it_is_validated() {
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    program.load(FREE).raises(29, 0x404);
+    program.rmpadjust(FREE, Vmpl::Vmpl1, Permissions::READ, false).raises(29, 0x404);
+    program.pvalidate(FREE, Size4K, true).gives(0u64).carry(false);
+    program.pvalidate(FREE, Size4K, true).gives(0u64).carry(true);
+    program.store(FREE, SECRET);
+    program.load(FREE).gives(SECRET);
+    program.pvalidate(FREE, Size4K, false).gives(0u64).carry(false);
+    program.store(FREE, 0).raises(29, 0x404);
+    program.pvalidate(shared(FREE), Size4K, true).raises(14, 9);
+    program.step(&[0x0f, 0x0b], [0; 3]).raises(6, 0);
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
+#[test]
+fn contents_do_not_survive_a_conversion() {
+    let mut guest = Guest::new();
+    let (program, last) = (&mut guest.programs[0], FREE + 0xff8);
+    program.store(shared(last), SECRET);
+    program.load(shared(last)).gives(SECRET);
+    program.convert(FREE, PageOperation::PRIVATE);
+    program.pvalidate(FREE, Size4K, true);
+    program.load(last).gives(GARBAGE);
+    program.store(last, SECRET);
+    program.convert(FREE, PageOperation::SHARED);
+    program.load(shared(last)).gives(GARBAGE);
+    program.convert(FREE, PageOperation::PRIVATE);
+    program.load(last).raises(29, 0x404);
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
+#[test]
+fn a_large_entry_splits_and_then_mismatches() {
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    let entry = PageStateEntry::new(Gpa(FREE).frame(), Size2M, PageOperation::PRIVATE);
+    program.raw_request(&header(ExitCode::PAGE_STATE_CHANGE, [0; 2]), [0, entry.bits].as_bytes());
+    program.pvalidate(FREE + 0x1000, Size2M, true).gives(RmpStatus::FAIL_INPUT.0);
+    program.pvalidate(FREE, Size2M, true).gives(0u64).carry(false);
+    program.store(FREE + 0x1f_f000, SECRET);
+    program.pvalidate(FREE + 0x1000, Size4K, false).gives(0u64).carry(false);
+    program.load(FREE + 0x1000).raises(29, 0x404);
+    program.load(FREE + 0x1f_f000).gives(SECRET);
+    program.pvalidate(FREE, Size2M, false).gives(RmpStatus::FAIL_SIZEMISMATCH.0);
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
+#[test]
+fn a_shared_access_to_a_private_page_ends_the_vm() {
+    let mut guest = Guest::new();
+    guest.programs[0].load(shared(IMAGE.end)).never_completes();
+    guest.ends_with("RMP violation: VMPL0 tried to read page 0x140000: the page is private");
+}
