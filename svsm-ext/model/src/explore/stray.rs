@@ -1,0 +1,133 @@
+//! What a dishonest or broken L1 does: any call, on any page, at any time.
+
+use super::Explorer;
+use crate::{Guest, L1, Refusal, Registers, Vm, address};
+use snp_abi::digest::PageType;
+use snp_abi::firmware::{Command, DebugCommand, LaunchUpdate};
+use snp_abi::nested::{NestedCall, PROTOCOL};
+use snp_abi::svsm::{ATTEST_PROTOCOL, AttestCall, CORE_PROTOCOL, CoreCall, call_id};
+use snp_abi::vmsa::Vmsa;
+use zerocopy::IntoBytes;
+
+const COMMANDS: [u32; 16] =
+    [0x83, 0x90, 0x92, 0x93, 0x94, 0xa0, 0xa1, 0xa2, 0xb0, 0xb1, 0xc7, 0xc2, 0x81, 0x91, 0, !0];
+
+impl Explorer<'_> {
+    /// An address, a count or noise. Never one of the pages that L1's CPUs work in.
+    fn argument(&self) -> u64 {
+        let page = address(self.page()).0;
+        let value = match self.choices.below(16) {
+            0..=7 => page,
+            8 => page + self.choices.pick(&[1, 8, 0xff8, 0xfff]),
+            9 => page | 1 << self.choices.pick(&[47, 51, 63]),
+            10 => !self.choices.below(2) << self.choices.pick(&[0, 3, 12]),
+            11 => self.choices.word(),
+            12 => return self.choices.below(9),
+            13 => return self.choices.pick(&[512, 0x30000, 1 << 32 | 1]) & !0x1000,
+            _ => return 0,
+        };
+        value.max(address(Vm::FREE).0)
+    }
+
+    pub(super) fn stray_registers(&self) -> Registers {
+        let protocol =
+            self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, 2]);
+        Registers::new(protocol, self.choices.below(12) as u32, std::array::from_fn(|_| self.argument()))
+    }
+
+    pub(super) fn stray(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        let (page, context) = (self.page(), self.slot().guest.context);
+        match self.choices.below(22) {
+            0..=3 => l1.pvalidate(page, self.size_for(page), !self.choices.one_in(2)),
+            4 => {
+                let vmpl = self.choices.pick(&[1, 1, 0, 2, 3]);
+                l1.write(address(page), &Vmsa { vmpl, ..Vmsa::at_reset() });
+                // The APIC id of a CPU that never calls.
+                let arguments = [address(page).0, address(self.page()).0, 2];
+                l1.call(Registers::core(CoreCall::CREATE_VCPU, arguments)).map(drop)
+            }
+            5 => l1.delete_vcpu(page),
+            6 => l1.give(context, page..page + self.choices.pick(&[1, 2, 512])),
+            7 => l1.take(page..page + self.choices.pick(&[1, 8, 512])),
+            8 => {
+                let kind = PageType(self.choices.below(8) as u8);
+                l1.command(
+                    Command::LAUNCH_UPDATE,
+                    &LaunchUpdate::new(address(context), address(page), self.size_for(page), kind),
+                )
+            }
+            9 => {
+                let [context, source, destination] = [context, page, self.page()].map(address);
+                let command = self.choices.pick(&[Command::DBG_DECRYPT, Command::DBG_ENCRYPT]);
+                l1.command(command, &DebugCommand { context, source, destination })
+            }
+            10 => match self.choices.one_in(2) {
+                true => l1.deposit(page, self.size_for(page)),
+                false => l1.withdraw().map(drop),
+            },
+            11 => {
+                let guest = &self.slot().guest;
+                guest.run_vcpu(l1, self.choices.below(Guest::PAGES), |cpu| self.guest_program(cpu))
+            }
+            12 | 13 => self.stray_command(l1, context),
+            14 => self.stray_attestation(l1),
+            15 | 16 => self.stray_call(l1),
+            17 => {
+                let call = self.choices.pick(&[
+                    NestedCall::SHARE_MEMORY,
+                    NestedCall::UNSHARE_MEMORY,
+                    NestedCall::LAUNCH_MEMORY,
+                ]);
+                self.slot().guest.page_call(l1, call, page..page + self.choices.pick(&[1, 2, 512]))
+            }
+            18 => {
+                let call = NestedCall(NestedCall::ACQUIRE_VCPU.0 + self.choices.below(3) as u32);
+                self.slot().guest.vcpu_call(l1, call, self.choices.pick(&[Guest::VMSA, Guest::UNLAUNCHED]))
+            }
+            19 => {
+                l1.enter_svsm();
+                Ok(())
+            }
+            _ => {
+                self.meddle(page);
+                Ok(())
+            }
+        }
+    }
+
+    fn stray_command(&self, l1: L1<'_>, context: u64) -> Result<(), Refusal> {
+        let mut buffer: [u64; 8] = std::array::from_fn(|index| if index < 4 { self.argument() } else { 0 });
+        if !self.choices.one_in(4) {
+            buffer[0] = address(context).0;
+        }
+        l1.command(Command(self.choices.pick(&COMMANDS)), &buffer)
+    }
+
+    fn stray_attestation(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        let mut request = l1.attest_request();
+        let word = self.choices.below(11) as usize * 8;
+        self.argument().write_to_prefix(&mut request.as_mut_bytes()[word..]).unwrap();
+        l1.attest(AttestCall(self.choices.below(3) as u32), &request).map(drop)
+    }
+
+    /// Any registers, with a list of any entries at the address in RCX.
+    fn stray_call(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        let mut registers = self.stray_registers();
+        let is = |protocol, call| registers.rax == call_id(protocol, call);
+        // The model follows commands only in their usual buffer, and keeps its own vCPUs where they are.
+        let unfollowed = is(PROTOCOL, NestedCall::COMMAND.0)
+            || is(CORE_PROTOCOL, CoreCall::REMAP_CA.0)
+            || (is(CORE_PROTOCOL, CoreCall::CREATE_VCPU.0) && (registers.r8 as u32) < 2);
+        if unfollowed {
+            registers.rcx |= 1 << 47;
+        } else if self.choices.one_in(2) {
+            let entries = [(); 3].map(|()| address(self.page()).0 | self.choices.below(32));
+            l1.write(
+                address(l1.buffer()),
+                &[self.choices.below(5) | self.choices.below(3) << 16, entries[0], entries[1], entries[2]],
+            );
+            registers.rcx = address(l1.buffer()).0;
+        }
+        l1.call_once(registers).map(drop)
+    }
+}

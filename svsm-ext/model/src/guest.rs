@@ -1,0 +1,287 @@
+//! A small nested guest: its image, the calls that launch and end it, and what it can do when it runs.
+
+use crate::l1::page_list;
+use crate::{Event, L1, Party, Refusal, Registers, Vm, address, data_word, frame, secret_word};
+use snp_abi::digest::{Measurement, PageType};
+use snp_abi::firmware::{Command, LaunchFinish, LaunchStart, LaunchUpdate};
+use snp_abi::nested::{MemoryMapPage, NestedCall, RunPage, WindowRange};
+use snp_abi::report::GuestPolicy;
+use snp_abi::svsm::{CoreCall, PvalidateEntry};
+use snp_abi::vmsa::Vmsa;
+use snp_abi::{Gpa, PageSize, Permissions, Vmpl};
+use snp_rmp::SystemPage;
+use std::cell::Cell;
+use std::ops::Range;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A guest with eight pages at `base`, and perhaps a second range.
+#[derive(Clone)]
+pub struct Guest {
+    pub context: u64,
+    pub base: u64,
+    /// Above the first range, and not adjacent to it.
+    pub more: Range<u64>,
+    pub policy: GuestPolicy,
+    /// The data word of its data page.
+    pub code: u64,
+    pub vmsa: Box<Vmsa>,
+}
+
+impl Guest {
+    /// The launched pages, by their distance from `base`. The three after them are left invalid.
+    pub const MAP: u64 = 0;
+    pub const CALLING_AREA: u64 = 1;
+    pub const SECRETS: u64 = 2;
+    pub const DATA: u64 = 3;
+    pub const VMSA: u64 = 4;
+    pub const UNLAUNCHED: u64 = 5;
+    pub const PAGES: u64 = 8;
+
+    pub const LAUNCH: [(u64, PageType); 5] = [
+        (Self::MAP, PageType::NORMAL),
+        (Self::CALLING_AREA, PageType::ZERO),
+        (Self::SECRETS, PageType::SECRETS),
+        (Self::DATA, PageType::NORMAL),
+        (Self::VMSA, PageType::VMSA),
+    ];
+
+    /// Guests with different numbers fit side by side. The first nine lie in pages that are valid at boot.
+    pub fn new(number: u64) -> Self {
+        let context = 40 + 9 * number;
+        let (policy, vmsa) = (GuestPolicy(0x30000), Box::new(Vmsa::at_reset()));
+        Self { context, base: context + 1, more: 0..0, policy, code: number + 1, vmsa }
+    }
+
+    pub fn page(&self, index: u64) -> u64 {
+        self.base + index
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        [self.base..self.base + Self::PAGES, self.more.clone()].into_iter().filter(|range| !range.is_empty())
+    }
+
+    pub fn memory_map(&self) -> MemoryMapPage {
+        let mut map = MemoryMapPage {
+            tag: MemoryMapPage::TAG,
+            version: MemoryMapPage::VERSION,
+            range_count: self.ranges().count() as u32,
+            calling_area: address(self.page(Self::CALLING_AREA)),
+            ..MemoryMapPage::default()
+        };
+        for (slot, range) in map.ranges.iter_mut().zip(self.ranges()) {
+            *slot = WindowRange { start: address(range.start), pages: range.end - range.start };
+        }
+        map
+    }
+
+    /// Writes the image in place, and leaves one of L1's secrets in each page that is not launched.
+    pub fn load(&self, l1: L1<'_>) {
+        l1.write(address(self.page(Self::MAP)), &self.memory_map());
+        l1.write(data_word(self.page(Self::DATA)), &[self.code, 0]);
+        l1.write(address(self.page(Self::VMSA)), &*self.vmsa);
+        for index in Self::UNLAUNCHED..Self::PAGES {
+            l1.write(secret_word(self.page(index)), &Party::L1.secret());
+        }
+    }
+
+    pub fn create(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        l1.command(Command::GCTX_CREATE, &address(self.context))
+    }
+
+    pub fn give(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.ranges().try_for_each(|range| l1.give(self.context, range))
+    }
+
+    pub fn start(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        let command =
+            LaunchStart { context: address(self.context), policy: self.policy, ..LaunchStart::default() };
+        l1.command(Command::LAUNCH_START, &command)
+    }
+
+    /// All that comes between [`Self::load`] and the first LAUNCH_UPDATE.
+    pub fn open(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.create(l1).and_then(|()| self.give(l1)).and_then(|()| self.start(l1))
+    }
+
+    pub fn update(&self, l1: L1<'_>, index: u64, kind: PageType) -> Result<(), Refusal> {
+        let command =
+            LaunchUpdate::new(address(self.context), address(self.page(index)), PageSize::Size4K, kind);
+        l1.command(Command::LAUNCH_UPDATE, &command)
+    }
+
+    pub fn update_all(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        Self::LAUNCH.into_iter().try_for_each(|(index, kind)| self.update(l1, index, kind))
+    }
+
+    /// All that comes before LAUNCH_FINISH.
+    pub fn prepare(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.load(l1);
+        self.open(l1).and_then(|()| self.update_all(l1))
+    }
+
+    pub fn finish(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        l1.command(
+            Command::LAUNCH_FINISH,
+            &LaunchFinish { context: address(self.context), ..Default::default() },
+        )
+    }
+
+    pub fn launch(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.prepare(l1).and_then(|()| self.finish(l1))
+    }
+
+    pub fn decommission(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        l1.command(Command::DECOMMISSION, &address(self.context))
+    }
+
+    pub fn take(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.ranges()
+            .chain(std::iter::once(self.context..self.context + 1))
+            .try_for_each(|range| l1.take(range))
+    }
+
+    pub fn destroy(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.decommission(l1).and_then(|()| self.take(l1))
+    }
+
+    /// The digest of what memory really held as each page was launched.
+    pub fn true_measurement(&self, vm: &Vm) -> Measurement {
+        let referee = &vm.hardware().referee;
+        referee.guests[referee.contexts[&frame(self.context)]].digest.0
+    }
+
+    /// Runs the vCPU whose VMSA is the page `index`, which does `program`. The run page is scratch page 0.
+    pub fn run_vcpu<R>(
+        &self,
+        l1: L1<'_>,
+        index: u64,
+        program: impl Fn(GuestCpu<'_>) -> R,
+    ) -> Result<R, Refusal> {
+        let result = Cell::new(None);
+        let hook = |event: Event<'_>| match event {
+            Event::Run(cpu) => result.set(Some(program(cpu))),
+            event => (l1.hook)(event),
+        };
+        let arguments = [self.context, self.page(index), l1.scratch(0)].map(|page| address(page).0);
+        L1 { hook: &hook, ..l1 }.call(Registers::nested(NestedCall::RUN_VCPU, arguments))?;
+        result.take().ok_or(Refusal::Unanswered)
+    }
+
+    pub fn run<R>(&self, l1: L1<'_>, program: impl Fn(GuestCpu<'_>) -> R) -> Result<R, Refusal> {
+        self.run_vcpu(l1, Self::VMSA, program)
+    }
+
+    /// ACQUIRE_VCPU, SERVE_VCPU or RELEASE_VCPU, for the vCPU whose VMSA is the page `index`.
+    pub fn vcpu_call(&self, l1: L1<'_>, call: NestedCall, index: u64) -> Result<(), Refusal> {
+        l1.call(Registers::nested(call, [address(self.context).0, address(self.page(index)).0, 0])).map(drop)
+    }
+
+    /// SHARE_MEMORY, UNSHARE_MEMORY or LAUNCH_MEMORY.
+    pub fn page_call(&self, l1: L1<'_>, call: NestedCall, pages: Range<u64>) -> Result<(), Refusal> {
+        let arguments = [address(self.context).0, address(pages.start).0, pages.end - pages.start];
+        l1.call(Registers::nested(call, arguments)).map(drop)
+    }
+
+    /// The host's nested run, without the SVSM. `None` if VMRUN refuses the page `index`.
+    pub fn enter<'a>(&self, vm: &'a Vm, index: u64) -> Option<GuestCpu<'a>> {
+        vm.enter(frame(self.page(index))).filter(|cpu| cpu.party != Party::L1)
+    }
+
+    pub fn run_page(l1: L1<'_>) -> RunPage {
+        l1.read(address(l1.scratch(0))).unwrap()
+    }
+
+    /// Has the guest make a call, and runs it again to see the result.
+    pub fn call(&self, l1: L1<'_>, registers: Registers) -> Result<Registers, Refusal> {
+        let area = self.page(Self::CALLING_AREA);
+        self.run(l1, |cpu| cpu.call(area, registers))?;
+        self.run(l1, |cpu| cpu.result(area))?.ok_or(Refusal::Unanswered)?.result()
+    }
+
+    pub fn pvalidate(&self, l1: L1<'_>, page: u64, size: PageSize, validate: bool) -> Result<(), Refusal> {
+        let area = self.page(Self::CALLING_AREA);
+        self.run(l1, |cpu| cpu.pvalidate(area, page, size, validate))?;
+        self.run(l1, |cpu| cpu.result(area))?.ok_or(Refusal::Unanswered)?.result().map(drop)
+    }
+
+    /// Has the guest check every page of its first range, then write a secret and a new word to each.
+    pub fn work(&self, l1: L1<'_>) -> Result<(), Refusal> {
+        self.run(l1, |cpu| (self.base..self.base + Self::PAGES).for_each(|page| cpu.work_on(page)))
+    }
+}
+
+/// A nested guest's vCPU, while the host runs it.
+#[derive(Clone, Copy)]
+pub struct GuestCpu<'a> {
+    pub(crate) vm: &'a Vm,
+    pub(crate) vmsa: SystemPage,
+    pub vmpl: Vmpl,
+    pub party: Party,
+}
+
+impl GuestCpu<'_> {
+    pub fn read<T: FromBytes>(self, address: Gpa) -> Option<T> {
+        self.vm.hardware().read(self.vmpl, address)
+    }
+
+    pub fn write<T: IntoBytes + Immutable + ?Sized>(self, address: Gpa, value: &T) -> bool {
+        self.vm.hardware().write(self.vmpl, address, value.as_bytes())
+    }
+
+    /// The guest's own RMPADJUST.
+    pub fn share(self, page: u64, target: Vmpl, permissions: Permissions) -> bool {
+        self.vm.hardware().share(self.party, self.vmpl, page, target, permissions)
+    }
+
+    /// If the page is in its window: expects what it last wrote, or a fault. Then writes it again.
+    pub fn work_on(self, page: u64) {
+        let mut hardware = self.vm.hardware();
+        let Party::Guest(number) = self.party else { return };
+        let is_vmsa = hardware.entry(page).is_some_and(|entry| entry.vmsa);
+        if is_vmsa || hardware.referee.owners.get(page as usize) != Some(&self.party) {
+            return;
+        }
+        let Some(word) = hardware.read::<u64>(self.vmpl, data_word(page)) else { return };
+        let expected = hardware.referee.guests[number].data.insert(page, word.wrapping_add(1));
+        assert!(
+            expected.is_none_or(|expected| expected == word),
+            "{:?} found page {page:#x} changed",
+            self.party
+        );
+        assert!(hardware.write(
+            self.vmpl,
+            data_word(page),
+            [word.wrapping_add(1), self.party.secret()].as_bytes()
+        ));
+    }
+
+    /// Stops expecting anything of pages that the guest itself is about to change.
+    pub(crate) fn forget(self, pages: Range<u64>) {
+        if let Party::Guest(number) = self.party {
+            self.vm.hardware().referee.guests[number].data.retain(|page, _| !pages.contains(page));
+        }
+    }
+
+    /// Ends this run with a call.
+    pub fn call(self, calling_area: u64, registers: Registers) {
+        if self.write(address(calling_area), &1u8) {
+            let mut hardware = self.vm.hardware();
+            if hardware.is_runnable(self.vmsa) {
+                hardware.exit_with(self.vmsa, registers);
+            }
+        }
+    }
+
+    /// The registers after a call, unless it is still pending.
+    pub fn result(self, calling_area: u64) -> Option<Registers> {
+        (self.read::<u8>(address(calling_area))? == 0).then(|| self.vm.hardware().registers(self.vmsa))
+    }
+
+    /// Ends this run with a PVALIDATE call, whose list follows the calling area's header.
+    pub fn pvalidate(self, calling_area: u64, page: u64, size: PageSize, validate: bool) {
+        let list = Gpa(address(calling_area).0 + 8);
+        self.forget(page..page + size.pages());
+        self.write(list, page_list(&[PvalidateEntry::new(frame(page), size, validate)]).as_slice());
+        self.call(calling_area, Registers::core(CoreCall::PVALIDATE, [list.0, 0, 0]));
+    }
+}

@@ -1,0 +1,165 @@
+//! A host with nested SNP: its real AMD-SP, the pages that it keeps for `keyed` guests, and L1's part.
+
+use crate::platform::Cpu;
+use crate::referee::SECRET_OFFSET;
+use crate::{Hardware, L1, Party, Refusal, Registers, address, frame};
+use snp_abi::firmware::{Activate, Command, GuestState, GuestStatus, HostReportRequest, LaunchStart, Status};
+use snp_abi::ghcb::PageOperation;
+use snp_abi::keyed::{Endorsement, GuestKind};
+use snp_abi::message::ReportResponse;
+use snp_abi::nested::NestedCall;
+use snp_abi::nested_snp::{Call, MSR_PSMASH, RmpEntry};
+use snp_abi::report::GuestPolicy;
+use snp_abi::rmp::RmpStatus;
+use snp_abi::{Frame, Gpa, PageSize};
+use snp_rmp::SystemPage;
+use std::collections::{BTreeMap, BTreeSet};
+use svsm_ext::{NestedSnp, Unavailable};
+use zerocopy::{FromBytes, IntoBytes};
+
+const FAIL_OVERLAP: RmpStatus = RmpStatus(4);
+
+/// What lies outside the VM.
+#[derive(Default)]
+pub struct Outside {
+    /// By page number, with a copy for each part of a 2 MiB entry.
+    pub assigned: BTreeMap<u64, RmpEntry>,
+    /// The real AMD-SP's, by the address of their pages.
+    pub contexts: BTreeMap<Gpa, GuestStatus>,
+    /// The VMSAs that the host is running, by page number.
+    pub running: BTreeSet<u64>,
+}
+
+impl Outside {
+    fn rmpupdate(&mut self, page: u64, entry: RmpEntry) -> Result<(), RmpStatus> {
+        let pages = page..page + PageSize::from_bit(entry.size.into()).pages();
+        for (page, old) in self.assigned.range(pages.clone()) {
+            match old {
+                _ if old.immutable == 1 => return Err(RmpStatus::FAIL_PERMISSION),
+                _ if self.running.contains(page) => return Err(RmpStatus::FAIL_INUSE),
+                _ if old.size != entry.size => return Err(FAIL_OVERLAP),
+                _ => {}
+            }
+        }
+        self.assigned.retain(|page, _| !pages.contains(page));
+        self.assigned.extend(pages.filter(|_| entry.assigned == 1).map(|page| (page, entry)));
+        Ok(())
+    }
+
+    fn call(&mut self, call: &Call) -> Result<(), RmpStatus> {
+        let page = call.address.frame().number();
+        if call.operation != MSR_PSMASH {
+            return self.rmpupdate(page, call.entry);
+        }
+        self.assigned.range_mut(page..page + 512).for_each(|(_, entry)| entry.size = 0);
+        Ok(())
+    }
+
+    fn command(&mut self, command: Command, buffer: &[u8], out: [&mut [u8]; 2]) -> Result<(), Status> {
+        fn decode<T: FromBytes>(buffer: &[u8]) -> T {
+            T::read_from_prefix(buffer).unwrap().0
+        }
+        let page = match command {
+            Command::HV_REPORT_REQ => decode::<HostReportRequest>(buffer).context,
+            _ => decode(buffer),
+        };
+        let is_context = self.contexts.contains_key(&page);
+        let taken: Vec<_> = self.contexts.values().map(|guest| guest.asid).collect();
+        match (command, self.contexts.get_mut(&page), self.assigned.get_mut(&page.frame().number())) {
+            (Command::GCTX_CREATE, None, Some(entry)) if *entry == RmpEntry::firmware() => {
+                self.contexts.insert(page, GuestStatus::default());
+            }
+            (Command::PAGE_RECLAIM, None, entry) => entry.into_iter().for_each(|entry| entry.immutable = 0),
+            (Command::GCTX_CREATE | Command::PAGE_RECLAIM, ..) => return Err(Status::INVALID_PAGE_STATE),
+            _ if !is_context => return Err(Status::INVALID_GUEST),
+            (Command::LAUNCH_START, Some(guest), _) => match decode::<LaunchStart>(buffer).policy {
+                policy if !policy.contains(GuestPolicy::MUST_BE_ONE) => return Err(Status::INVALID_PARAM),
+                policy => (guest.policy, guest.state) = (policy, GuestState::LAUNCH),
+            },
+            (Command::ACTIVATE, Some(guest), _) => match decode::<Activate>(buffer).asid {
+                asid if taken.contains(&asid) => return Err(Status::ASID_OWNED),
+                asid => guest.asid = asid,
+            },
+            (Command::LAUNCH_UPDATE, ..) => {}
+            (Command::LAUNCH_FINISH, Some(guest), _) => guest.state = GuestState::RUNNING,
+            (Command::GUEST_STATUS, Some(guest), _) => out[0].copy_from_slice(guest.as_bytes()),
+            (Command::GUEST_REQUEST, ..) => {
+                let [request, response] = out;
+                response.iter_mut().zip(request).for_each(|(response, request)| *response = !*request);
+            }
+            (Command::HV_REPORT_REQ, Some(guest), _) => {
+                let mut response = ReportResponse::default();
+                (response.report.policy, response.report.report_id) = (guest.policy, [guest.asid as u8; 32]);
+                out[0].copy_from_slice(response.as_bytes());
+            }
+            (Command::DECOMMISSION, ..) => drop(self.contexts.remove(&page)),
+            _ => return Err(Status::INVALID_COMMAND),
+        }
+        Ok(())
+    }
+}
+
+impl Hardware {
+    /// L1's RMPUPDATE, after which the guest leaves a secret in the pages. A hostile host keeps those bytes.
+    pub fn assign_to_keyed(&mut self, guest: usize, page: u64, entry: RmpEntry) {
+        self.outside.rmpupdate(page, entry).unwrap();
+        for page in page..page + PageSize::from_bit(entry.size.into()).pages() {
+            assert_eq!(self.entry(page), None, "page {page} is still private memory of the VM");
+            self.poke(self.mapping[page as usize], SECRET_OFFSET, &Party::Guest(guest).secret());
+        }
+    }
+}
+
+impl NestedSnp for Cpu<'_> {
+    fn change_page_state(&self, frame: Frame, size: PageSize, to: PageOperation) -> Result<(), Unavailable> {
+        let mut hardware = self.vm.hardware();
+        let first = frame.number() as usize;
+        let backing: Vec<SystemPage> = hardware.mapping[first..][..size.pages() as usize].into();
+        for (frame, &page) in frame.span(size.pages()).zip(&backing) {
+            let valid = hardware.rmp.entry(page).is_some_and(|entry| entry.validated);
+            let cached =
+                hardware.stale.contains_key(&page) || hardware.stale_translations.contains_key(&frame);
+            assert!(!valid && !cached, "{frame} crosses the VM's border while it can be reached");
+            assert!(!hardware.outside.assigned.contains_key(&frame.number()), "{frame} is a keyed guest's");
+            hardware
+                .assign(page, (to == PageOperation::PRIVATE && size == PageSize::Size4K).then_some(frame));
+        }
+        if to == PageOperation::PRIVATE && size == PageSize::Size2M {
+            hardware.rmp.update(backing[0], size, Some(frame)).map_err(|_| Unavailable)?;
+        }
+        Ok(())
+    }
+
+    fn update_rmp(&self, calls: &mut [Call]) -> Result<usize, Unavailable> {
+        let outside = &mut self.vm.hardware().outside;
+        let succeeds = |call: &mut Call| outside.call(call).map_err(|status| call.status = status.0).is_ok();
+        Ok(calls.iter_mut().map(succeeds).take_while(|succeeded| *succeeded).count())
+    }
+
+    fn exchange_pages(&self) -> [Gpa; 2] {
+        [2, 3].map(|page| address(self.vm.svsm_page() + page))
+    }
+
+    fn command(&self, command: Command, buffer: &[u8], out: [&mut [u8]; 2]) -> Result<Status, Unavailable> {
+        self.vm.amd_sp_answers().then_some(()).ok_or(Unavailable)?;
+        Ok(self.vm.hardware().outside.command(command, buffer, out).err().unwrap_or(Status::SUCCESS))
+    }
+}
+
+impl L1<'_> {
+    /// GCTX_CREATE, with the kind.
+    pub fn create(self, context: u64, kind: GuestKind) -> Result<(), Refusal> {
+        self.write(address(self.buffer()), &frame(context).start());
+        let arguments = [Command::GCTX_CREATE.0.into(), address(self.buffer()).0, kind.0];
+        match Status(self.call(Registers::nested(NestedCall::COMMAND, arguments))?.rcx as u32) {
+            Status::SUCCESS => Ok(()),
+            status => Err(Refusal::Firmware(status)),
+        }
+    }
+
+    pub fn endorse(self, context: u64) -> Result<Endorsement, Refusal> {
+        let out = address(self.scratch(0));
+        self.call(Registers::nested(NestedCall::ENDORSE, [address(context).0, out.0, 0]))?;
+        self.read(out).ok_or(Refusal::Unanswered)
+    }
+}

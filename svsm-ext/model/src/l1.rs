@@ -1,0 +1,236 @@
+//! L1's side of every call.
+
+use crate::platform::Cpu;
+use crate::{Event, Hardware, Party, Vm, address, frame};
+use snp_abi::firmware::{Command, Status};
+use snp_abi::nested::{NestedCall, PROTOCOL};
+use snp_abi::svsm::{CORE_PROTOCOL, CoreCall, PvalidateEntry, PvalidateHeader, SvsmStatus, call_id};
+use snp_abi::vmsa::{EXIT_VMGEXIT, Vmsa};
+use snp_abi::{Gpa, PageSize, Vmpl};
+use snp_rmp::SystemPage;
+use std::mem::offset_of;
+use std::ops::Range;
+use svsm_ext::Next;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Each CPU's own pages.
+pub(crate) const VMSA: u64 = 1;
+pub(crate) const CALLING_AREA: u64 = 2;
+const BUFFER: u64 = 3;
+const SCRATCH: u64 = 4;
+
+pub(crate) fn own_page(apic_id: u32, page: u64) -> u64 {
+    u64::from(apic_id) * 8 + page
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub rax: u64,
+    pub rcx: u64,
+    pub rdx: u64,
+    pub r8: u64,
+}
+
+impl Registers {
+    pub fn new(protocol: u32, call: u32, [rcx, rdx, r8]: [u64; 3]) -> Self {
+        Self { rax: call_id(protocol, call), rcx, rdx, r8 }
+    }
+
+    pub fn core(call: CoreCall, arguments: [u64; 3]) -> Self {
+        Self::new(CORE_PROTOCOL, call.0, arguments)
+    }
+
+    pub fn nested(call: NestedCall, arguments: [u64; 3]) -> Self {
+        Self::new(PROTOCOL, call.0, arguments)
+    }
+
+    pub fn status(self) -> SvsmStatus {
+        SvsmStatus(self.rax as u32)
+    }
+
+    pub fn result(self) -> Result<Self, Refusal> {
+        if self.rax == 0 { Ok(self) } else { Err(Refusal::Svsm(self.status())) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Svsm(SvsmStatus),
+    Firmware(Status),
+    /// The call could not be made, or the vCPU did not come back from it.
+    Unanswered,
+}
+
+impl Hardware {
+    /// What a vCPU's VMGEXIT leaves in its VMSA.
+    pub(crate) fn exit_with(&mut self, vmsa: SystemPage, registers: Registers) {
+        self.rmp.leave_vmsa(vmsa);
+        self.poke(vmsa, offset_of!(Vmsa, rax), &registers.rax);
+        self.poke(vmsa, offset_of!(Vmsa, rcx), &[registers.rcx, registers.rdx]);
+        self.poke(vmsa, offset_of!(Vmsa, r8), &registers.r8);
+        self.poke(vmsa, offset_of!(Vmsa, guest_exit_code), &EXIT_VMGEXIT);
+    }
+
+    pub(crate) fn registers(&self, vmsa: SystemPage) -> Registers {
+        let [rax, rcx, rdx, r8] =
+            [offset_of!(Vmsa, rax), offset_of!(Vmsa, rcx), offset_of!(Vmsa, rdx), offset_of!(Vmsa, r8)]
+                .map(|offset| self.peek(vmsa, offset));
+        Registers { rax, rcx, rdx, r8 }
+    }
+}
+
+/// A list for PVALIDATE or DEPOSIT_MEM.
+pub(crate) fn page_list(entries: &[PvalidateEntry]) -> Vec<u8> {
+    let header = PvalidateHeader { count: entries.len() as u16, ..PvalidateHeader::default() };
+    [header.as_bytes(), entries.as_bytes()].concat()
+}
+
+/// One of L1's vCPUs.
+#[derive(Clone, Copy)]
+pub struct L1<'a> {
+    pub vm: &'a Vm,
+    pub apic_id: u32,
+    pub vmsa: u64,
+    pub calling_area: u64,
+    pub(crate) hook: &'a dyn Fn(Event<'_>),
+}
+
+impl<'a> L1<'a> {
+    pub(crate) fn new(vm: &'a Vm, apic_id: u32) -> Self {
+        let vmsa = if apic_id == 0 { vm.svsm_page() + 1 } else { own_page(apic_id, VMSA) };
+        Self { vm, apic_id, vmsa, calling_area: own_page(apic_id, CALLING_AREA), hook: &|_| () }
+    }
+
+    /// The same vCPU, with `hook` told of all that happens during its calls.
+    pub fn with(self, hook: &'a dyn Fn(Event<'_>)) -> Self {
+        Self { hook, ..self }
+    }
+
+    /// The page in which this CPU builds its requests.
+    pub fn buffer(self) -> u64 {
+        own_page(self.apic_id, BUFFER)
+    }
+
+    /// One of four more pages of this CPU's.
+    pub fn scratch(self, index: u64) -> u64 {
+        own_page(self.apic_id, SCRATCH + index)
+    }
+
+    pub fn read<T: FromBytes>(self, address: Gpa) -> Option<T> {
+        self.vm.hardware().read(Vmpl::Vmpl1, address)
+    }
+
+    pub fn write<T: IntoBytes + Immutable + ?Sized>(self, address: Gpa, value: &T) -> bool {
+        self.vm.hardware().write(Vmpl::Vmpl1, address, value.as_bytes())
+    }
+
+    /// The host enters VMPL0 on this CPU.
+    pub fn enter_svsm(self) -> Next {
+        self.enter_for(Party::L1)
+    }
+
+    fn enter_for(self, acting_for: Party) -> Next {
+        let cpu =
+            Cpu { vm: self.vm, apic_id: self.apic_id, acting_for, hook: self.hook, attached: None.into() };
+        let next = self.vm.svsm.get().unwrap().serve(&cpu);
+        self.vm.hardware().check();
+        next
+    }
+
+    /// Makes a call once, whatever its status.
+    pub fn call_once(self, registers: Registers) -> Result<Registers, Refusal> {
+        let mut hardware = self.vm.hardware();
+        let vmsa = hardware.backing(frame(self.vmsa)).filter(|&page| hardware.is_runnable(page));
+        let vmsa = vmsa.filter(|_| hardware.write(Vmpl::Vmpl1, address(self.calling_area), &[1]));
+        let vmsa = vmsa.ok_or(Refusal::Unanswered)?;
+        hardware.exit_with(vmsa, registers);
+        let opened = hardware.open_call(registers);
+        drop(hardware);
+
+        let next = self.enter_for(opened.acting_for());
+        let mut hardware = self.vm.hardware();
+        if next == Next::Idle || hardware.read(Vmpl::Vmpl1, address(self.calling_area)) != Some(0u8) {
+            return Err(Refusal::Unanswered);
+        }
+        assert!(hardware.is_runnable(vmsa) || hardware.rmp.entry(vmsa).is_none_or(|entry| !entry.vmsa));
+        let after = hardware.registers(vmsa);
+        hardware.close_call(opened, after);
+        Ok(after)
+    }
+
+    /// Repeats a call while it is incomplete.
+    pub fn call(self, mut registers: Registers) -> Result<Registers, Refusal> {
+        loop {
+            let after = self.call_once(registers)?;
+            if after.status() != SvsmStatus::INCOMPLETE {
+                return after.result();
+            }
+            registers = Registers { rax: registers.rax, ..after };
+        }
+    }
+
+    /// Makes a core call whose argument is the address of `request`.
+    pub fn call_with(self, call: CoreCall, request: &[u8]) -> Result<(), Refusal> {
+        self.write(address(self.buffer()), request);
+        self.call(Registers::core(call, [address(self.buffer()).0, 0, 0])).map(drop)
+    }
+
+    pub fn pvalidate(self, page: u64, size: PageSize, validate: bool) -> Result<(), Refusal> {
+        self.call_with(CoreCall::PVALIDATE, &page_list(&[PvalidateEntry::new(frame(page), size, validate)]))
+    }
+
+    /// Validates a range, 2 MiB at a time where it can.
+    pub fn validate(self, pages: Range<u64>) -> Result<(), Refusal> {
+        let huge = |page: u64| page >= 512 && pages.start <= page & !511 && (page | 511) < pages.end;
+        let entry = |page| PvalidateEntry::new(frame(page), PageSize::from_bit(huge(page).into()), true);
+        let entries: Vec<_> =
+            pages.clone().filter(|&page| !huge(page) || page % 512 == 0).map(entry).collect();
+        entries.chunks(511).try_for_each(|entries| self.call_with(CoreCall::PVALIDATE, &page_list(entries)))
+    }
+
+    pub fn deposit(self, page: u64, size: PageSize) -> Result<(), Refusal> {
+        self.call_with(CoreCall::DEPOSIT_MEM, &page_list(&[PvalidateEntry::new(frame(page), size, false)]))?;
+        self.vm.hardware().mark_as_the_svsms(frame(page));
+        Ok(())
+    }
+
+    /// The pages that the SVSM gave back.
+    pub fn withdraw(self) -> Result<Vec<u64>, Refusal> {
+        self.call_with(CoreCall::WITHDRAW_MEM, &[])?;
+        let list: [u64; 512] = self.read(address(self.buffer())).ok_or(Refusal::Unanswered)?;
+        Ok(list[1..][..list[0] as usize].iter().map(|entry| entry >> 12).collect())
+    }
+
+    pub fn create_vcpu(self, page: u64, calling_area: u64, apic_id: u32, vmsa: &Vmsa) -> Result<(), Refusal> {
+        self.write(address(page), vmsa);
+        let arguments = [address(page).0, address(calling_area).0, apic_id.into()];
+        self.call(Registers::core(CoreCall::CREATE_VCPU, arguments)).map(drop)
+    }
+
+    pub fn delete_vcpu(self, page: u64) -> Result<(), Refusal> {
+        self.call(Registers::core(CoreCall::DELETE_VCPU, [address(page).0, 0, 0])).map(drop)
+    }
+
+    pub fn command<T: IntoBytes + Immutable + ?Sized>(
+        self,
+        command: Command,
+        buffer: &T,
+    ) -> Result<(), Refusal> {
+        self.write(address(self.buffer()), buffer);
+        let arguments = [command.0.into(), address(self.buffer()).0, 0];
+        match Status(self.call(Registers::nested(NestedCall::COMMAND, arguments))?.rcx as u32) {
+            Status::SUCCESS => Ok(()),
+            status => Err(Refusal::Firmware(status)),
+        }
+    }
+
+    pub fn give(self, context: u64, pages: Range<u64>) -> Result<(), Refusal> {
+        let arguments = [address(context).0, address(pages.start).0, pages.end - pages.start];
+        self.call(Registers::nested(NestedCall::GIVE_MEMORY, arguments)).map(drop)
+    }
+
+    pub fn take(self, pages: Range<u64>) -> Result<(), Refusal> {
+        let arguments = [0, address(pages.start).0, pages.end - pages.start];
+        self.call(Registers::nested(NestedCall::TAKE_MEMORY, arguments)).map(drop)
+    }
+}

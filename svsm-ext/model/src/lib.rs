@@ -1,0 +1,49 @@
+//! A model of an SEV-SNP machine that runs the real `svsm-ext` in an ordinary process.
+//!
+//! [`Hardware`] is the RMP, a nested page table that the host may change at will, and a TLB that forgets
+//! nothing until it is flushed. [`Vm`] boots the SVSM on it, and [`L1`] and [`GuestCpu`] make calls. The
+//! referee knows who owns what from the calls alone, never from the SVSM's records, and panics as soon as
+//! an instruction lets one party reach another's memory. [`explore`] and [`search`] drive all of them.
+
+mod accounts;
+mod channel;
+mod choices;
+pub mod explore;
+mod guest;
+mod hardware;
+mod host;
+mod keyed;
+mod l1;
+mod platform;
+mod referee;
+pub mod search;
+mod vm;
+
+pub use channel::Channel;
+pub use guest::{Guest, GuestCpu};
+pub use hardware::Hardware;
+pub use l1::{L1, Refusal, Registers};
+pub use platform::{CERTIFICATES, COPY_PROTOCOL, Event, OUTER_POLICY, Operation, cpuid_page};
+pub use referee::Party;
+pub use vm::{Options, Vm};
+
+use snp_abi::{Frame, Gpa};
+
+/// The model names pages by their numbers.
+pub const fn address(page: u64) -> Gpa {
+    Gpa(page << 12)
+}
+
+pub const fn frame(page: u64) -> Frame {
+    address(page).frame()
+}
+
+/// Where each page holds a word of its owner's data.
+pub const fn data_word(page: u64) -> Gpa {
+    Gpa(address(page).0 + 0xff0)
+}
+
+/// Where a page holds the mark of the party whose secret it is.
+pub const fn secret_word(page: u64) -> Gpa {
+    Gpa(address(page).0 + referee::SECRET_OFFSET as u64)
+}

@@ -1,0 +1,201 @@
+//! Who may reach what, by the model's own account, and the invariants that follow.
+//!
+//! A party reaches a system page if the RMP or a stale TLB entry gives its level any access. L1 can always
+//! run. A guest can run while any of its VMSAs can be entered, whether or not the host maps it.
+
+use crate::hardware::Hardware;
+use snp_abi::digest::LaunchDigest;
+use snp_abi::vmsa::{SevFeatures, Vmsa};
+use snp_abi::{Frame, PAGE_SIZE, Permissions, Vmpl};
+use snp_rmp::SystemPage;
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+use std::ops::Range;
+
+pub(crate) const SECRET_OFFSET: usize = PAGE_SIZE - 8;
+const SECRET_MARK: u64 = 0x5ec2_e700 << 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    Svsm,
+    L1,
+    /// Numbered in order of creation.
+    Guest(usize),
+}
+
+impl Party {
+    /// The word that marks a page as holding this party's private data.
+    pub const fn secret(self) -> u64 {
+        SECRET_MARK
+            | match self {
+                Self::Svsm => 0,
+                Self::L1 => 1,
+                Self::Guest(number) => number as u64 + 2,
+            }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct GuestAccount {
+    pub vmpl: Option<Vmpl>,
+    pub debug: bool,
+    pub finished: bool,
+    /// L1 has asked to decommission it.
+    pub ending: bool,
+    /// Of the bytes that memory really held when each page was launched.
+    pub digest: LaunchDigest,
+    /// The data word that it expects in each page, where that is known.
+    pub data: BTreeMap<u64, u64>,
+}
+
+pub(crate) struct Referee {
+    pub guests: Vec<GuestAccount>,
+    /// The guest that each context page was last created for.
+    pub contexts: BTreeMap<Frame, usize>,
+    /// By page number: the last party that was given the address.
+    pub owners: Vec<Party>,
+    /// The SVSM's memory, of which `svsm-ext` may touch only the boot VMSA.
+    pub forbidden: Vec<Frame>,
+    /// Whom each page that was ever a VMSA was last made for.
+    vmsas: BTreeMap<SystemPage, Party>,
+    /// Who has opened a page to others since it was last zeroed.
+    consent: BTreeMap<SystemPage, Vec<Party>>,
+    last_validated: Vec<Option<SystemPage>>,
+}
+
+impl Referee {
+    pub fn new(pages: usize) -> Self {
+        Self {
+            guests: Vec::new(),
+            contexts: BTreeMap::new(),
+            owners: vec![Party::L1; pages],
+            forbidden: Vec::new(),
+            vmsas: BTreeMap::new(),
+            consent: BTreeMap::new(),
+            last_validated: vec![None; pages],
+        }
+    }
+
+    pub fn may_touch(&self, frame: Frame) -> bool {
+        (frame.number() as usize) < self.owners.len() && !self.forbidden.contains(&frame)
+    }
+
+    pub fn consent(&mut self, page: SystemPage, party: Party) {
+        self.consent.entry(page).or_default().push(party);
+    }
+
+    pub fn forget_consent(&mut self, page: SystemPage) {
+        self.consent.remove(&page);
+    }
+
+    pub fn vmsas(&self) -> Vec<SystemPage> {
+        self.vmsas.keys().copied().collect()
+    }
+
+    pub fn party_of(&self, vmsa: SystemPage) -> Party {
+        self.vmsas[&vmsa]
+    }
+
+    fn guest(&self, party: Party) -> Option<&GuestAccount> {
+        if let Party::Guest(number) = party { self.guests.get(number) } else { None }
+    }
+
+    fn marked_by(&self, word: u64) -> Option<Party> {
+        match word.checked_sub(SECRET_MARK)? as usize {
+            0 => Some(Party::Svsm),
+            1 => Some(Party::L1),
+            number => self.guests.get(number - 2).map(|_| Party::Guest(number - 2)),
+        }
+    }
+}
+
+impl Hardware {
+    pub(crate) fn note_validated(&mut self, frame: Frame, page: SystemPage) {
+        let last = self.referee.last_validated[frame.number() as usize].replace(page);
+        let other = last.filter(|&last| last != page).and_then(|last| self.rmp.entry(last));
+        assert!(
+            !other.is_some_and(|other| other.validated && other.frame == frame),
+            "{frame} has two valid pages"
+        );
+    }
+
+    pub(crate) fn note_vmsa(&mut self, page: SystemPage, party: Party) {
+        self.referee.vmsas.insert(page, party);
+        if let Party::Guest(number) = party {
+            let vmpl = self.vmpl_of(page);
+            self.referee.guests[number].vmpl.get_or_insert(vmpl);
+        }
+    }
+
+    pub(crate) fn vmpl_of(&self, vmsa: SystemPage) -> Vmpl {
+        Vmpl::new(self.peek::<u8>(vmsa, offset_of!(Vmsa, vmpl)).into()).expect("a VMSA has no VMPL")
+    }
+
+    /// The parties that the host can run now, with their levels.
+    fn runnable(&self) -> Vec<(Party, Vmpl)> {
+        let mut parties = vec![(Party::L1, Vmpl::Vmpl1)];
+        for (&page, &party) in self.referee.vmsas.iter().filter(|(page, _)| self.is_runnable(**page)) {
+            let vmpl = self.vmpl_of(page);
+            let features: SevFeatures = self.peek(page, offset_of!(Vmsa, sev_features));
+            assert_eq!(features, SevFeatures::SNP_ACTIVE, "{party:?} chose its features");
+            match self.referee.guest(party) {
+                None => assert_eq!(vmpl, Vmpl::Vmpl1, "L1 runs at another level"),
+                Some(guest) => {
+                    assert!(guest.finished, "{party:?} can run before its launch is finished");
+                    assert!(vmpl > Vmpl::Vmpl1 && guest.vmpl == Some(vmpl), "{party:?} runs at {vmpl}");
+                    parties.push((party, vmpl));
+                }
+            }
+        }
+        parties
+    }
+
+    /// Checks every invariant on every page.
+    pub fn check(&self) {
+        self.check_pages(0..self.memory.len());
+    }
+
+    pub(crate) fn check_pages(&self, pages: Range<usize>) {
+        let runnable = self.runnable();
+        for page in pages.map(SystemPage) {
+            let Some(entry) = self.rmp.entry(page) else { continue };
+            let mut masks = if entry.validated { entry.permissions } else { Default::default() };
+            if let Some(stale) = self.stale.get(&page) {
+                masks.iter_mut().zip(stale).for_each(|(mask, stale)| *mask |= *stale);
+            }
+            if entry.vmsa {
+                let writable = masks[1..].iter().any(|mask| mask.contains(Permissions::WRITE));
+                assert!(!writable, "the VMSA at {} is open to a guest level", entry.frame);
+            }
+            for &(party, vmpl) in runnable.iter().filter(|(_, vmpl)| !masks[vmpl.index()].is_empty()) {
+                self.check_reach(party, vmpl, page, entry.frame, &runnable);
+            }
+        }
+    }
+
+    fn check_reach(
+        &self,
+        party: Party,
+        vmpl: Vmpl,
+        page: SystemPage,
+        frame: Frame,
+        runnable: &[(Party, Vmpl)],
+    ) {
+        let referee = &self.referee;
+        let allows = |other: Party| {
+            other == party || referee.consent.get(&page).is_some_and(|parties| parties.contains(&other))
+        };
+
+        let owner = referee.owners[frame.number() as usize];
+        let stopped = || runnable.iter().all(|(other, _)| *other != owner);
+        let returned = || referee.guest(owner).is_some_and(|guest| guest.ending && stopped());
+        let allowed = allows(owner) || (returned() && allows(Party::L1));
+        assert!(allowed, "{party:?} at {vmpl} reaches {frame}, which belongs to {owner:?}");
+
+        if let Some(author) = referee.marked_by(self.peek(page, SECRET_OFFSET)) {
+            let debugged = |party| referee.guest(party).is_some_and(|guest| guest.debug);
+            let open = debugged(author) || (author == Party::L1 && debugged(owner));
+            assert!(open || allows(author), "{party:?} at {vmpl} reaches a secret of {author:?} at {frame}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Exhaustive searches of a small machine: two guests that share one VMPL.
+
+use crate::{Event, Guest, L1, Options, Party, Vm};
+use snp_abi::nested::NestedCall;
+use snp_abi::{PageSize, Permissions, Vmpl};
+use std::cell::Cell;
+
+fn boot() -> Vm {
+    Vm::boot(Options { huge_pages: 0, cpus: 1, guest_vmpls: &[Vmpl::Vmpl2], ..Options::default() })
+}
+
+/// The first guest's data page, which every move is about.
+const PAGE: u64 = 44;
+
+/// A page that L1 has not validated.
+const ELSEWHERE: u64 = Vm::VALID;
+
+type Move = fn(L1<'_>, &Guest, &Guest);
+
+/// A refusal is as good an outcome as any, so results are dropped.
+const MOVES: [Move; 13] = [
+    |l1, first, _| _ = first.vcpu_call(l1, NestedCall::ACQUIRE_VCPU, Guest::VMSA),
+    |l1, first, _| _ = first.work(l1),
+    |l1, _, second| _ = second.work(l1),
+    |l1, first, _| _ = first.pvalidate(l1, PAGE, PageSize::Size4K, false),
+    |l1, first, _| _ = first.pvalidate(l1, PAGE, PageSize::Size4K, true),
+    |l1, first, _| _ = first.run(l1, |_| l1.vm.hardware().hide(first.page(Guest::VMSA))),
+    |l1, first, _| _ = first.decommission(l1),
+    |l1, _, _| _ = l1.take(PAGE..PAGE + 1),
+    |l1, _, _| {
+        _ = l1
+            .pvalidate(PAGE, PageSize::Size4K, false)
+            .and_then(|()| l1.pvalidate(PAGE, PageSize::Size4K, true))
+    },
+    |l1, _, _| {
+        l1.vm.hardware().alias(ELSEWHERE, PAGE);
+        _ = l1.pvalidate(ELSEWHERE, PageSize::Size4K, true);
+    },
+    |l1, _, _| l1.vm.hardware().hide(PAGE),
+    |l1, _, _| l1.vm.hardware().replay(PAGE),
+    |l1, _, _| l1.vm.hardware().corrupt(PAGE),
+];
+
+/// Plays every sequence of `depth` moves, and returns how many there were.
+pub fn every_sequence(depth: u32) -> usize {
+    let sequences = MOVES.len().pow(depth);
+    for sequence in 0..sequences {
+        let (vm, first, second) = (boot(), Guest::new(0), Guest::new(1));
+        let l1 = vm.cpu(0);
+        assert_eq!(first.page(Guest::DATA), PAGE);
+        first.launch(l1).and(second.launch(l1)).and(first.work(l1)).unwrap();
+        for position in 0..depth {
+            MOVES[sequence / MOVES.len().pow(position) % MOVES.len()](l1, &first, &second);
+            vm.hardware().check();
+        }
+    }
+    sequences
+}
+
+/// Two launches, validation both ways, parking both ways, a teardown, and a launch in the same pages.
+fn life(l1: L1<'_>) {
+    let (first, second) = (Guest::new(0), Guest::new(1));
+    let free = first.page(Guest::UNLAUNCHED);
+    _ = (
+        first.launch(l1),
+        second.launch(l1),
+        first.pvalidate(l1, free, PageSize::Size4K, true),
+        first.work(l1),
+    );
+    _ = (
+        first.pvalidate(l1, free, PageSize::Size4K, false),
+        second.work(l1),
+        first.work(l1),
+        first.destroy(l1),
+    );
+    _ = (second.work(l1), first.launch(l1), first.work(l1));
+}
+
+/// Lives that life once for each platform operation on a guest's page and each way to interfere with that
+/// page just before it. Returns how many lives that was.
+pub fn every_interruption() -> usize {
+    let is_guests = |page| (Vm::FREE..Vm::VALID).contains(&page);
+    let operations = Cell::new(0);
+    let count = |event: Event<'_>| {
+        operations
+            .set(operations.get() + usize::from(matches!(event, Event::Before(_, page) if is_guests(page))));
+    };
+    life(boot().cpu(0).with(&count));
+
+    const WAYS: usize = 4;
+    for case in 0..operations.get() * WAYS {
+        let (vm, seen, hidden) = (boot(), Cell::new(0), Cell::new(None));
+        let interfere = |event: Event<'_>| {
+            let Event::Before(_, page) = event else { return };
+            let mut hardware = vm.hardware();
+            if let Some(page) = hidden.take() {
+                hardware.replay(page);
+            }
+            if !is_guests(page) || seen.replace(seen.get() + 1) != case / WAYS {
+                return;
+            }
+            match case % WAYS {
+                0 => hardware.hide(page),
+                1 => {
+                    hardware.hide(page);
+                    hidden.set(Some(page));
+                }
+                2 => hardware.corrupt(page),
+                _ => {
+                    hardware.share(Party::L1, Vmpl::Vmpl1, page, Vmpl::Vmpl2, Permissions::all());
+                    hardware.write(Vmpl::Vmpl1, crate::data_word(page), &[0xee]);
+                    hardware.run_everything();
+                }
+            }
+        };
+        life(vm.cpu(0).with(&interfere));
+    }
+    operations.get() * WAYS
+}

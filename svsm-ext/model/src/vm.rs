@@ -1,0 +1,151 @@
+//! One boot of the SVSM.
+//!
+//! RAM starts with 2 MiB of 4 KiB pages, whose first [`Vm::VALID`] are valid. The rest is 2 MiB pages. The
+//! SVSM lies above it, in a range that the host falsely lists as RAM too.
+
+use crate::l1::{self, L1};
+use crate::platform::{Cpu, cpuid_page};
+use crate::{Hardware, Party, address, frame};
+use rand_chacha::ChaCha8Rng;
+use rand_core::SeedableRng;
+use snp_abi::Vmpl;
+use snp_abi::vmsa::Vmsa;
+use snp_rmp::SystemPage;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use svsm_ext::{Boot, BootError, Config, Svsm};
+
+const SVSM_PAGES: u64 = 4;
+
+#[derive(Clone)]
+pub struct Options {
+    /// The number of 2 MiB pages.
+    pub huge_pages: u64,
+    /// At most 4.
+    pub cpus: u32,
+    pub guest_vmpls: &'static [Vmpl],
+    /// The heap that page records may take after boot.
+    pub record_heap: Option<usize>,
+    /// For the hardware's random numbers.
+    pub seed: u64,
+    /// Stands for the SVSM's measurement.
+    pub svsm_version: u8,
+    /// Whether the host lets the VM have `keyed` guests.
+    pub nested_snp: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let guest_vmpls = &[Vmpl::Vmpl2, Vmpl::Vmpl3];
+        Self {
+            huge_pages: 2,
+            cpus: 2,
+            guest_vmpls,
+            record_heap: None,
+            seed: 0,
+            svsm_version: 1,
+            nested_snp: false,
+        }
+    }
+}
+
+pub struct Vm {
+    hardware: Mutex<Hardware>,
+    pub(crate) svsm: OnceLock<Svsm>,
+    pub(crate) options: Options,
+    pub(crate) random: Mutex<ChaCha8Rng>,
+    amd_sp_answers: AtomicBool,
+}
+
+impl Default for Vm {
+    fn default() -> Self {
+        Self::boot(Options::default())
+    }
+}
+
+impl Vm {
+    /// The pages below this number are valid at boot.
+    pub const VALID: u64 = 128;
+    /// The first page that L1's CPUs leave free.
+    pub const FREE: u64 = 32;
+
+    /// Boots the SVSM, and has L1 make a vCPU for each further CPU.
+    pub fn boot(options: Options) -> Self {
+        let vm = Self::try_boot(options, |_| ()).unwrap();
+        for cpu in 1..vm.options.cpus {
+            let (vmsa, calling_area) = (l1::own_page(cpu, l1::VMSA), l1::own_page(cpu, l1::CALLING_AREA));
+            vm.cpu(0).create_vcpu(vmsa, calling_area, cpu, &Vmsa { vmpl: 1, ..Vmsa::at_reset() }).unwrap();
+        }
+        vm
+    }
+
+    /// Boots the first CPU, with a configuration that `change` may spoil.
+    pub fn try_boot(options: Options, change: impl FnOnce(&mut Config<'_>)) -> Result<Self, BootError> {
+        let svsm = 512 * (1 + options.huge_pages);
+        let mut hardware = Hardware::new((svsm + SVSM_PAGES) as usize, 512..svsm as usize);
+        let (calling_area, vmsa) = (l1::own_page(0, l1::CALLING_AREA), svsm + 1);
+        for page in (svsm..svsm + SVSM_PAGES).chain([calling_area]) {
+            hardware.rmp.launch(SystemPage(page as usize), frame(page), false).unwrap();
+            hardware.note_validated(frame(page), SystemPage(page as usize));
+        }
+        hardware.zero(frame(calling_area)).unwrap();
+        hardware.referee.owners[svsm as usize..].fill(Party::Svsm);
+        hardware.referee.forbidden =
+            (svsm..svsm + SVSM_PAGES).filter(|&page| page != vmsa).map(frame).collect();
+
+        let vm = Self {
+            hardware: Mutex::new(hardware),
+            svsm: OnceLock::new(),
+            random: Mutex::new(ChaCha8Rng::seed_from_u64(options.seed)),
+            amd_sp_answers: AtomicBool::new(true),
+            options,
+        };
+        let platform =
+            Cpu { vm: &vm, apic_id: 0, acting_for: Party::L1, hook: &|_| (), attached: None.into() };
+        let (apic_ids, cpuid): (Vec<_>, _) = ((0..vm.options.cpus).collect(), cpuid_page());
+        let mut config = Config {
+            l1_vmpl: Vmpl::Vmpl1,
+            guest_vmpls: vm.options.guest_vmpls,
+            c_bit: 47,
+            svsm: address(svsm)..address(svsm + SVSM_PAGES),
+            ram: &[address(100)..address(svsm + SVSM_PAGES), address(0)..address(200)],
+            firmware: &[address(0)..address(Self::VALID)],
+            apic_ids: &apic_ids,
+            cpuid: &cpuid,
+        };
+        change(&mut config);
+        let mut boot = Boot::new(&platform, &config)?;
+        boot.grant_zeroed(address(0)..address(calling_area))?;
+        boot.grant_launched(address(calling_area)..address(calling_area + 1))?;
+        boot.grant_zeroed(address(calling_area + 1)..address(Self::VALID))?;
+        if let Some(bytes) = vm.options.record_heap {
+            boot.limit_record_heap(bytes);
+        }
+        let _ = vm.svsm.set(boot.finish(frame(vmsa), &Vmsa::at_reset(), frame(calling_area))?);
+        Ok(vm)
+    }
+
+    /// The first page of the SVSM's memory. The next is L1's boot VMSA.
+    pub fn svsm_page(&self) -> u64 {
+        512 * (1 + self.options.huge_pages)
+    }
+
+    pub fn hardware(&self) -> MutexGuard<'_, Hardware> {
+        // The SVSM flushes while a failed check unwinds through it.
+        self.hardware.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// L1, on one of its CPUs.
+    pub fn cpu(&self, apic_id: u32) -> L1<'_> {
+        L1::new(self, apic_id)
+    }
+
+    /// Makes the host drop, or pass on again, the SVSM's requests to the AMD-SP.
+    pub fn set_amd_sp_answers(&self, answers: bool) {
+        self.amd_sp_answers.store(answers, Ordering::Relaxed);
+    }
+
+    pub(crate) fn amd_sp_answers(&self) -> bool {
+        self.amd_sp_answers.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,59 @@
+//! The transitions of a page that leaves the VM for a `keyed` guest, and of that guest's context.
+
+use super::{Memory, Record, Span, State};
+use crate::NestedSnp;
+use crate::error::{PageError, require};
+use snp_abi::ghcb::PageOperation;
+use snp_abi::{Frame, Vmpl};
+
+/// The work that a page's requests to the host count for.
+const HOST_WORK: u64 = 32;
+
+impl Memory<'_> {
+    pub fn create_keyed_context(&mut self, frame: Frame) -> Result<(), PageError> {
+        self.take_from_l1(Span::small(frame), State::KeyedContext)?;
+        self.scrub(Span::small(frame))
+    }
+
+    pub fn load_keyed_context(&self, frame: Frame, bytes: &mut [u8]) -> Result<(), PageError> {
+        require(self.record(Span::small(frame))?.state() == State::KeyedContext, PageError::Refused)?;
+        Ok(self.platform.read(frame.start(), bytes)?)
+    }
+
+    /// Rule 1: invalidates a page of L1's, so that no backing page stays valid at its address, and only then
+    /// lets the host have it.
+    pub fn lend(&mut self, host: &dyn NestedSnp, span: Span) -> Result<(), PageError> {
+        let record = match self.record(span)?.state() {
+            State::L1Valid => Record::new(State::Lent),
+            State::L1Invalid => Record::GUEST_GIVEN_INVALID.becomes(State::Lent),
+            _ => return Err(PageError::Refused),
+        };
+        self.reserve(span)?;
+        if !record.given_invalid() {
+            self.revoke(span, Vmpl::Vmpl1)?;
+            self.make_invalid(span)?;
+        }
+        self.set(span, record);
+        self.flush();
+        self.charge(HOST_WORK);
+        // A host that refuses keeps the guest from launching, and the page comes back like any other.
+        let _ = host.change_page_state(span.frame, span.size, PageOperation::SHARED);
+        Ok(())
+    }
+
+    /// Counts further pages that each took requests to the host.
+    pub fn charge_host(&mut self, pages: u64) {
+        self.charge(HOST_WORK.saturating_mul(pages));
+    }
+
+    /// Lets L1 take back a lent page that the host has again. Whatever backs it is then validated and zeroed.
+    pub fn recall(&mut self, host: &dyn NestedSnp, span: Span) -> Result<(), PageError> {
+        let record = self.record(span)?;
+        require(record.state() == State::Lent, PageError::Refused)?;
+        self.reserve(span)?;
+        self.charge(HOST_WORK);
+        host.change_page_state(span.frame, span.size, PageOperation::PRIVATE).map_err(|_| PageError::Lost)?;
+        self.set(span, record.becomes(State::ReleasedInvalid));
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! The attestation protocol (58019 section 7): the only path to a VMPL0 report.
+
+use crate::error::require;
+use crate::state::Cpu;
+use crate::vcpu::Call;
+use crate::{MAX_CERTIFICATES, Unavailable};
+use snp_abi::chain::{self, Manifest, NONCE_SIZE};
+use snp_abi::svsm::{AttestCall, AttestRequest, AttestSingleRequest, Buffer, SvsmStatus};
+use snp_abi::{Gpa, cert_table};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+/// 63849ebb-3d92-4670-a1ff-58f9c94b87bb, in UEFI's byte order.
+const SERVICES_GUID: [u8; 16] =
+    [0xbb, 0x9e, 0x84, 0x63, 0x92, 0x3d, 0x70, 0x46, 0xa1, 0xff, 0x58, 0xf9, 0xc9, 0x4b, 0x87, 0xbb];
+
+/// The manifest of all services: a table with one entry.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Services {
+    guid: [u8; 16],
+    size: u32,
+    count: u32,
+    service: [u8; 16],
+    service_offset: u32,
+    service_size: u32,
+    manifest: Manifest,
+}
+
+pub fn attest(cpu: Cpu<'_>, call: &mut Call) -> Result<(), SvsmStatus> {
+    let (address, manifest) = (Gpa(call.rcx), cpu.svsm.chip.manifest);
+    match AttestCall(call.number) {
+        AttestCall::SERVICES => {
+            let services = Services {
+                guid: SERVICES_GUID,
+                size: size_of::<Services>() as u32,
+                count: 1,
+                service: chain::SERVICE_GUID,
+                service_offset: core::mem::offset_of!(Services, manifest) as u32,
+                service_size: size_of::<Manifest>() as u32,
+                manifest,
+            };
+            let request = cpu.with_memory(|memory| memory.read(cpu.l1(), address))?;
+            answer(cpu, call, &request, services.as_bytes())
+        }
+        AttestCall::SINGLE_SERVICE => {
+            let request: AttestSingleRequest = cpu.with_memory(|memory| memory.read(cpu.l1(), address))?;
+            let known =
+                request.service == chain::SERVICE_GUID && request.manifest_version <= Manifest::VERSION;
+            require(known && request.reserved == 0, SvsmStatus::INVALID_PARAMETER)?;
+            answer(cpu, call, &request.buffers, manifest.as_bytes())
+        }
+        _ => Err(SvsmStatus::UNSUPPORTED_CALL),
+    }
+}
+
+fn answer(cpu: Cpu<'_>, call: &mut Call, request: &AttestRequest, manifest: &[u8]) -> Result<(), SvsmStatus> {
+    let buffers = [request.report, request.nonce, request.manifest, request.certificates];
+    let well_formed = buffers.iter().all(|buffer| buffer.reserved == 0);
+    require(well_formed && request.nonce.size as usize == NONCE_SIZE, SvsmStatus::INVALID_PARAMETER)?;
+    let nonce = cpu.with_memory(|memory| memory.read(cpu.l1(), request.nonce.address))?;
+
+    let room = if request.certificates.size == 0 { 0 } else { MAX_CERTIFICATES };
+    let mut certificates = u8::new_vec_zeroed(room).map_err(|_| SvsmStatus::PROTOCOL_ERROR)?;
+    let report = cpu
+        .platform
+        .report(&chain::anchor_report_data(&nonce, manifest), &mut certificates)
+        .map_err(|Unavailable| SvsmStatus::PROTOCOL_ERROR)?;
+    certificates.truncate(table_size(&certificates));
+
+    // The sizes also go out with a refusal, so that the caller can grow its buffers.
+    (call.rcx, call.rdx, call.r8) =
+        (manifest.len() as u64, certificates.len() as u64, size_of_val(&report) as u64);
+    let outputs: [(Buffer, &[u8]); 3] = [
+        (request.report, report.as_bytes()),
+        (request.manifest, manifest),
+        (request.certificates, &certificates),
+    ];
+    let fits = outputs.iter().all(|(buffer, bytes)| bytes.len() <= buffer.size as usize);
+    require(fits, SvsmStatus::INVALID_PARAMETER)?;
+    cpu.with_memory(|memory| {
+        outputs.iter().try_for_each(|(buffer, bytes)| Ok(memory.write(cpu.l1(), buffer.address, bytes)?))
+    })
+}
+
+/// Where the last certificate ends, by the host's word. 0 for an empty table.
+fn table_size(table: &[u8]) -> usize {
+    table
+        .chunks_exact(size_of::<cert_table::Entry>())
+        .map_while(|bytes| cert_table::Entry::read_from_bytes(bytes).ok())
+        .take_while(|entry| *entry != cert_table::Entry::default())
+        .map(|entry| entry.offset.saturating_add(entry.length) as usize)
+        .max()
+        .unwrap_or(0)
+}

@@ -1,0 +1,54 @@
+//! The entry point: one call of L1's vCPU on this CPU.
+
+use crate::state::{Caller, Cpu};
+use crate::vcpu::{self, Call, Vcpu, VcpuFlags};
+use crate::{Platform, Svsm, protocol};
+
+/// What a CPU does after [`Svsm::serve`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Ask the host to run L1's VMPL. L1 registers its own VMSAs with the host, but for the boot VMSA.
+    RunL1,
+    /// L1 has no runnable vCPU here. Halt, and serve again when woken.
+    Idle,
+}
+
+impl Svsm {
+    /// Serves the pending call of L1's vCPU on this CPU, if there is one. Call it whenever VMPL0 gains
+    /// control: a spurious entry is harmless. Nested guests run inside this call.
+    pub fn serve(&self, platform: &dyn Platform) -> Next {
+        let cpu = Cpu { svsm: self, platform };
+        match claim_caller(cpu) {
+            // A vCPU that cannot resume stays claimed, and so is never served or deleted.
+            Ok(vcpu) => serve_claimed(cpu, vcpu).map_or(Next::Idle, |()| Next::RunL1),
+            Err(next) => next,
+        }
+    }
+}
+
+fn claim_caller(cpu: Cpu<'_>) -> Result<Vcpu, Next> {
+    let apic_id = cpu.platform.apic_id();
+    cpu.with_l1(|memory, l1| {
+        let here = |vcpu: &&mut Vcpu| vcpu.apic_id == apic_id && vcpu.flags.contains(VcpuFlags::NEWEST);
+        let vcpu = l1.vcpus.iter_mut().find(here).ok_or(Next::Idle)?;
+        if !vcpu.flags.contains(VcpuFlags::CLAIMED) && memory.read(l1.owner, vcpu.calling_area) != Ok(1u8) {
+            return Err(Next::RunL1);
+        }
+        vcpu.claim().map_err(|_| Next::Idle)
+    })
+}
+
+fn serve_claimed(cpu: Cpu<'_>, vcpu: Vcpu) -> Option<()> {
+    let Cpu { platform, .. } = cpu;
+    platform.set_svme(vcpu.vmsa.frame(), false).ok()?;
+    if let Some(mut call) = cpu.with_memory(|memory| Call::pending(platform, memory, cpu.l1(), vcpu)) {
+        let result = protocol::dispatch(cpu, Caller::L1, &mut call);
+        if call.caller_deleted {
+            return None;
+        }
+        cpu.with_memory(|memory| call.complete(platform, memory, cpu.l1(), result)).ok()?;
+    }
+    platform.set_svme(vcpu.vmsa.frame(), true).ok()?;
+    cpu.with_l1(|_, l1| vcpu::find(l1.vcpus, vcpu.vmsa).map(|vcpu| vcpu.flags.remove(VcpuFlags::CLAIMED)))
+        .ok()
+}

@@ -1,0 +1,62 @@
+//! Page records in memory that L1 lends.
+
+use crate::{running, svsm};
+use PageSize::{Size2M, Size4K};
+use snp_abi::svsm::SvsmStatus;
+use snp_abi::{Gpa, PAGE_SIZE, PageSize};
+use svsm_model::{Options, Vm, address};
+
+fn without_heap() -> Vm {
+    Vm::boot(Options { record_heap: Some(0), ..Options::default() })
+}
+
+#[test]
+fn a_call_that_needs_room_asks_for_a_page_and_then_succeeds() {
+    let vm = without_heap();
+    let l1 = vm.cpu(0);
+    let available = || l1.read::<u8>(Gpa(address(l1.calling_area).0 + 1)).unwrap();
+    assert_eq!(l1.pvalidate(512, Size2M, true), Ok(()));
+    assert_eq!(l1.pvalidate(600, Size4K, false), svsm(SvsmStatus::NEEDS_ONE_PAGE));
+    l1.deposit(50, Size4K).unwrap();
+    assert_eq!((l1.read::<u8>(address(50)), available()), (None, 1));
+    assert_eq!((l1.pvalidate(600, Size4K, false), available()), (Ok(()), 0));
+    assert_eq!(l1.withdraw(), Ok(vec![]));
+
+    l1.pvalidate(600, Size4K, true).unwrap();
+    assert_eq!((available(), l1.withdraw(), available()), (1, Ok(vec![50]), 0));
+    assert_eq!(l1.read(address(50)), Some([0u8; PAGE_SIZE]));
+}
+
+#[test]
+fn a_deposited_page_can_hold_its_own_record() {
+    let vm = without_heap();
+    let l1 = vm.cpu(0);
+    l1.pvalidate(512, Size2M, true).unwrap();
+    l1.deposit(600, Size4K).unwrap();
+    assert_eq!(l1.pvalidate(601, Size4K, false), Ok(()));
+    assert_eq!(l1.pvalidate(600, Size4K, false), svsm(SvsmStatus::INVALID_ADDRESS));
+}
+
+#[test]
+fn the_svsm_takes_no_more_than_it_can_list_and_returns_it_all() {
+    let vm = Vm::default();
+    let l1 = vm.cpu(0);
+    l1.validate(512..1536).unwrap();
+    l1.deposit(512, Size2M).and(l1.deposit(1024, Size2M)).unwrap();
+    assert_eq!(l1.deposit(50, Size4K), svsm(SvsmStatus::INVALID_REQUEST));
+    let mut returned: Vec<_> = (0..3).flat_map(|_| l1.withdraw().unwrap()).collect();
+    returned.sort_unstable();
+    assert_eq!(returned, (512..1536).collect::<Vec<_>>());
+}
+
+#[test]
+fn hiding_deposited_records_closes_their_pages_and_no_others() {
+    let vm = without_heap();
+    let l1 = vm.cpu(0);
+    let guest = running(l1, 0);
+    l1.deposit(33, Size4K).and(l1.pvalidate(600, Size4K, true)).unwrap();
+    vm.hardware().hide(33);
+    vm.hardware().hide(600);
+    assert_eq!(l1.pvalidate(600, Size4K, true), svsm(SvsmStatus::INVALID_ADDRESS));
+    assert_eq!(guest.work(l1), Ok(()));
+}
