@@ -1,0 +1,129 @@
+//! The SVSM's encrypted channel to the AMD-SP, under VMPCK0.
+//!
+//! The sequence number is the AES-GCM nonce, and the host sees every request. So once a request is
+//! sealed, only those very bytes are sent until the AMD-SP has answered them, or else the key is retired.
+
+use snp_abi::firmware::Status;
+use snp_abi::message::{KeyRequest, KeyResponse, Message, MessageType, ReportRequest, ReportResponse};
+use snp_abi::report::AttestationReport;
+use snp_abi::secrets::Vmpck;
+use svsm_ext::Unavailable;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// How often one call sends a request to a busy host. The caller's vCPU waits meanwhile.
+const ATTEMPTS: usize = 16;
+
+/// What the host says of a guest request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Answered,
+    Busy,
+    CertificatesTooLarge,
+    Failed,
+}
+
+/// The way to the AMD-SP, through the host.
+pub trait Transport {
+    /// Sends `request`, as an extended request unless `certificates` is empty. The outputs are written
+    /// only with [`Delivery::Answered`].
+    fn send(&mut self, request: &Message, response: &mut Message, certificates: &mut [u8]) -> Delivery;
+}
+
+pub struct Channel {
+    /// `None` once retired.
+    key: Option<Vmpck>,
+    /// The last request sealed.
+    request: Message,
+    answered: bool,
+    response: Message,
+}
+
+impl Channel {
+    pub fn new(vmpck0: Vmpck) -> Self {
+        Self { key: Some(vmpck0), request: Message::default(), answered: true, response: Message::default() }
+    }
+
+    /// A report at VMPL0. `certificates` stays as it is if the host's table does not fit.
+    pub fn report(
+        &mut self,
+        transport: &mut dyn Transport,
+        report_data: &[u8; 64],
+        certificates: &mut [u8],
+    ) -> Result<AttestationReport, Unavailable> {
+        let request = ReportRequest { report_data: *report_data, ..ReportRequest::default() };
+        let response: ReportResponse =
+            self.call(transport, MessageType::REPORT_REQUEST, request.as_bytes(), certificates)?;
+        let whole = response.report_size as usize == size_of::<AttestationReport>();
+        (response.status == Status::SUCCESS && whole).then_some(response.report).ok_or(Unavailable)
+    }
+
+    pub fn derived_key(
+        &mut self,
+        transport: &mut dyn Transport,
+        request: &KeyRequest,
+    ) -> Result<[u8; 32], Unavailable> {
+        let response: KeyResponse =
+            self.call(transport, MessageType::KEY_REQUEST, request.as_bytes(), &mut [])?;
+        (response.status == Status::SUCCESS).then_some(response.key).ok_or(Unavailable)
+    }
+
+    fn call<T: FromBytes>(
+        &mut self,
+        transport: &mut dyn Transport,
+        kind: MessageType,
+        payload: &[u8],
+        certificates: &mut [u8],
+    ) -> Result<T, Unavailable> {
+        let key = self.key.ok_or(Unavailable)?;
+        if !self.answered {
+            self.deliver(transport, &key, &mut [])?;
+        }
+        let sequence = match self.request.header.sequence {
+            0 => 1,
+            last => last.checked_add(2).filter(|next| *next < u64::MAX).ok_or(Unavailable)?,
+        };
+        self.request.seal(&key, 0, sequence, kind, payload).map_err(|_| self.retire())?;
+        self.answered = false;
+        self.deliver(transport, &key, certificates)?;
+        let length = usize::from(self.response.header.message_size);
+        let value = self.response.payload.get(..length).and_then(|body| T::read_from_prefix(body).ok());
+        let value = value.map(|(value, _)| value).ok_or(Unavailable);
+        self.response.payload.fill(0);
+        value
+    }
+
+    /// Sends the sealed request until it is answered, and decrypts the response.
+    fn deliver(
+        &mut self,
+        transport: &mut dyn Transport,
+        key: &Vmpck,
+        mut certificates: &mut [u8],
+    ) -> Result<(), Unavailable> {
+        for _ in 0..ATTEMPTS {
+            match transport.send(&self.request, &mut self.response, certificates) {
+                Delivery::Busy => {}
+                Delivery::CertificatesTooLarge if !certificates.is_empty() => certificates = &mut [],
+                Delivery::Answered if self.open_response(key) => {
+                    self.answered = true;
+                    return Ok(());
+                }
+                _ => return Err(self.retire()),
+            }
+        }
+        Err(Unavailable)
+    }
+
+    fn open_response(&mut self, key: &Vmpck) -> bool {
+        let (sent, received) = (&self.request.header, &self.response.header);
+        received.sequence == sent.sequence + 1
+            && received.message_type.0 == sent.message_type.0 + 1
+            && (received.vmpck, received.message_version) == (sent.vmpck, sent.message_version)
+            && self.response.open(key).is_ok()
+    }
+
+    fn retire(&mut self) -> Unavailable {
+        log::error!("a guest request failed: no more hardware reports or keys until reboot");
+        self.key = None;
+        Unavailable
+    }
+}

@@ -1,0 +1,110 @@
+//! Descriptor tables and exceptions.
+//!
+//! Two things return: a fault in a touch of guest memory, and #HV, which is all that the host can inject.
+//! Every other exception ends the VM. Interrupts stay off for good.
+
+use super::memory::Stack;
+use alloc::boxed::Box;
+use core::arch::global_asm;
+use snp_abi::ghcb::VC_PAGE_NOT_VALIDATED;
+use snp_abi::termination::Termination;
+use snp_abi::vmsa::Segment as TableRegister;
+use spin::Once;
+use x86_64::VirtAddr;
+use x86_64::instructions::tables::{lgdt, lidt, load_tss};
+use x86_64::registers::control::Cr2;
+use x86_64::structures::DescriptorTablePointer;
+use x86_64::structures::gdt::{Descriptor, DescriptorFlags, GlobalDescriptorTable};
+use x86_64::structures::idt::{Entry, ExceptionVector, HandlerFunc};
+use x86_64::structures::tss::TaskStateSegment;
+
+/// The same in the stub, in [`FIRST_GDT`] and in each CPU's own table.
+pub(super) const CODE_SELECTOR: u16 = 0x08;
+pub(super) const DATA_SELECTOR: u16 = 0x10;
+
+const EXCEPTIONS: usize = 32;
+const ENTRY_SIZE: u64 = 16;
+
+/// #DF, #TS, #NP, #SS, #GP, #PF, #AC, #CP, #VC and #SX.
+const WITH_ERROR_CODE: u32 = 1 << 8 | 0x1f << 10 | 1 << 17 | 1 << 21 | 3 << 29;
+
+/// Serves a CPU until it has a table with a TSS.
+static FIRST_GDT: [u64; 3] = [0, DescriptorFlags::KERNEL_CODE64.bits(), DescriptorFlags::KERNEL_DATA.bits()];
+
+type Idt = [Entry<HandlerFunc>; EXCEPTIONS];
+static IDT: Once<Idt> = Once::new();
+
+global_asm!(
+    include_str!("traps.s"),
+    with_error_code = const WITH_ERROR_CODE,
+    page_fault = const ExceptionVector::Page as u8,
+    vmm_communication = const ExceptionVector::VmmCommunication as u8,
+    not_validated = const VC_PAGE_NOT_VALIDATED,
+    fatal = sym fatal,
+    options(att_syntax),
+);
+
+unsafe extern "C" {
+    static trap_entries: u8;
+    static trap_hv: u8;
+}
+
+extern "C" fn fatal(vector: u64, error: u64, rip: u64) -> ! {
+    let cr2 = Cr2::read_raw();
+    let detail = format_args!("exception {vector}, error {error:#x}, at {rip:#x}, CR2 {cr2:#x}");
+    crate::terminate(Termination::SVSM_PANIC, detail)
+}
+
+fn idt() -> Idt {
+    core::array::from_fn(|vector| {
+        let handler = match vector == ExceptionVector::HypervisorInjection as usize {
+            true => &raw const trap_hv as u64,
+            false => &raw const trap_entries as u64 + vector as u64 * ENTRY_SIZE,
+        };
+        let mut entry = Entry::missing();
+        // SAFETY: the handler is this vector's, and `init_cpu` gives every CPU the stack for #DF.
+        unsafe {
+            let options = entry.set_handler_addr(VirtAddr::new(handler));
+            if vector == ExceptionVector::Double as usize {
+                options.set_stack_index(0);
+            }
+        }
+        entry
+    })
+}
+
+fn pointer<T>(table: &'static T) -> DescriptorTablePointer {
+    DescriptorTablePointer { limit: size_of::<T>() as u16 - 1, base: VirtAddr::from_ptr(table) }
+}
+
+/// Moves the boot CPU off the stub's GDT and gives it the IDT.
+pub fn init() {
+    // SAFETY: both tables are static, and the GDT describes the selectors in use.
+    unsafe {
+        lgdt(&pointer(&FIRST_GDT));
+        lidt(&pointer(IDT.call_once(idt)));
+    }
+}
+
+/// GDTR and IDTR for another CPU's VMSA.
+pub(super) fn first_tables() -> (TableRegister, TableRegister) {
+    let register = |DescriptorTablePointer { limit, base }| TableRegister {
+        limit: limit.into(),
+        base: base.as_u64(),
+        ..TableRegister::default()
+    };
+    (register(pointer(&FIRST_GDT)), register(pointer(IDT.call_once(idt))))
+}
+
+/// Gives this CPU a second stack, on which it can report running into a guard page.
+pub fn init_cpu(double_fault_stack: Stack) {
+    let tss = Box::leak(Box::new(TaskStateSegment::new()));
+    tss.interrupt_stack_table[0] = VirtAddr::new(double_fault_stack.top());
+    let gdt: &mut GlobalDescriptorTable = Box::leak(Box::default());
+    gdt.append(Descriptor::kernel_code_segment());
+    gdt.append(Descriptor::kernel_data_segment());
+    let selector = gdt.append(Descriptor::tss_segment(tss));
+    gdt.load();
+    // SAFETY: the selector names the TSS in the table just loaded, and both live for good.
+    unsafe { load_tss(selector) }
+}

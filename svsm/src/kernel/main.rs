@@ -1,0 +1,29 @@
+//! The SVSM's kernel: it starts the CPUs at VMPL0 and gives `svsm-ext` its hardware. See docs/svsm.md.
+
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+mod boot;
+mod console;
+mod cpu;
+#[allow(unsafe_code)]
+mod hw;
+mod nested_snp;
+mod platform;
+mod requests;
+mod timer;
+
+use snp_abi::termination::Termination;
+
+/// Ends the VM, with a line in the log if this CPU can write one yet.
+fn terminate(reason: Termination, detail: impl core::fmt::Display) -> ! {
+    console::last_words(format_args!("{reason}: {detail}"));
+    hw::msr::terminate(reason)
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    terminate(Termination::SVSM_PANIC, info)
+}

@@ -1,0 +1,105 @@
+//! The hardware as `svsm-ext` asks for it.
+
+use crate::cpu::Cpu;
+use crate::hw::guest::GuestMemory;
+use crate::hw::instructions;
+use crate::nested_snp::CallPages;
+use crate::requests::Requests;
+use crate::timer::TIME_SLICE;
+use snp_abi::ghcb::{ApRequest, HypervisorFeatures};
+use snp_abi::message::KeyRequest;
+use snp_abi::report::AttestationReport;
+use snp_abi::rmp::Adjustment;
+use snp_abi::vmsa::SevFeatures;
+use snp_abi::{Frame, Gpa, PageSize, Vmpl};
+use svsm_ext::{Fault, NestedSnp, Platform, RmpError, Unavailable};
+
+/// What all CPUs share.
+pub struct Machine {
+    pub guest: GuestMemory,
+    pub features: HypervisorFeatures,
+    pub l1_vmpl: Vmpl,
+    /// Whether the CPU needs the mitigation for CVE-2024-36331.
+    pub evict_caches: bool,
+    pub requests: Requests,
+    /// `None` unless the host offers nested SNP.
+    pub nested_snp: Option<CallPages>,
+}
+
+/// The machine as one CPU sees it.
+pub struct Hardware {
+    pub machine: &'static Machine,
+    pub cpu: Cpu,
+}
+
+impl Platform for Hardware {
+    fn apic_id(&self) -> u32 {
+        self.cpu.apic_id
+    }
+
+    fn read(&self, address: Gpa, bytes: &mut [u8]) -> Result<(), Fault> {
+        self.machine.guest.read(address, bytes)
+    }
+
+    fn write(&self, address: Gpa, bytes: &[u8]) -> Result<(), Fault> {
+        self.machine.guest.write(address, bytes)
+    }
+
+    fn zero(&self, frame: Frame, size: PageSize) -> Result<(), Fault> {
+        self.machine.guest.zero(frame, size, self.machine.evict_caches)
+    }
+
+    fn pvalidate(&self, frame: Frame, size: PageSize, validate: bool) -> Result<bool, RmpError> {
+        self.machine.guest.pvalidate(frame, size, validate)
+    }
+
+    fn rmpadjust(&self, frame: Frame, size: PageSize, adjustment: Adjustment) -> Result<(), RmpError> {
+        self.machine.guest.rmpadjust(frame, size, adjustment)
+    }
+
+    fn flush(&self) {
+        instructions::flush_all_tlbs();
+    }
+
+    fn set_svme(&self, vmsa: Frame, enabled: bool) -> Result<(), Fault> {
+        self.machine.guest.set_svme(vmsa, enabled)
+    }
+
+    fn attach_vmsa(&self, vmsa: Frame, vmpl: Vmpl, features: SevFeatures) -> Result<(), Unavailable> {
+        self.cpu.ghcb.create_ap(ApRequest::CREATE_ON_INIT.exit_info(self.cpu.apic_id, vmpl), vmsa, features)
+    }
+
+    fn run_guest(&self, vmpl: Vmpl) -> Result<(), Unavailable> {
+        self.cpu.acknowledge_events();
+        self.cpu.timer.set(TIME_SLICE)?;
+        let result = self.cpu.run(vmpl);
+        // A timer that is left running only enters VMPL0 once for nothing.
+        let _ = self.cpu.timer.set(0);
+        result
+    }
+
+    fn random(&self, bytes: &mut [u8]) -> Result<(), Unavailable> {
+        for part in bytes.chunks_mut(size_of::<u64>()) {
+            part.copy_from_slice(&instructions::random().ok_or(Unavailable)?.to_le_bytes()[..part.len()]);
+        }
+        Ok(())
+    }
+
+    fn report(
+        &self,
+        report_data: &[u8; 64],
+        certificates: &mut [u8],
+    ) -> Result<AttestationReport, Unavailable> {
+        self.machine
+            .requests
+            .with(self.cpu.ghcb, |channel, link| channel.report(link, report_data, certificates))
+    }
+
+    fn derived_key(&self, request: &KeyRequest) -> Result<[u8; 32], Unavailable> {
+        self.machine.requests.with(self.cpu.ghcb, |channel, link| channel.derived_key(link, request))
+    }
+
+    fn nested_snp(&self) -> Option<&dyn NestedSnp> {
+        self.machine.nested_snp.is_some().then_some(self)
+    }
+}
