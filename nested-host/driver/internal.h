@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+#ifndef NESTED_SVSM_INTERNAL_H
+#define NESTED_SVSM_INTERNAL_H
+
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/list.h>
+#include <linux/mm.h>
+#include <linux/rwsem.h>
+
+#include "nested_svsm.h"
+
+/* svsm.c: the nested protocol. A refusal returns -EIO and fills in the status. */
+
+enum nsvsm_command {
+	NSVSM_CMD_PLATFORM_STATUS = 0x83,
+	NSVSM_CMD_DECOMMISSION = 0x90,
+	NSVSM_CMD_GUEST_STATUS = 0x92,
+	NSVSM_CMD_GCTX_CREATE = 0x93,
+	NSVSM_CMD_GUEST_REQUEST = 0x94,
+	NSVSM_CMD_LAUNCH_START = 0xa0,
+	NSVSM_CMD_LAUNCH_UPDATE = 0xa1,
+	NSVSM_CMD_LAUNCH_FINISH = 0xa2,
+	NSVSM_CMD_DBG_DECRYPT = 0xb0,
+	NSVSM_CMD_DBG_ENCRYPT = 0xb1,
+};
+
+enum nsvsm_call {
+	NSVSM_CALL_QUERY,
+	NSVSM_CALL_COMMAND,
+	NSVSM_CALL_GIVE_MEMORY,
+	NSVSM_CALL_TAKE_MEMORY,
+	NSVSM_CALL_RUN_VCPU,
+	NSVSM_CALL_ACQUIRE_VCPU = 6,
+	NSVSM_CALL_SERVE_VCPU,
+	NSVSM_CALL_RELEASE_VCPU,
+	NSVSM_CALL_SHARE_MEMORY,
+	NSVSM_CALL_UNSHARE_MEMORY,
+	NSVSM_CALL_LAUNCH_MEMORY,
+	NSVSM_CALL_SET_ACCESS = 16,
+	NSVSM_CALL_TRAP_VCPU,
+	NSVSM_CALL_ENDORSE = 24,
+};
+
+struct nsvsm_registers;
+
+int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct nsvsm_status *status);
+int nsvsm_svsm_probe(void);
+int nsvsm_svsm_command(enum nsvsm_command command, const void *buffer, size_t size,
+		       struct nsvsm_status *status);
+int nsvsm_svsm_give(phys_addr_t context, phys_addr_t start, u64 pages, u64 *given,
+		    struct nsvsm_status *status);
+int nsvsm_svsm_take(phys_addr_t start, u64 pages, struct nsvsm_status *status);
+int nsvsm_svsm_run(phys_addr_t context, phys_addr_t vmsa, void *run_page, struct nsvsm_status *status);
+bool nsvsm_svsm_may_hold_page(const struct nsvsm_status *status);
+
+/* pool.c: the memory that guests live in. */
+
+struct nsvsm_claim {
+	struct list_head link;
+	phys_addr_t start;
+	u64 size;
+	/* NULL from the moment the range is offered to the SVSM. */
+	void *mapping;
+	/* Never touched. While it exists, the kernel lets users map shared pages as write-back. */
+	void __iomem *write_back;
+	/* How many pages from the start the SVSM holds. */
+	u64 given;
+	/* Some page may be out of reach, so the range is never handed out again. */
+	bool lost;
+};
+
+struct nsvsm_claim *nsvsm_pool_claim(u64 start, u64 size);
+struct nsvsm_claim *nsvsm_pool_claim_anywhere(u64 size);
+void nsvsm_pool_unmap(struct nsvsm_claim *claim);
+void nsvsm_pool_release(struct nsvsm_claim *claim);
+struct page *nsvsm_context_alloc(void);
+void nsvsm_context_free(struct page *context);
+
+/* guest.c: the ioctls. */
+
+struct nsvsm_guest {
+	/* Shared by the ioctls that change none of the fields below, so that vCPUs run side by side. */
+	struct rw_semaphore lock;
+	struct file *file;
+	/* The files from NSVSM_OPEN_MEMORY. Each holds a reference to the one above. */
+	atomic_t open_files;
+	struct page *context;
+	struct nsvsm_claim *claims[NSVSM_MAX_RANGES];
+	unsigned int claim_count;
+	/* The first that the launch added, for debuggers. */
+	u64 boot_vmsa;
+	struct nsvsm_hosted *hosted;
+	struct nsvsm_keyed *keyed;
+	/* Orders changes of page state against faults in the file's mappings. */
+	struct mutex shared_lock;
+	struct address_space *mapping;
+};
+
+union nsvsm_argument {
+	struct nsvsm_status status;
+	struct nsvsm_query query;
+	struct nsvsm_range range;
+	struct nsvsm_write write;
+	struct nsvsm_launch_start start;
+	struct nsvsm_launch_update update;
+	struct nsvsm_launch_finish finish;
+	struct nsvsm_guest_request request;
+	struct nsvsm_access access;
+	struct nsvsm_open open;
+	struct nsvsm_trap trap;
+	struct nsvsm_run run;
+	struct nsvsm_debug debug;
+	struct nsvsm_vcpu vcpu;
+	struct nsvsm_vcpu_run vcpu_run;
+	struct nsvsm_keyed_map keyed_map;
+	struct nsvsm_keyed_page keyed_page;
+	struct nsvsm_endorsement endorsement;
+};
+
+typedef int nsvsm_handler(struct nsvsm_guest *guest, union nsvsm_argument *arg);
+
+/* passthrough.c */
+nsvsm_handler nsvsm_set_access, nsvsm_open_memory, nsvsm_trap_vcpu;
+
+nsvsm_handler nsvsm_platform_status, nsvsm_create, nsvsm_claim_memory, nsvsm_write_memory,
+	nsvsm_give_memory, nsvsm_launch_start, nsvsm_launch_update, nsvsm_launch_finish,
+	nsvsm_guest_status, nsvsm_guest_request, nsvsm_run, nsvsm_destroy, nsvsm_debug_read,
+	nsvsm_debug_write, nsvsm_launch_memory;
+
+struct nsvsm_claim *nsvsm_find_claim(const struct nsvsm_guest *guest, u64 address, u64 size);
+
+/* hosted.c and shared.c: guests that run through the host's nested run. */
+
+nsvsm_handler nsvsm_host_probe, nsvsm_host_start, nsvsm_vcpu_acquire, nsvsm_vcpu_release, nsvsm_vcpu_serve,
+	nsvsm_vcpu_kick, nsvsm_vcpu_run, nsvsm_share_memory, nsvsm_unshare_memory;
+
+void nsvsm_host_show(struct nsvsm_guest *guest, struct seq_file *out);
+void nsvsm_host_end(struct nsvsm_guest *guest);
+int nsvsm_shared_mmap(struct file *file, struct vm_area_struct *area);
+
+/* keyed.c: guests with a key of their own. */
+
+nsvsm_handler nsvsm_keyed_create, nsvsm_keyed_map, nsvsm_keyed_add_page, nsvsm_keyed_smash,
+	nsvsm_keyed_endorse;
+
+void nsvsm_keyed_end(struct nsvsm_guest *guest);
+
+#endif

@@ -1,0 +1,78 @@
+//! More vCPUs: the guest has the SVSM create one, then asks its host to run it.
+
+#![allow(unsafe_code)]
+
+use crate::svsm::{self, Registers};
+use crate::{Error, host};
+use core::arch::asm;
+use nested_guest_abi::HostCall;
+use snp_abi::svsm::{CORE_PROTOCOL, CoreCall};
+use snp_abi::vmsa::{EFER_SVME, Segment, Vmsa};
+use snp_abi::{HUGE_PAGE_SIZE, PAGE_SIZE};
+use zerocopy::IntoBytes;
+
+/// The bytes that a vCPU needs: its VMSA, its calling area and a stack.
+pub const MIN_MEMORY: usize = 16 * PAGE_SIZE;
+
+/// LME, LMA and NXE, as the image starts the first vCPU. Reading the MSR would raise an exception.
+const EFER: u64 = EFER_SVME | 0xd00;
+
+/// Starts a vCPU that runs `main(id)` and then halts. `vmpl` is the guest's, and `id` is not 0 or in use.
+///
+/// `memory` starts at a page boundary and has at least [`MIN_MEMORY`] bytes.
+pub fn spawn(vmpl: u8, id: u32, memory: &'static mut [u64], main: fn(u32)) -> Result<(), Error> {
+    let memory = memory.as_mut_bytes();
+    let start = svsm::physical(memory.as_mut_ptr());
+    if memory.len() < MIN_MEMORY || !start.is_multiple_of(PAGE_SIZE as u64) {
+        return Err(Error::BadLength);
+    }
+    // A VMSA may not lie on a 2 MiB boundary.
+    let offset = if start.is_multiple_of(HUGE_PAGE_SIZE as u64) { PAGE_SIZE } else { 0 };
+    let (vmsa_address, calling_area) = (start + offset as u64, start + (PAGE_SIZE - offset) as u64);
+    let mut vmsa = Vmsa {
+        vmpl,
+        rip: enter as *const () as u64,
+        rsp: ((start + memory.len() as u64) & !0xf) - 8,
+        rdi: main as *const () as u64,
+        rsi: id.into(),
+        ..like_this_vcpu()
+    };
+    vmsa.gs.base = calling_area;
+    memory[..2 * PAGE_SIZE].fill(0);
+    memory[offset..][..PAGE_SIZE].copy_from_slice(vmsa.as_bytes());
+
+    let arguments = Registers { rcx: vmsa_address, rdx: calling_area, r8: id.into() };
+    // SAFETY: both pages and the stack are in `memory`, which nothing uses again.
+    unsafe { svsm::call(CORE_PROTOCOL, CoreCall::CREATE_VCPU.0, arguments) }?;
+    host::send(HostCall::START_VCPU, vmsa_address.as_bytes())
+}
+
+#[expect(improper_ctypes_definitions, reason = "only `spawn` leads here")]
+extern "C" fn enter(main: fn(u32), id: u32) -> ! {
+    main(id);
+    loop {
+        let _ = host::send(HostCall::HALT, &[]);
+    }
+}
+
+/// A VMSA with this vCPU's mode, page tables and descriptor tables.
+fn like_this_vcpu() -> Vmsa {
+    #[derive(Default)]
+    #[repr(C, packed)]
+    struct Table(u16, u64);
+
+    let (mut gdt, mut idt) = (Table::default(), Table::default());
+    let (cr0, cr3, cr4, code, data): (u64, u64, u64, u16, u16);
+    // SAFETY: these only read registers, into the variables named.
+    unsafe {
+        asm!("sgdt [{}]", "sidt [{}]", in(reg) &raw mut gdt, in(reg) &raw mut idt);
+        asm!("mov {}, cr0", "mov {}, cr3", "mov {}, cr4", out(reg) cr0, out(reg) cr3, out(reg) cr4);
+        asm!("mov {:x}, cs", "mov {:x}, ss", out(reg) code, out(reg) data);
+    }
+    let table = |Table(limit, base)| Segment { base, limit: limit.into(), ..Segment::default() };
+    let flat = |selector, attributes| Segment { selector, attributes, limit: u32::MAX, base: 0 };
+    let (cs, data) = (flat(code, 0xa9b), flat(data, 0xc93));
+    let (gdtr, idtr) = (table(gdt), table(idt));
+    let segments = Vmsa { cs, ds: data, es: data, fs: data, gs: data, ss: data, ..Vmsa::at_reset() };
+    Vmsa { gdtr, idtr, cr0, cr3, cr4, efer: EFER, ..segments }
+}

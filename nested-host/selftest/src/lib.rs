@@ -1,0 +1,48 @@
+//! The scenarios of `nsvsm selftest`. They run inside L1, as root, with `nested_svsm_test` loaded.
+//!
+//! Most bypass the driver and call the SVSM directly, so that they can be as dishonest as any L1. The guest
+//! is `probe-guest`, which does as it is told, so it can be dishonest too.
+
+mod check;
+mod l1;
+mod progress;
+mod puppet;
+mod rig;
+mod scenarios;
+mod subject;
+
+pub use progress::Progress;
+pub use scenarios::SCENARIOS;
+
+use anyhow::Result;
+use rig::Rig;
+
+pub struct Scenario {
+    pub name: &'static str,
+    /// What must hold, in one sentence.
+    pub claim: &'static str,
+    /// Whether it needs a host with the `nested` profile.
+    pub nested: bool,
+    /// How many of the two spare VMPLs are of no use afterwards.
+    spent_vmpls: u8,
+    run: fn(&Rig) -> Result<()>,
+}
+
+/// Runs scenarios in order and prints their [`Progress`]. It stops early when the rest need a reboot.
+pub fn run_inside(scenarios: &[&Scenario], probe_elf: Vec<u8>) -> Result<()> {
+    let mut rig = Rig::open(probe_elf)?;
+    let mut spent_vmpls = 0;
+    for scenario in scenarios {
+        Progress::Started.announce()?;
+        let result = (scenario.run)(&rig);
+        rig.reset(result.is_err());
+        result
+            .map_or_else(|error| Progress::Failed(format!("{error:#}")), |()| Progress::Passed)
+            .announce()?;
+        spent_vmpls += scenario.spent_vmpls;
+        if spent_vmpls >= 2 {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Why a guest could not be launched or served.
+
+use snp_abi::Gpa;
+use snp_abi::firmware::Status;
+use snp_abi::svsm::SvsmStatus;
+use std::io;
+use std::ops::Range;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(
+        "there is no /dev/nested-svsm: nested guests run only inside L1, the VM that `nsvsm boot` starts, \
+         with the nested_svsm driver loaded"
+    )]
+    NoDriver,
+    #[error("no permission to open /dev/nested-svsm, which is root's by default")]
+    NotPermitted,
+    #[error("this machine is not an SEV-SNP guest under an SVSM")]
+    NoSvsm,
+    #[error("this machine's SVSM does not offer the nested protocol")]
+    NoNestedProtocol,
+    #[error(
+        "this guest needs the host extension \"nested run\", which this host does not offer: boot L1 with \
+         `nsvsm boot --host nested`"
+    )]
+    NoNestedRun,
+    #[error(
+        "a keyed guest needs the host extension \"nested SNP\", which this host does not offer: boot L1 with \
+         `nsvsm boot --host nested`"
+    )]
+    NoNestedSnp,
+    #[error(
+        "the guest needs {} MiB in one piece, and L1's pool has no such room: give the guest less memory, \
+         stop another, or boot L1 with more",
+        .0 >> 20
+    )]
+    PoolFull(u64),
+    #[error("a keyed guest cannot have that machine: {0}")]
+    Machine(String),
+    #[error("every spare VMPL already has a Linux guest: stop one of them")]
+    NoFreeLevel,
+    #[error("the guest's policy does not allow debugging, so the SVSM keeps L1 out")]
+    NotDebuggable,
+    #[error(transparent)]
+    Igvm(#[from] igvm_images::Error),
+    #[error("not the image of a nested guest: {0}")]
+    Image(String),
+    #[error(
+        "the guest's memory at {}..{} is not set aside for guests: build the image with another base, or \
+         boot L1 with memmap={:#x}%{}-1+0x4e53",
+        .0.start, .0.end, .0.end.0 - .0.start.0, .0.start
+    )]
+    OutsidePool(Range<Gpa>),
+    #[error(
+        "another guest has memory in {}..{}: stop it, or build the image with another base",
+        .0.start, .0.end
+    )]
+    WindowInUse(Range<Gpa>),
+    #[error("cannot {action}: the SVSM answered {status}")]
+    Svsm { action: &'static str, status: SvsmStatus },
+    #[error("cannot {action}: the virtual AMD-SP answered {status}")]
+    Firmware { action: &'static str, status: Status },
+    #[error("cannot {action}")]
+    Io { action: &'static str, source: io::Error },
+    #[error("the reply to a host call is longer than a run page holds")]
+    ReplyTooLong,
+    #[error("the SVSM reported an exit that this version does not understand: {0}")]
+    UnknownExit(u32),
+    #[error(transparent)]
+    Listener(io::Error),
+    #[error("the guest halted all of its vCPUs without exiting")]
+    Halted,
+    #[error("process {0} hosts no guest")]
+    NoSuchGuest(u32),
+}
+
+impl Error {
+    pub(crate) fn io<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |source| Self::Io { action, source: source.into() }
+    }
+}

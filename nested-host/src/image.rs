@@ -1,0 +1,133 @@
+//! A launch plan that has been checked to be a nested guest's.
+
+use crate::Error;
+use igvm_images::{Plan, PlannedPage};
+use snp_abi::digest::{Measurement, PageType};
+use snp_abi::nested::MemoryMapPage;
+use snp_abi::{Gpa, PAGE_SIZE};
+use std::ops::Range;
+use zerocopy::FromBytes;
+
+/// The image of a nested guest. The SVSM checks it again: these checks are for the error messages.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub(crate) plan: Plan,
+    window: Vec<Range<Gpa>>,
+    pub(crate) boot_vmsa: Gpa,
+}
+
+impl Image {
+    pub fn from_igvm(file: &[u8]) -> Result<Self, Error> {
+        Self::from_plan(Plan::from_igvm(file)?)
+    }
+
+    pub fn from_plan(plan: Plan) -> Result<Self, Error> {
+        let window =
+            window(&plan).ok_or_else(|| Error::Image("its first page is not a memory map".into()))?;
+        for page in &plan.pages {
+            if page.shared {
+                return Err(Error::Image(format!("the page at {} is shared", page.frame)));
+            }
+            if !window.iter().any(|range| range.contains(&page.frame.start())) {
+                return Err(Error::Image(format!("the page at {} is outside its window", page.frame)));
+            }
+        }
+        for Range { start, end } in &plan.required_memory {
+            if !window.iter().any(|range| range.start <= *start && *end <= range.end) {
+                return Err(Error::Image(format!("the memory it requires at {start} is outside its window")));
+            }
+        }
+        let boot = plan.pages.iter().find(|page| page.page_type == PageType::VMSA);
+        let boot = boot.ok_or_else(|| Error::Image("it has no vCPU".into()))?;
+        if boot.vcpu.is_some_and(|index| index != 0) {
+            return Err(Error::Image("its first VMSA is not that of vCPU 0".into()));
+        }
+        let boot_vmsa = boot.frame.start();
+        Ok(Self { plan, window, boot_vmsa })
+    }
+
+    /// The memory that L1 gives up for the guest.
+    pub fn window(&self) -> &[Range<Gpa>] {
+        &self.window
+    }
+
+    /// The measurement that the guest's reports will carry.
+    pub fn measure(&self) -> Measurement {
+        self.plan.measure()
+    }
+
+    /// The measured pages, in the order of the launch.
+    pub fn pages(&self) -> &[PlannedPage] {
+        &self.plan.pages
+    }
+
+    /// The first page and the length of each run to add. Only ordinary pages of one range make longer runs.
+    pub(crate) fn updates(&self) -> impl Iterator<Item = (&PlannedPage, usize)> {
+        let (map, rest) = self.plan.pages.split_at(1);
+        let runs = rest.chunk_by(|page, next| {
+            [page.page_type, next.page_type] == [PageType::NORMAL; 2]
+                && page.frame.checked_add(1) == Some(next.frame)
+                && self.window.iter().all(|range| range.start != next.frame.start())
+        });
+        [map].into_iter().chain(runs).map(|run| (&run[0], run.len()))
+    }
+}
+
+fn window(plan: &Plan) -> Option<Vec<Range<Gpa>>> {
+    let first = plan.pages.first().filter(|page| page.page_type == PageType::NORMAL)?;
+    let map = MemoryMapPage::read_from_bytes(first.contents()).ok()?;
+    let ranges = map.window()?.iter().map(|range| {
+        let end = range.start.checked_add(range.pages.checked_mul(PAGE_SIZE as u64)?)?;
+        (range.start.page_offset() == 0 && range.pages > 0).then_some(range.start..end)
+    });
+    ranges.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use igvm_images::DEFAULT_POLICY;
+    use snp_abi::nested::WindowRange;
+    use snp_abi::vmsa::Vmsa;
+
+    const START: Gpa = Gpa(0x800_0000);
+
+    fn plan(pages: u64) -> Plan {
+        let (tag, version) = (MemoryMapPage::TAG, MemoryMapPage::VERSION);
+        let mut map = MemoryMapPage { tag, version, range_count: 1, ..MemoryMapPage::default() };
+        map.ranges[0] = WindowRange { start: START, pages };
+        let mut plan = Plan::new(DEFAULT_POLICY);
+        plan.pages.push(PlannedPage::new(START.frame(), PageType::NORMAL, &zerocopy::transmute!(map)));
+        plan.pages.push(PlannedPage::vmsa(Gpa(0x800_5000).frame(), 0, &Vmsa::at_reset()));
+        plan
+    }
+
+    fn refusal(plan: Plan) -> String {
+        Image::from_plan(plan).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_window_comes_from_the_measured_map() {
+        let image = Image::from_plan(plan(16)).unwrap();
+        assert_eq!(image.window(), [START..Gpa(0x801_0000)]);
+        assert_eq!(image.boot_vmsa, Gpa(0x800_5000));
+    }
+
+    #[test]
+    fn each_unusable_plan_is_refused_with_its_cause() {
+        assert!(refusal(Plan::new(DEFAULT_POLICY)).ends_with("not a memory map"));
+        assert!(refusal(plan(0)).ends_with("not a memory map"));
+        assert!(refusal(plan(u64::MAX)).ends_with("not a memory map"));
+        assert!(refusal(plan(5)).ends_with("the page at 0x8005000 is outside its window"));
+        let mut changed = plan(16);
+        changed.required_memory.push(START..Gpa(0x801_1000));
+        assert!(refusal(changed).ends_with("the memory it requires at 0x8000000 is outside its window"));
+        let mut changed = plan(16);
+        changed.pages[1].vcpu = Some(1);
+        assert!(refusal(changed.clone()).ends_with("not that of vCPU 0"));
+        changed.pages[1].shared = true;
+        assert!(refusal(changed.clone()).ends_with("the page at 0x8005000 is shared"));
+        changed.pages.pop();
+        assert!(refusal(changed).ends_with("it has no vCPU"));
+    }
+}

@@ -1,0 +1,158 @@
+//! An SEV-SNP image, and the memory that it gets as a `keyed` guest.
+
+use crate::Error;
+use igvm_images::Plan;
+use nested_guest_abi::board::{DEVICE_BASE, MAX_CPUS};
+use snp_abi::digest::{Measurement, PageType};
+use snp_abi::nested::{MAX_WINDOW_RANGES, MemoryMapPage};
+use snp_abi::{Gpa, HUGE_PAGE_SIZE};
+use std::ops::Range;
+
+const UNIT: u64 = HUGE_PAGE_SIZE as u64;
+
+/// Where firmware may start. The board's devices lie below it.
+const FLASH: u64 = 0xff00_0000;
+
+/// No guest's address reaches the C-bit, which is bit 47 or higher.
+const ADDRESS_LIMIT: u64 = 1 << 47;
+
+/// An image with the size of its machine. Any image for a hardware launch will do.
+#[derive(Clone, Debug)]
+pub struct KeyedImage {
+    pub(super) plan: Plan,
+    /// The guest's addresses that have memory: RAM from 0, then what else the image needs.
+    pub(super) ranges: Vec<Range<u64>>,
+    memory: u64,
+    cpus: u8,
+}
+
+impl KeyedImage {
+    /// The most RAM that a guest may have.
+    pub const MAX_MEMORY: u64 = 2 << 30;
+
+    /// From an IGVM file, or from a plain OVMF, which gets a VMSA for each vCPU as under QEMU.
+    pub fn from_file(file: &[u8], memory: u64, cpus: u8) -> Result<Self, Error> {
+        let plan = match file.starts_with(b"IGVM") {
+            true => Plan::from_igvm(file)?,
+            false => Plan::from_ovmf(file, cpus.into())
+                .map_err(|error| Error::Image(format!("it is no IGVM file, and {error}")))?,
+        };
+        Self::from_plan(plan, memory, cpus)
+    }
+
+    /// `memory` is the guest's RAM in bytes.
+    pub fn from_plan(mut plan: Plan, memory: u64, cpus: u8) -> Result<Self, Error> {
+        if !(UNIT..=Self::MAX_MEMORY).contains(&memory) || !memory.is_multiple_of(UNIT) {
+            return Err(Error::Machine("its memory must be a multiple of 2 MiB, up to 2 GiB".into()));
+        }
+        if !(1..=MAX_CPUS).contains(&cpus) {
+            return Err(Error::Machine(format!("it may have 1 to {MAX_CPUS} vCPUs")));
+        }
+        if plan.pages.first().is_some_and(|page| page.contents().starts_with(&MemoryMapPage::TAG)) {
+            return Err(Error::Image("it is a vmpl guest's, which runs without --keyed".into()));
+        }
+        let mut vcpus: Vec<_> = plan.pages.iter().filter_map(|page| page.vcpu).collect();
+        vcpus.sort_unstable();
+        match (vcpus.first(), vcpus.last()) {
+            (Some(0), Some(&last)) if last >= cpus.into() => {
+                return Err(Error::Machine(format!("its image launches {} vCPUs", u32::from(last) + 1)));
+            }
+            (Some(0), _) if vcpus.windows(2).all(|pair| pair[0] != pair[1]) => {}
+            _ => return Err(Error::Image("it needs a VMSA for the first vCPU, and has two for none".into())),
+        }
+        plan.fill_parameters(cpus.into(), std::slice::from_ref(&(Gpa(0)..Gpa(memory))))?;
+        Ok(Self { ranges: ranges(&plan, memory)?, plan, memory, cpus })
+    }
+
+    /// The measurement that the guest's reports will carry.
+    pub fn measure(&self) -> Measurement {
+        self.plan.measure()
+    }
+
+    /// The guest's RAM in bytes.
+    pub fn memory(&self) -> u64 {
+        self.memory
+    }
+
+    pub fn cpus(&self) -> u8 {
+        self.cpus
+    }
+
+    /// The bytes that the guest takes from L1's pool. The last 2 MiB hold its VMSAs and its context.
+    pub fn footprint(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum::<u64>() + UNIT
+    }
+}
+
+/// Whole 2 MiB pages, in order and apart.
+fn ranges(plan: &Plan, memory: u64) -> Result<Vec<Range<u64>>, Error> {
+    let pages = plan.pages.iter().filter(|page| page.page_type != PageType::VMSA);
+    let pages = pages.map(|page| page.frame.start().0..page.frame.start().0 + 1);
+    let required = plan.required_memory.iter().map(|range| range.start.0..range.end.0);
+    let mut wanted: Vec<_> = pages.chain(required).filter(|range| !range.is_empty()).collect();
+    wanted.push(0..memory);
+    wanted.sort_by_key(|range| range.start);
+
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    for Range { start, end } in wanted {
+        if end > ADDRESS_LIMIT || (start < FLASH && end > DEVICE_BASE) {
+            return Err(Error::Image(format!(
+                "it needs memory at {start:#x}, where the machine can have none"
+            )));
+        }
+        let (start, end) = (start - start % UNIT, end.next_multiple_of(UNIT));
+        match ranges.last_mut() {
+            Some(last) if start <= last.end => last.end = last.end.max(end),
+            _ => ranges.push(start..end),
+        }
+    }
+    if ranges.len() > MAX_WINDOW_RANGES {
+        return Err(Error::Image(format!("its memory lies in over {MAX_WINDOW_RANGES} separate ranges")));
+    }
+    Ok(ranges)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use igvm_images::{DEFAULT_POLICY, PlannedPage};
+    use snp_abi::vmsa::{LAUNCH_VMSA_GPA, Vmsa};
+
+    fn plan(pages: &[u64], vcpus: &[u16]) -> Plan {
+        let mut plan = Plan::new(DEFAULT_POLICY);
+        plan.pages.extend(pages.iter().map(|&at| PlannedPage::blank(Gpa(at).frame(), PageType::ZERO)));
+        let vmsa = |&vcpu| PlannedPage::vmsa(LAUNCH_VMSA_GPA.frame(), vcpu, &Vmsa::at_reset());
+        plan.pages.extend(vcpus.iter().map(vmsa));
+        plan
+    }
+
+    #[test]
+    fn memory_outside_ram_comes_in_merged_2_mib_pages() {
+        let mut plan = plan(&[0xffff_f000, 0x1000, 0xffdf_f000, 512 << 30], &[0]);
+        plan.required_memory.push(Gpa(512 << 30)..Gpa((512 << 30) + UNIT + 1));
+        let image = KeyedImage::from_plan(plan, 4 * UNIT, 2).unwrap();
+        assert_eq!(image.ranges, [0..4 * UNIT, 0xffc0_0000..1 << 32, 512 << 30..(512 << 30) + 2 * UNIT]);
+        assert_eq!(image.footprint(), 9 * UNIT);
+    }
+
+    #[test]
+    fn each_unusable_image_or_machine_is_refused_with_its_cause() {
+        let scattered: Vec<_> = (1..=16).map(|index| index << 33).collect();
+        for (plan, memory, cpus, cause) in [
+            (plan(&[], &[0]), UNIT + 1, 1, "a multiple of 2 MiB"),
+            (plan(&[], &[0]), 0, 1, "a multiple of 2 MiB"),
+            (plan(&[], &[0]), UNIT, 0, "1 to 32 vCPUs"),
+            (plan(&[], &[0, 1]), UNIT, 1, "launches 2 vCPUs"),
+            (plan(&[], &[1]), UNIT, 2, "a VMSA for the first vCPU"),
+            (plan(&[], &[0, 0]), UNIT, 2, "two for none"),
+            (plan(&[0xfec0_0000], &[0]), UNIT, 1, "memory at 0xfec00000"),
+            (plan(&[u64::MAX], &[0]), UNIT, 1, "can have none"),
+            (plan(&scattered, &[0]), UNIT, 1, "over 16 separate ranges"),
+        ] {
+            let message = KeyedImage::from_plan(plan, memory, cpus).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+        let message = KeyedImage::from_file(b"text", UNIT, 1).unwrap_err().to_string();
+        assert!(message.contains("no IGVM file"), "{message}");
+    }
+}

@@ -1,0 +1,130 @@
+//! `keyed` guests: full SEV-SNP guests, with a key of their own and addresses from 0. See
+//! docs/keyed-guests.md. [`Hosted`](crate::Hosted) runs their vCPUs and changes their pages' states.
+
+#![allow(unsafe_code)]
+
+mod image;
+
+pub use image::KeyedImage;
+
+use crate::device::Device;
+use crate::{Error, Guest, LaunchOptions, cpuid};
+use rustix::io::Errno;
+use snp_abi::digest::PageType;
+use snp_abi::keyed::Endorsement;
+use snp_abi::nested_run::Range;
+use snp_abi::vmsa::{SevFeatures, Vmsa};
+use snp_abi::{Gpa, PAGE_SIZE, Page};
+use zerocopy::transmute;
+
+const CREATE: u8 = 64;
+const MAP: u8 = 65;
+const ADD_PAGE: u8 = 66;
+const SMASH: u8 = 67;
+const ENDORSE: u8 = 68;
+
+/// A launched `keyed` guest. Dropping it tears it down, and so does the end of the process.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Keyed {
+    pub guest: Guest,
+    /// The guest's memory map, and L1's addresses behind it.
+    pub ranges: Vec<Range>,
+    /// The guest's addresses of the pages that the launch made private. All others are shared.
+    pub launched: Vec<Gpa>,
+    pub vcpus: Vec<LaunchedVcpu>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LaunchedVcpu {
+    pub index: u8,
+    /// L1's address.
+    pub vmsa: Gpa,
+    pub features: SevFeatures,
+}
+
+impl Keyed {
+    /// Lends the guest memory from L1's pool, and has the real AMD-SP measure the image. No vCPU runs yet.
+    pub fn launch(image: &KeyedImage, options: &LaunchOptions) -> Result<Self, Error> {
+        let device = Device::open()?;
+        let mut next = create(&device, image.footprint())?;
+        device.launch_start(image.plan.policy)?;
+        let mut ranges = Vec::new();
+        for range in &image.ranges {
+            let size = range.end - range.start;
+            // SAFETY: the fields are plain data.
+            unsafe { device.request::<MAP, _>("map the guest's memory", [range.start, next.0, size]) }?;
+            ranges.push(Range { guest: Gpa(range.start), l1: next, pages: size / PAGE_SIZE as u64 });
+            next.0 += size;
+        }
+
+        let cpuid: Page = transmute!(options.cpuid.as_deref().copied().unwrap_or_else(cpuid::page));
+        let (mut launched, mut vcpus) = (Vec::new(), Vec::new());
+        for page in &image.plan.pages {
+            let address = page.frame.start();
+            let backing = match page.vcpu {
+                Some(index) => {
+                    // No VMSA may lie on a 2 MiB boundary.
+                    let vmsa = Gpa(next.0 + (u64::from(index) + 1) * PAGE_SIZE as u64);
+                    let state: Vmsa = transmute!(*page.contents());
+                    vcpus.push(LaunchedVcpu { index: index as u8, vmsa, features: state.sev_features });
+                    Some(vmsa)
+                }
+                None => backing(&ranges, address),
+            };
+            let backing =
+                backing.ok_or_else(|| Error::Image(format!("the VMSA at {address} is no vCPU's")))?;
+            let contents = if page.page_type == PageType::CPUID { &cpuid } else { page.contents() };
+            let page_type = if page.shared { 0 } else { page.page_type.0 };
+            let fields =
+                [address.0, backing.0, contents.as_ptr().expose_provenance() as u64, page_type.into()];
+            // SAFETY: the driver only reads the page.
+            unsafe { device.request::<ADD_PAGE, _>("add a page to the guest", fields) }?;
+            launched.extend((page.vcpu.is_none() && !page.shared).then_some(address));
+        }
+        device.launch_finish(image.plan.identity().as_ref(), options.host_data)?;
+        let guest = Guest { device, boot_vmsa: Gpa(next.0 + PAGE_SIZE as u64) };
+        Ok(Self { guest, ranges, launched, vcpus })
+    }
+
+    /// L1's address of one of the guest's.
+    pub fn backing(&self, address: Gpa) -> Option<Gpa> {
+        backing(&self.ranges, address)
+    }
+
+    /// The SVSM's signed word that it launched this guest.
+    pub fn endorsement(&self) -> Result<Endorsement, Error> {
+        // SAFETY: the fields are plain data.
+        unsafe {
+            self.guest.device.request::<ENDORSE, _>("get the guest's endorsement", Endorsement::default())
+        }
+    }
+
+    /// Splits the 2 MiB RMP entry that holds L1's address `page`.
+    pub fn smash(&self, page: Gpa) -> Result<(), Error> {
+        // SAFETY: the fields are plain data.
+        unsafe { self.guest.device.request::<SMASH, _>("split a page of the guest", [page.0, 0]) }.map(drop)
+    }
+}
+
+fn backing(ranges: &[Range], address: Gpa) -> Option<Gpa> {
+    ranges.iter().find_map(|range| {
+        let offset = address.0.checked_sub(range.guest.0)?;
+        (offset / (PAGE_SIZE as u64) < range.pages).then(|| Gpa(range.l1.0 + offset))
+    })
+}
+
+/// Returns where the guest's memory starts in L1's.
+fn create(device: &Device, size: u64) -> Result<Gpa, Error> {
+    // SAFETY: the fields are plain data.
+    let result = unsafe { device.request::<CREATE, _>("create the guest", [0, size]) };
+    result.map(|[address, _]| Gpa(address)).map_err(|error| match &error {
+        Error::Io { source, .. } => match Errno::from_io_error(source) {
+            Some(Errno::OPNOTSUPP) => Error::NoNestedSnp,
+            Some(Errno::NOSPC) => Error::PoolFull(size),
+            _ => error,
+        },
+        _ => error,
+    })
+}

@@ -1,0 +1,47 @@
+//! What the machine needs from the levels beneath it. Every address here is L1's.
+
+use nested_host::{Error, Hosted, RunState};
+use snp_abi::Gpa;
+use snp_abi::message::Message;
+use std::ops::Range;
+
+/// The methods are those of [`Hosted`].
+pub trait Backend: Sync {
+    fn acquire(&self, index: u8, vmsa: Gpa) -> Result<(), Error>;
+    fn release(&self, index: u8) -> Result<(), Error>;
+    fn run(&self, index: u8, state: &mut RunState) -> Result<(), Error>;
+    fn kick(&self, index: u8) -> Result<(), Error>;
+    fn serve(&self, index: u8) -> Result<(), Error>;
+    fn set_shared(&self, pages: Range<Gpa>, shared: bool) -> Result<(), Error>;
+    fn guest_request(&self, request: &Message) -> Result<Message, Error>;
+}
+
+impl Backend for Hosted<'_> {
+    fn acquire(&self, index: u8, vmsa: Gpa) -> Result<(), Error> {
+        Hosted::acquire(self, index, vmsa)
+    }
+
+    fn release(&self, index: u8) -> Result<(), Error> {
+        Hosted::release(self, index)
+    }
+
+    fn run(&self, index: u8, state: &mut RunState) -> Result<(), Error> {
+        Hosted::run(self, index, state)
+    }
+
+    fn kick(&self, index: u8) -> Result<(), Error> {
+        Hosted::kick(self, index)
+    }
+
+    fn serve(&self, index: u8) -> Result<(), Error> {
+        Hosted::serve(self, index)
+    }
+
+    fn set_shared(&self, pages: Range<Gpa>, shared: bool) -> Result<(), Error> {
+        Hosted::set_shared(self, pages, shared)
+    }
+
+    fn guest_request(&self, request: &Message) -> Result<Message, Error> {
+        self.guest().request(request)
+    }
+}

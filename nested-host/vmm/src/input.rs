@@ -1,0 +1,63 @@
+//! Reads the user's input until the guest ends.
+//!
+//! Another process may share the terminal and take the bytes between a poll and a read, which then blocks.
+//! Making the file non-blocking would affect that process too. So a thread that nobody joins does the
+//! reading, and passes the bytes on through a pipe that has no other reader.
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::thread;
+
+pub struct Input {
+    file: OwnedFd,
+    /// Readable once the guest has ended.
+    ended: OwnedFd,
+}
+
+impl Input {
+    pub fn new(file: OwnedFd, ended: &OwnedFd) -> io::Result<Self> {
+        let (reader, mut writer) = io::pipe()?;
+        let shared = Self { file, ended: ended.try_clone()? };
+        thread::Builder::new().name("relay".into()).spawn(move || {
+            let mut buffer = [0; 256];
+            while shared.read(&mut buffer).is_some_and(|bytes| writer.write_all(bytes).is_ok()) {}
+        })?;
+        Ok(Self { file: reader.into(), ended: ended.try_clone()? })
+    }
+
+    /// Waits for some bytes. `None` at the end of the input or of the guest, and after an error.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let mut files = [&self.ended, &self.file].map(|file| PollFd::new(file, PollFlags::IN));
+        retry_on_intr(|| poll(&mut files, None)).ok()?;
+        if !files[0].revents().is_empty() {
+            return None;
+        }
+        let length = retry_on_intr(|| rustix::io::read(&self.file, &mut *buffer)).ok()?;
+        (length > 0).then_some(&buffer[..length])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rustix::event::{EventfdFlags, eventfd};
+
+    #[test]
+    fn reading_stops_with_the_input_or_with_the_guest() {
+        for guest_ends in [false, true] {
+            let (ended, mut buffer) = (eventfd(0, EventfdFlags::CLOEXEC).unwrap(), [0; 8]);
+            let (reader, mut writer) = io::pipe().unwrap();
+            let input = Input::new(reader.into(), &ended).unwrap();
+            writer.write_all(b"typed").unwrap();
+            assert_eq!(input.read(&mut buffer), Some(&b"typed"[..]));
+            if guest_ends {
+                rustix::io::write(&ended, &1u64.to_ne_bytes()).unwrap();
+            } else {
+                drop(writer);
+            }
+            assert_eq!(input.read(&mut buffer), None);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! `keyed` guests: from an SEV-SNP image to a guest that has run. See docs/keyed-guests.md.
+
+mod chipset;
+mod fw_cfg;
+
+pub use chipset::Chipset;
+
+use crate::clock::{Clock, Moment};
+use crate::ending::{Ending, Error};
+use crate::launch::{self, Config};
+use crate::machine::{Machine, Parts};
+use crate::memory::{Memory, Region};
+use crate::vcpu::Planes;
+use crate::{cpuid, privileges};
+use fw_cfg::FwCfg;
+use nested_host::{Hosted, Keyed, KeyedImage, LaunchOptions};
+use snp_abi::PAGE_SIZE;
+use snp_abi::cert_table::{self, Guid};
+use snp_abi::cpuid::{CpuidPage, LEAF_ENCRYPTION};
+use std::io::{self, Write};
+use std::sync::Mutex;
+use vm_memory::{FileOffset, GuestAddress, MmapRegion};
+use zerocopy::IntoBytes;
+
+/// Precedes the user's arguments. The board has no PCI devices, and each bounce buffer costs time to share.
+const ARGUMENTS: &str = "console=ttyS0 pci=off swiotlb=4096 panic=-1";
+
+/// EAX of [`LEAF_ENCRYPTION`]: an SVSM runs above this level.
+const HAS_SVSM: u32 = 1 << 28;
+
+/// What the guest's firmware finds besides the devices. None of it is measured.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Firmware {
+    /// The kernel that OVMF starts, if any.
+    pub kernel: Vec<u8>,
+    pub initrd: Vec<u8>,
+    /// Follows the arguments that every guest needs.
+    pub append: String,
+    /// The chip's certificates for extended reports, by their GUIDs in the table.
+    pub certificates: Vec<(Guid, Vec<u8>)>,
+}
+
+/// What only the machine of a `keyed` guest has.
+pub struct Board<'a> {
+    pub guest: &'a Keyed,
+    pub chipset: Mutex<Chipset>,
+    pub planes: Planes,
+}
+
+/// [`run`](crate::run) for a `keyed` guest. The image has the number of vCPUs.
+pub fn run_keyed(
+    image: &KeyedImage,
+    firmware: Firmware,
+    config: Config,
+    output: &mut (dyn Write + Send),
+) -> Result<Ending, Error> {
+    let Firmware { kernel, initrd, append, mut certificates } = firmware;
+    let (cpus, devices) = (image.cpus(), launch::with_console(config.devices)?);
+    let (before_launch, cpuid) = (Moment::now(), cpuid_page(cpus));
+    let mut options = LaunchOptions::default();
+    (options.host_data, options.cpuid) = (config.host_data, Some(cpuid.clone()));
+    let keyed = Keyed::launch(image, &options)?;
+    if let Some(evidence) = config.parent_evidence {
+        certificates.push((cert_table::ENDORSEMENT, keyed.endorsement()?.as_bytes().to_vec()));
+        certificates.push((cert_table::PARENT_EVIDENCE, evidence));
+    }
+    let certificates = launch::table_of(&certificates)?;
+    privileges::give_up().map_err(Error::io("give up privileges"))?;
+
+    let hosted = Hosted::start(&keyed.guest)?;
+    let (memory, clock) = (map_memory(&keyed, &hosted)?, Clock::start(before_launch));
+    let command_line = format!("{ARGUMENTS} {append}");
+    let fw_cfg = FwCfg::new(image.memory(), cpus, kernel, initrd, command_line.trim_end());
+    let chipset = Mutex::new(Chipset::new(fw_cfg));
+    let board = Board { guest: &keyed, chipset, planes: Planes::new(cpus, &keyed.vcpus) };
+
+    let parts = Parts { backend: &hosted, memory, cpus, cpuid, clock, certificates, devices, output };
+    let mut machine = Machine::new(parts).map_err(Error::io("set up the devices"))?;
+    machine.keyed = Some(board);
+    let ending = machine.run(hosted.boot_vmsa(), config.input)?;
+    keyed.guest.destroy()?;
+    Ok(ending)
+}
+
+/// The guest starts at VMPL0 of its own VM, whatever runs above L1.
+fn cpuid_page(cpus: u8) -> Box<CpuidPage> {
+    let mut page = cpuid::page(cpus);
+    let functions = page.functions.iter_mut().filter(|function| function.leaf == LEAF_ENCRYPTION);
+    functions.for_each(|function| function.eax &= !HAS_SVSM);
+    page
+}
+
+fn map_memory(keyed: &Keyed, hosted: &Hosted<'_>) -> Result<Memory, Error> {
+    let regions = keyed.ranges.iter().map(|range| {
+        let file = FileOffset::new(hosted.memory()?, range.l1.0);
+        let mapping = MmapRegion::from_file(file, range.pages as usize * PAGE_SIZE).map_err(io::Error::other);
+        let mapping = mapping.map_err(Error::io("map the guest's shared memory"))?;
+        let private = keyed.launched.iter().map(|page| GuestAddress(page.0));
+        Ok(Region::new(GuestAddress(range.guest.0), range.l1, mapping).shared_but(private))
+    });
+    regions.collect::<Result<_, _>>().map(Memory)
+}

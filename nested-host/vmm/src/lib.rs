@@ -1,0 +1,47 @@
+//! The virtual machine monitor of unmodified nested guests, for programs in L1. See docs/linux-guests.md.
+//!
+//! ```no_run
+//! use nested_host::Image;
+//! use nested_vmm::{Config, Device, Ending};
+//!
+//! let image = Image::from_igvm(&std::fs::read("linux.igvm")?)?;
+//! let mut config = Config::default();
+//! config.devices.push(Device::disk("root.img".as_ref())?);
+//! let ending = nested_vmm::run(&image, config, &mut std::io::stdout())?;
+//! assert_eq!(ending, Ending::PoweredOff);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! All that the guest writes is copied once and then checked. A request that makes no sense gets the
+//! error that its protocol defines, or ends the guest.
+
+mod backend;
+mod clock;
+mod console;
+mod cpu;
+mod cpuid;
+mod ending;
+mod input;
+mod io_apic;
+mod keyed;
+mod launch;
+mod local_apic;
+mod machine;
+mod memory;
+mod privileges;
+mod sys;
+#[cfg(test)]
+mod tests;
+mod vcpu;
+mod virtio;
+
+pub use ending::{Ending, Error};
+pub use keyed::{Firmware, run_keyed};
+pub use launch::{Config, Device, is_hosted, run};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A thread that panics ends the guest, so the others need only get as far as noticing.
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

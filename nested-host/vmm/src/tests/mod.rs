@@ -1,0 +1,138 @@
+//! A machine whose guest is the test, and whose memory is a file.
+
+mod ghcb;
+mod virtio;
+
+use crate::backend::Backend;
+use crate::clock::{Clock, Moment};
+use crate::ending::Stop;
+use crate::launch::certificate_table;
+use crate::machine::{Machine, Parts};
+use crate::memory::{Memory, Region};
+use crate::vcpu::Vcpu;
+use crate::{cpuid, lock};
+use nested_host::{Error, RunState};
+use snp_abi::firmware::Status;
+use snp_abi::ghcb::{MsrCode, PageOperation, msr_page_state};
+use snp_abi::message::Message;
+use snp_abi::{Gpa, PAGE_SIZE};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
+use vm_memory::{FileOffset, GuestAddress, MmapRegion};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The guest's memory, which L1 has elsewhere. The first half is shared when a test starts.
+const RAM: Range<u64> = 0x20_0000..0x28_0000;
+const PRIVATE: u64 = 0x24_0000;
+const BACKING: u64 = 0x800_0000;
+const SECRET: u8 = 0x5e;
+const EVIDENCE: [u8; 5000] = [b'e'; _];
+
+/// The levels beneath the VMM. Its AMD-SP refuses a message of zeros, and echoes any other.
+#[derive(Default)]
+struct Host {
+    shared: Mutex<BTreeSet<u64>>,
+    served: Mutex<u32>,
+}
+
+impl Backend for Host {
+    fn acquire(&self, _: u8, _: Gpa) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn release(&self, _: u8) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn run(&self, _: u8, _: &mut RunState) -> Result<(), Error> {
+        Err(Error::NoNestedRun)
+    }
+
+    fn kick(&self, _: u8) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn serve(&self, _: u8) -> Result<(), Error> {
+        *lock(&self.served) += 1;
+        Ok(())
+    }
+
+    fn set_shared(&self, pages: Range<Gpa>, shared: bool) -> Result<(), Error> {
+        assert!(BACKING <= pages.start.0 && pages.end.0 <= BACKING + RAM.end - RAM.start, "{pages:?}");
+        let mut set = lock(&self.shared);
+        for page in (pages.start.0..pages.end.0).step_by(PAGE_SIZE) {
+            let _ = if shared { set.insert(page) } else { set.remove(&page) };
+        }
+        Ok(())
+    }
+
+    fn guest_request(&self, request: &Message) -> Result<Message, Error> {
+        let refusal = Error::Firmware { action: "", status: Status::INVALID_PARAM };
+        if *request == Message::default() { Err(refusal) } else { Ok(*request) }
+    }
+}
+
+struct Guest<'a, 'm> {
+    machine: &'a Machine<'m>,
+    host: &'a Host,
+    vcpu: Vcpu<'a, 'm>,
+    ram: File,
+}
+
+/// Runs `test`, checks that the VMM wrote no private page, and returns the console's text.
+fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&mut Guest)) -> String {
+    let (host, ram, mut output) = (Host::default(), tempfile::tempfile().unwrap(), Vec::new());
+    let secrets = vec![SECRET; (RAM.end - PRIVATE) as usize];
+    ram.write_all_at(&secrets, PRIVATE - RAM.start).unwrap();
+    let file = FileOffset::new(ram.try_clone().unwrap(), 0);
+    let mapping = MmapRegion::from_file(file, (RAM.end - RAM.start) as usize).unwrap();
+    let machine = Machine::new(Parts {
+        backend: &host,
+        memory: Memory(vec![Region::new(GuestAddress(RAM.start), Gpa(BACKING), mapping)]),
+        cpus: 2,
+        cpuid: cpuid::page(2),
+        clock: Clock::start(Moment::now()),
+        certificates: certificate_table(Some(&EVIDENCE)).unwrap(),
+        devices,
+        output: &mut output,
+    })
+    .unwrap();
+    let mut guest = Guest { machine: &machine, host: &host, vcpu: Vcpu::new(&machine, 0), ram };
+    for page in (RAM.start..PRIVATE).step_by(PAGE_SIZE) {
+        assert!(guest.set_page_state(page, PageOperation::SHARED));
+    }
+    test(&mut guest);
+    assert!(guest.bytes(PRIVATE, secrets.len()) == secrets, "the VMM wrote to private memory");
+    machine.flush_console().unwrap();
+    drop(machine);
+    String::from_utf8(output).unwrap()
+}
+
+impl Guest<'_, '_> {
+    fn write<T: IntoBytes + Immutable + ?Sized>(&self, address: u64, value: &T) {
+        self.ram.write_all_at(value.as_bytes(), address - RAM.start).unwrap();
+    }
+
+    fn bytes(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        self.ram.read_exact_at(&mut bytes, address - RAM.start).unwrap();
+        bytes
+    }
+
+    fn read<T: FromBytes>(&self, address: u64) -> T {
+        T::read_from_bytes(&self.bytes(address, size_of::<T>())).unwrap()
+    }
+
+    fn vmgexit(&mut self, msr: u64) -> Result<u64, Stop> {
+        self.vcpu.run.ghcb_msr = msr;
+        self.vcpu.serve_vmgexit().map(|()| self.vcpu.run.ghcb_msr)
+    }
+
+    fn set_page_state(&mut self, page: u64, operation: PageOperation) -> bool {
+        let response = self.vmgexit(msr_page_state(Gpa(page).frame(), operation)).unwrap();
+        response == MsrCode::PAGE_STATE_RESPONSE.with(0)
+    }
+}

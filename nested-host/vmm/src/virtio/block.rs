@@ -1,0 +1,113 @@
+//! A disk (virtio 1.2 section 5.2). Requests are served at once, on the thread of the vCPU that notifies.
+
+use super::ring::Ring;
+use super::{Broken, Context, Device};
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::path::Path;
+use zerocopy::{FromBytes, IntoBytes};
+
+const SECTOR: u64 = 512;
+
+/// These keep a full queue within half of the guest's default bounce buffer.
+const MAX_SEGMENT_SIZE: u32 = 32 << 10;
+const MAX_SEGMENTS: u32 = 126;
+const MAX_REQUEST: usize = 4 << 20;
+
+const HAS_MAX_SEGMENT_SIZE: u64 = 1 << 1;
+const HAS_MAX_SEGMENTS: u64 = 1 << 2;
+const READ_ONLY: u64 = 1 << 5;
+const HAS_FLUSH: u64 = 1 << 9;
+
+const READ: u32 = 0;
+const WRITE: u32 = 1;
+const FLUSH: u32 = 4;
+
+const OK: u8 = 0;
+const IO_ERROR: u8 = 1;
+const UNSUPPORTED: u8 = 2;
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct Header {
+    kind: u32,
+    reserved: u32,
+    sector: u64,
+}
+
+pub struct Block {
+    file: File,
+    sectors: u64,
+    read_only: bool,
+}
+
+impl Block {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let metadata = path.metadata()?;
+        let kind = metadata.file_type();
+        if !kind.is_file() && !kind.is_block_device() {
+            return Err(io::Error::other("it is neither a regular file nor a block device"));
+        }
+        // Root could open it for writing whatever its mode.
+        let writable = !metadata.permissions().readonly();
+        let (mut file, read_only) = match File::options().read(true).write(writable).open(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) =>
+            {
+                (File::open(path)?, true)
+            }
+            file => (file?, !writable),
+        };
+        match if read_only { file.try_lock_shared() } else { file.try_lock() } {
+            Err(TryLockError::WouldBlock) => return Err(io::Error::other("it is in use as a disk already")),
+            result => result?,
+        }
+        Ok(Self { sectors: file.seek(SeekFrom::End(0))? / SECTOR, file, read_only })
+    }
+
+    /// Where `length` bytes from `sector` start, if they are whole sectors of the disk.
+    fn locate(&self, sector: u64, length: usize) -> Option<u64> {
+        let end = sector.checked_add(length as u64 / SECTOR)?;
+        (end <= self.sectors && (length as u64).is_multiple_of(SECTOR)).then(|| sector * SECTOR)
+    }
+
+    fn perform(&self, header: &Header, input: &[u8], output: &mut [u8]) -> u8 {
+        let result = match header.kind {
+            READ => self.locate(header.sector, output.len()).map(|at| self.file.read_exact_at(output, at)),
+            WRITE => self.locate(header.sector, input.len()).map(|at| self.file.write_all_at(input, at)),
+            FLUSH => Some(self.file.sync_data()),
+            _ => return UNSUPPORTED,
+        };
+        if matches!(result, Some(Ok(()))) { OK } else { IO_ERROR }
+    }
+}
+
+impl Device for Block {
+    fn id(&self) -> u32 {
+        2
+    }
+
+    fn queues(&self) -> usize {
+        1
+    }
+
+    fn features(&self) -> u64 {
+        HAS_MAX_SEGMENT_SIZE | HAS_MAX_SEGMENTS | HAS_FLUSH | if self.read_only { READ_ONLY } else { 0 }
+    }
+
+    fn config(&self) -> Vec<u8> {
+        [self.sectors.as_bytes(), [MAX_SEGMENT_SIZE, MAX_SEGMENTS].as_bytes()].concat()
+    }
+
+    fn serve(&mut self, rings: &mut [Ring<'_>], _: &mut Context<'_>) -> Result<(), Broken> {
+        while let Some(chain) = rings[0].pop(MAX_REQUEST)? {
+            let (header, input) = Header::read_from_prefix(&chain.input).map_err(|_| Broken)?;
+            let mut output = vec![0; chain.room()];
+            let (status, data) = output.split_last_mut().ok_or(Broken)?;
+            *status = self.perform(&header, input, data);
+            rings[0].finish(chain, &output)?;
+        }
+        Ok(())
+    }
+}

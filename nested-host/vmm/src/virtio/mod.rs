@@ -1,0 +1,88 @@
+//! Virtio 1.2 devices on the MMIO transport, with split queues in the guest's shared memory.
+
+mod block;
+mod net;
+mod ring;
+mod transport;
+mod vsock;
+
+pub use block::Block;
+pub use net::Net;
+pub use transport::{Transport, read_empty_slot};
+pub use vsock::Vsock;
+
+use crate::memory::Memory;
+use ring::Ring;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use std::os::fd::BorrowedFd;
+
+/// The driver broke a rule. Its device does nothing more until it is reset.
+#[derive(Debug)]
+pub struct Broken;
+
+/// What a device may reach while it works.
+pub struct Context<'a> {
+    pub memory: &'a Memory,
+    pub events: BorrowedFd<'a>,
+    pub slot: usize,
+    /// For the console.
+    pub text: Vec<u8>,
+}
+
+pub trait Device: Send {
+    fn id(&self) -> u32;
+
+    fn queues(&self) -> usize;
+
+    /// Those of its own type.
+    fn features(&self) -> u64 {
+        0
+    }
+
+    fn config(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// The file whose news the device waits for.
+    fn file(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Does all that it can without waiting. Only more buffers or more news cause another call.
+    fn serve(&mut self, rings: &mut [Ring<'_>], context: &mut Context<'_>) -> Result<(), Broken>;
+
+    fn reset(&mut self) {}
+}
+
+/// Has the device in `slot` served whenever `file` has news.
+pub fn watch(events: BorrowedFd<'_>, file: BorrowedFd<'_>, slot: usize) -> rustix::io::Result<()> {
+    epoll::add(
+        events,
+        file,
+        EventData::new_u64(slot as u64),
+        EventFlags::IN | EventFlags::OUT | EventFlags::ET,
+    )
+}
+
+/// `/dev/hvc0`: output at the cost of a few exits for each write, where the serial port takes one a byte.
+pub struct Console;
+
+impl Device for Console {
+    fn id(&self) -> u32 {
+        3
+    }
+
+    fn queues(&self) -> usize {
+        2
+    }
+
+    fn serve(&mut self, rings: &mut [Ring<'_>], context: &mut Context<'_>) -> Result<(), Broken> {
+        const MAX_TEXT: usize = 1 << 20;
+        let transmit = &mut rings[1];
+        while let Some(chain) = transmit.pop(MAX_TEXT - context.text.len())? {
+            context.text.extend(&chain.input);
+            transmit.finish(chain, &[])?;
+        }
+        Ok(())
+    }
+}
