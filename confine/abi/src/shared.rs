@@ -1,0 +1,189 @@
+//! The memory that the kernel and its host both reach: the slots, the clock and a few flags.
+//!
+//! It is all atomics, since the other side may change it at any moment. Each side copies, then checks.
+
+use crate::SHARED;
+use crate::calls::Arguments;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+pub const LATE_SLOTS: usize = 30;
+pub const SLOT_BYTES: usize = 64 << 10;
+
+/// The values of [`Slot::state`].
+pub mod state {
+    pub const FREE: u64 = 0;
+    pub const SUBMITTED: u64 = 1;
+    /// The call waits for something, and its reply will come in a late slot.
+    pub const BLOCKED: u64 = 2;
+    pub const DONE: u64 = 3;
+    /// The host is filling this late slot.
+    pub const CLAIMED: u64 = 4;
+}
+
+/// The values of [`Message::kind`], with what each has in `arguments`.
+pub mod kind {
+    /// A system call. The data is its inputs, and then its outputs, one after another.
+    pub const CALL: u32 = 1;
+    /// Those of `mmap`. The result is a handle for the file.
+    pub const MAP: u32 = 2;
+    /// A handle, an offset and a length.
+    pub const READ_MAPPED: u32 = 3;
+    /// A handle that nothing maps any more.
+    pub const UNMAP: u32 = 4;
+    /// A call that has ended. The data is the start of each buffer.
+    pub const TRACE: u32 = 5;
+    /// A call that the filter stopped. The result is the verdict.
+    pub const REFUSED: u32 = 6;
+    pub const UNSUPPORTED: u32 = 7;
+    /// A call that asked for memory that is both writable and executable.
+    pub const WRITABLE_CODE: u32 = 8;
+    /// The vector, the error code, the address, RIP, the signal or 0, and 1 if that ends the program.
+    pub const FAULT: u32 = 9;
+    /// A signal that is being delivered.
+    pub const SIGNAL: u32 = 10;
+    /// The program stops at a watched address. The data is its registers.
+    pub const STOP: u32 = 11;
+    /// A watched address and its hits.
+    pub const HITS: u32 = 12;
+    /// A signal is to interrupt the thread's blocked call, which then gets its reply as usual.
+    pub const INTERRUPT: u32 = 13;
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Message {
+    pub kind: u32,
+    pub number: u32,
+    pub thread: u32,
+    /// In a reply: 1 if another piece of this transfer could follow without waiting for input, or if
+    /// its EPIPE comes with a signal.
+    pub more: u32,
+    /// As the program gave them. The host never takes one for a pointer.
+    pub arguments: Arguments,
+    /// The size of each argument's buffer. In a reply, how much of it is output.
+    pub lengths: [u32; 6],
+    /// How many bytes earlier pieces of this transfer moved.
+    pub done: u64,
+    /// As Linux returns it: an error is its negated number.
+    pub result: i64,
+}
+
+#[repr(C)]
+pub struct Slot {
+    pub state: AtomicU64,
+    message: [AtomicU64; size_of::<Message>() / 8],
+    data: [AtomicU64; SLOT_BYTES / 8],
+}
+
+fn store(words: &[AtomicU64], bytes: &[u8]) {
+    let (whole, rest) = bytes.as_chunks();
+    words.iter().zip(whole).for_each(|(word, chunk)| word.store(u64::from_le_bytes(*chunk), Relaxed));
+    if let Some(word) = words.get(whole.len()) {
+        let mut last = [0; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        word.store(u64::from_le_bytes(last), Relaxed);
+    }
+}
+
+fn load(words: &[AtomicU64], bytes: &mut [u8]) {
+    let (whole, rest) = bytes.as_chunks_mut();
+    if let Some(word) = words.get(whole.len()) {
+        rest.copy_from_slice(&word.load(Relaxed).to_le_bytes()[..rest.len()]);
+    }
+    words.iter().zip(whole).for_each(|(word, chunk)| *chunk = word.load(Relaxed).to_le_bytes());
+}
+
+impl Slot {
+    /// Fills the slot and hands it over. Data beyond [`SLOT_BYTES`] is dropped.
+    pub fn post(&self, message: &Message, data: &[u8], state: u64) {
+        store(&self.message, message.as_bytes());
+        store(&self.data, data);
+        self.state.store(state, SeqCst);
+    }
+
+    pub fn message(&self) -> Message {
+        let mut message = Message::new_zeroed();
+        load(&self.message, message.as_mut_bytes());
+        message
+    }
+
+    pub fn read(&self, data: &mut [u8]) {
+        load(&self.data, data);
+    }
+}
+
+/// Turns the time-stamp counter into nanoseconds. The host renews it while the vCPU is stopped.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Clock {
+    pub counter: u64,
+    /// The monotonic time at that count.
+    pub monotonic: u64,
+    /// Nanoseconds for 2^32 counts.
+    pub scale: u64,
+    /// What to add, with wrapping, for the real time.
+    pub to_real: u64,
+}
+
+impl Clock {
+    pub fn at(&self, counter: u64) -> u64 {
+        let counts = u128::from(counter.saturating_sub(self.counter));
+        self.monotonic.saturating_add(((counts * u128::from(self.scale)) >> 32) as u64)
+    }
+}
+
+#[repr(C)]
+pub struct Shared {
+    /// The host counts each change of a slot, and each signal.
+    pub events: AtomicU64,
+    /// The count that the kernel has acted on, and the monotonic time at which it wants the CPU back. The
+    /// host traps the program when either is past.
+    pub seen: AtomicU64,
+    pub deadline: AtomicU64,
+    /// Signals from outside, which the kernel takes.
+    pub signals: AtomicU64,
+    /// Not zero while the vCPU is in a `WAIT`.
+    pub waiting: AtomicU64,
+    clock: [AtomicU64; size_of::<Clock>() / 8],
+    /// Every request. The kernel waits until it is done or blocked, and may then use the slot again.
+    pub request: Slot,
+    /// The replies to blocked calls, each with its thread. The kernel frees them as it finds them.
+    pub late: [Slot; LATE_SLOTS],
+}
+
+const _: () = assert!(size_of::<Shared>() as u64 <= SHARED.end - SHARED.start);
+
+impl Shared {
+    pub fn set_clock(&self, clock: &Clock) {
+        store(&self.clock, clock.as_bytes());
+    }
+
+    /// Reads again if the vCPU was preempted halfway, and the clock renewed.
+    pub fn clock(&self) -> Clock {
+        loop {
+            let [counter, monotonic, scale, to_real] = self.clock.each_ref().map(|word| word.load(SeqCst));
+            if self.clock[0].load(SeqCst) == counter {
+                return Clock { counter, monotonic, scale, to_real };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_of_any_length_survive_the_words() {
+        let words = [const { AtomicU64::new(0) }; 3];
+        let bytes: [u8; 24] = core::array::from_fn(|index| index as u8 + 1);
+        for length in 0..=bytes.len() {
+            let mut copy = [0; 24];
+            store(&words, &bytes[..length]);
+            load(&words, &mut copy[..length]);
+            assert_eq!(copy[..length], bytes[..length]);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs an untrusted Linux program at a lower VMPL, under a proxy kernel and a policy. See docs/confine.md.
+//!
+//! The calling process becomes the *supervisor*, which holds the guest and runs its vCPU. It forks the
+//! *worker*, which has no privileges and makes the program's system calls.
+
+mod clock;
+mod image;
+mod policy;
+mod program;
+mod supervisor;
+mod sys;
+mod worker;
+
+pub use image::Kernel;
+pub use policy::{MAX_POLICY_SIZE, Policy};
+pub use program::Program;
+pub use supervisor::{Finished, Forwarding, Options, host_data, run};

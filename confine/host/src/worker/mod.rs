@@ -1,0 +1,145 @@
+//! The unprivileged process that makes the program's system calls.
+//!
+//! It believes nothing in a slot, and applies the whole policy itself, so a program that has taken over the
+//! proxy kernel can do no more than one that has not.
+
+mod blocking;
+mod descriptors;
+mod helpers;
+mod invoke;
+mod mapped;
+mod named;
+mod notes;
+mod privileges;
+mod request;
+mod resolve;
+mod server;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use crate::{Policy, Program, sys};
+use anyhow::{Context, Result};
+use confine_abi::Start;
+use confine_abi::shared::{Message, Shared, Slot, kind, state};
+use helpers::Helpers;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::CpuSet;
+use server::{Server, Step};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+/// How often the ring is scanned in vain before the worker naps between scans.
+const SCANS: u32 = 20_000;
+/// Each nap ends in a timer interrupt, so they grow longer while the program only computes.
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(16);
+
+/// Linux's seccomp ends a process with this signal too.
+const KILLED: u8 = 128 + libc::SIGSYS as u8;
+
+pub struct Job {
+    policy: Policy,
+    program: PathBuf,
+    /// By handle, from 1.
+    files: Vec<Vec<u8>>,
+    start: Start,
+    cpus: CpuSet,
+}
+
+impl Job {
+    /// Completes `start` with the program's address space.
+    pub fn new(program: Program, policy: Policy, start: &mut Start, cpus: CpuSet) -> Result<Self> {
+        let mut random = [0; 16];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let (path, mut files) = (program.path.clone(), vec![policy.rules.as_bytes().to_vec()]);
+        files.extend(program.lay_out(start, random));
+        Ok(Self { policy, program: path, files, start: *start, cpus })
+    }
+}
+
+/// Where replies go.
+#[derive(Clone, Copy)]
+struct Outlet {
+    shared: &'static Shared,
+    doorbell: &'static UnixStream,
+}
+
+impl Outlet {
+    fn announce(mut self) {
+        self.shared.events.fetch_add(1, SeqCst);
+        if self.shared.waiting.load(SeqCst) != 0 {
+            let _ = self.doorbell.write(&[0]);
+        }
+    }
+
+    fn reply(self, slot: &Slot, (message, data): (Message, Vec<u8>)) {
+        slot.post(&message, &data, state::DONE);
+        self.announce();
+    }
+}
+
+/// Returns the exit status of a program that it has ended.
+pub fn serve(shared: &'static Shared, doorbell: &'static UnixStream, job: Job) -> u8 {
+    work(Outlet { shared, doorbell }, job).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        1
+    })
+}
+
+fn work(mut outlet: Outlet, job: Job) -> Result<u8> {
+    rustix::thread::sched_setaffinity(None, &job.cpus).context("cannot bind the worker to its CPUs")?;
+    let mut server =
+        Server::new(job.policy, job.program, job.files, job.start.pid, Box::new(std::io::stderr()))?;
+    // Beside the program's descriptors, the worker has its own and those of mapped files.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
+        .context("cannot raise the limit on open files")?;
+    privileges::give_up(job.start.uid, job.start.gid).context("cannot give up the worker's privileges")?;
+    server.warn_of_unwritable_trees(job.start.uid);
+    sys::allow_interrupts();
+    outlet.doorbell.set_nonblocking(true)?;
+
+    let (mut helpers, slot) = (Helpers::new(outlet), &outlet.shared.request);
+    let (mut scans, mut nap) = (0, SHORTEST_NAP);
+    loop {
+        if slot.state.load(SeqCst) == state::SUBMITTED {
+            (scans, nap) = (0, SHORTEST_NAP);
+            let message = slot.message();
+            if message.kind == kind::INTERRUPT {
+                helpers.cancel(message.thread);
+                outlet.reply(slot, Default::default());
+            } else {
+                match server.handle(message, &|data| slot.read(data)) {
+                    Step::Kill => return Ok(KILLED),
+                    Step::Reply(message, data) => outlet.reply(slot, (message, data)),
+                    Step::Block(call) => {
+                        helpers.make(message.thread, *call)?;
+                        slot.state.store(state::BLOCKED, SeqCst);
+                        outlet.announce();
+                    }
+                }
+            }
+        }
+        let cancelling = helpers.interrupt_cancelled();
+        let watching = job.start.ring != 0 && outlet.shared.waiting.load(SeqCst) == 0;
+        if watching && !cancelling && scans < SCANS {
+            scans += 1;
+            continue;
+        }
+        nap = if cancelling { SHORTEST_NAP } else { LONGEST_NAP.min(nap + nap / 16) };
+        let timeout = Timespec::try_from(nap)?;
+        let mut files = [PollFd::new(outlet.doorbell, PollFlags::IN)];
+        if poll(&mut files, (watching || cancelling).then_some(&timeout)) == Ok(1) {
+            (scans, nap) = (0, SHORTEST_NAP);
+            if outlet.doorbell.read(&mut [0; 64]).is_ok_and(|count| count == 0) {
+                return Ok(1);
+            }
+        }
+    }
+}

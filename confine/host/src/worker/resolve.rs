@@ -1,0 +1,99 @@
+//! Following a path one name at a time, so that what is judged is what is then used.
+//!
+//! Linux never follows a link for us. The result is an open folder and one name in it, and every call on
+//! that pair is made with "do not follow".
+
+use super::descriptors::{Open, errno};
+use rustix::fs::{FileType, Mode, OFlags, openat, readlink, readlinkat};
+use std::ffi::{CString, OsStr};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use syscalls::Errno;
+
+/// As in Linux.
+const MAX_LINKS: usize = 40;
+
+pub struct Place {
+    pub folder: Arc<Open>,
+    /// Never `..`, and without a slash.
+    pub name: CString,
+    /// Absolute, with no link and no `..`.
+    pub path: PathBuf,
+    /// `None` if nothing has that name.
+    pub kind: Option<FileType>,
+}
+
+pub fn open_name(folder: impl AsFd, name: &[u8]) -> Result<Arc<Open>, Errno> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    openat(folder, name, flags, Mode::empty()).map(|fd| Open::new(fd, false)).map_err(errno)
+}
+
+/// Where an open folder is now.
+pub fn path_of(folder: &Open) -> Result<PathBuf, Errno> {
+    let path = readlink(format!("/proc/self/fd/{}", folder.raw()), Vec::new()).map_err(errno)?;
+    Ok(OsStr::from_bytes(path.as_bytes()).into())
+}
+
+/// `start` gives the folder for a relative path. `follow` is about a link at the very end.
+pub fn resolve(
+    start: impl FnOnce() -> Result<Arc<Open>, Errno>,
+    path: &[u8],
+    follow: bool,
+) -> Result<Place, Errno> {
+    let root = || open_name(rustix::fs::CWD, b"/").map(|root| (root, PathBuf::from("/")));
+    let (mut folder, mut reached) = match path.first() {
+        None => return Err(Errno::ENOENT),
+        Some(b'/') => root()?,
+        Some(_) => start().and_then(|folder| path_of(&folder).map(|path| (folder, path)))?,
+    };
+    let (mut rest, mut links) = (path.to_vec(), 0);
+    loop {
+        let start = rest.iter().position(|byte| *byte != b'/').unwrap_or(rest.len());
+        let end =
+            rest[start..].iter().position(|byte| *byte == b'/').map_or(rest.len(), |length| start + length);
+        let (name, after) = (if start == end { b"." } else { &rest[start..end] }, &rest[end..]);
+        let last = after.iter().all(|byte| *byte == b'/');
+        let found = match open_name(&folder.fd, name) {
+            Err(Errno::ENOENT) if last => None,
+            found => Some(found?),
+        };
+        let kind = found.as_ref().map(|found| found.kind);
+        match (found, kind) {
+            (Some(link), Some(FileType::Symlink)) if follow || !last => {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(Errno::ELOOP);
+                }
+                let target = readlinkat(&link.fd, "", Vec::new()).map_err(errno)?;
+                if target.as_bytes().starts_with(b"/") {
+                    (folder, reached) = root()?;
+                }
+                rest = [target.as_bytes(), after].concat();
+            }
+            (Some(next), Some(FileType::Directory)) if !last || name == b".." => {
+                match name {
+                    b".." => drop(reached.pop()),
+                    b"." => {}
+                    _ => reached.push(OsStr::from_bytes(name)),
+                }
+                (folder, rest) = (next, after.to_vec());
+            }
+            (_, Some(kind)) if kind != FileType::Directory && !after.is_empty() => {
+                return Err(Errno::ENOTDIR);
+            }
+            _ => {
+                if name != b"." {
+                    reached.push(OsStr::from_bytes(name));
+                }
+                return Ok(Place {
+                    folder,
+                    name: CString::new(name).or(Err(Errno::EINVAL))?,
+                    path: reached,
+                    kind,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,320 @@
+//! The worker, sent what a broken proxy kernel could send: nothing here has passed the kernel's filter.
+
+use super::resolve::open_name;
+use super::server::{Server, Step};
+use crate::Policy;
+use confine_abi::calls::Call;
+use confine_abi::shared::{Message, SLOT_BYTES, kind};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use syscalls::Errno;
+use syscalls::Sysno::{self, *};
+use tempfile::TempDir;
+
+const HERE: Given<'static> = Number(-100i64 as u64);
+const WRITE_NEW: Given<'static> = Number((libc::O_WRONLY | libc::O_CREAT) as u64);
+
+#[derive(Clone, Copy)]
+enum Given<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+    Room(u32),
+}
+use Given::*;
+
+/// The working directory is `work`, with `in`, `out/` and links. `secret` lies beside it.
+struct Bench {
+    root: TempDir,
+    server: Server,
+    output: Vec<u8>,
+}
+
+impl Bench {
+    fn new(policy: &str) -> Self {
+        let root = TempDir::new().unwrap();
+        let work = root.path().canonicalize().unwrap().join("work");
+        fs::create_dir_all(work.join("out/keys")).unwrap();
+        for (name, contents) in [("../secret", "secret"), ("in", "input"), ("out/keys/key", "key")] {
+            fs::write(work.join(name), contents).unwrap();
+        }
+        for (name, target) in [
+            ("near", "in"),
+            ("far", "../secret"),
+            ("up", ".."),
+            ("loop", "loop"),
+            ("out/new", "../../planted"),
+            ("out/current", "keys"),
+            ("latest", "out/current"),
+            ("later", "out/absent"),
+        ] {
+            symlink(target, work.join(name)).unwrap();
+        }
+        let policy =
+            Policy::parse(format!("version = 1\nwrite = ['out']\n{policy}").as_bytes(), &work).unwrap();
+        let mut server =
+            Server::new(policy, "/program".into(), vec![], 1, Box::new(std::io::sink())).unwrap();
+        server.folder = open_name(rustix::fs::CWD, work.as_os_str().as_bytes()).unwrap();
+        Self { root, server, output: Vec::new() }
+    }
+
+    fn send(&mut self, message: Message, data: &[u8]) -> Step {
+        self.server
+            .handle(message, &|buffer| buffer.iter_mut().zip(data).for_each(|(place, byte)| *place = *byte))
+    }
+
+    fn step(&mut self, call: Sysno, given: &[Given<'_>]) -> Step {
+        let (mut message, mut data) =
+            (Message { kind: kind::CALL, number: call.id() as u32, ..Message::default() }, Vec::new());
+        for (at, given) in given.iter().enumerate() {
+            (message.arguments[at], message.lengths[at]) = match *given {
+                Number(value) => (value, 0),
+                Room(length) => (1, length),
+                Bytes(bytes) => {
+                    data.extend(bytes);
+                    (1, bytes.len() as u32)
+                }
+            };
+        }
+        self.send(message, &data)
+    }
+
+    fn call(&mut self, call: Sysno, given: &[Given<'_>]) -> Result<u64, Errno> {
+        let Step::Reply(message, output) = self.step(call, given) else { panic!("{call} gave no reply") };
+        self.output = output;
+        Errno::from_ret(message.result as usize).map(|value| value as u64)
+    }
+
+    fn open(&mut self, path: &str) -> Result<u64, Errno> {
+        self.call(openat, &[HERE, Bytes(path.as_bytes())])
+    }
+}
+
+#[test]
+fn a_path_is_judged_by_where_it_leads() {
+    let mut bench = Bench::new("read = ['/proc']");
+    for path in ["in", "near", "./out//../in", "../work/in", "up/work/near", "out/", "out/keys/.."] {
+        assert!(bench.open(path).is_ok(), "{path}");
+    }
+    let absolute = bench.root.path().join("secret");
+    for path in [
+        "../secret",
+        "far",
+        "up/secret",
+        "out/../../secret",
+        "..",
+        "up/",
+        absolute.to_str().unwrap(),
+        "/proc/self/mem",
+    ] {
+        assert_eq!(bench.open(path), Err(Errno::EACCES), "{path}");
+    }
+    let failures = ["loop", "in/", "in/x", "", "../absent"].map(|path| bench.open(path).unwrap_err());
+    assert_eq!(failures, [Errno::ELOOP, Errno::ENOTDIR, Errno::ENOTDIR, Errno::ENOENT, Errno::ENOENT]);
+    let folder = bench.open("out").unwrap();
+    assert_eq!(bench.call(openat, &[Number(folder), Bytes(b"../../secret")]), Err(Errno::EACCES));
+    assert_eq!(bench.call(chdir, &[Bytes(b"..")]), Ok(0));
+    assert_eq!(bench.open("secret"), Err(Errno::EACCES));
+}
+
+#[test]
+fn nothing_changes_a_file_outside_the_writable_trees() {
+    let mut bench = Bench::new("");
+    let (input, new, file) = (Bytes(b"in"), Bytes(b"out/x"), Number(bench.open("in").unwrap()));
+    let attempts: [(Sysno, &[Given<'_>]); 12] = [
+        (open, &[Bytes(b"out/new"), WRITE_NEW]),
+        (open, &[input, Number(libc::O_TRUNC as u64)]),
+        (truncate, &[input]),
+        (unlink, &[input]),
+        (mkdir, &[Bytes(b"folder")]),
+        (chmod, &[input]),
+        (rename, &[input, new]),
+        (link, &[input, new]),
+        (Sysno::symlink, &[new, Bytes(b"link")]),
+        (fchmod, &[file]),
+        (utimensat, &[file]),
+        (fchownat, &[file, Bytes(b""), Number(0), Number(0), Number(libc::AT_EMPTY_PATH as u64)]),
+    ];
+    for (call, given) in attempts {
+        assert_eq!(bench.call(call, given), Err(Errno::EACCES), "{call}");
+    }
+    assert_eq!(bench.call(utimensat, &[HERE, Bytes(b"/dev/null")]), Err(Errno::EACCES));
+    let file = Number(bench.call(open, &[new, WRITE_NEW, Number(0o600)]).unwrap());
+    assert_eq!(bench.call(writev, &[file, Bytes(b"made"), Number(2)]), Ok(4));
+    assert_eq!(bench.call(rename, &[new, Bytes(b"out/y")]), Ok(0));
+    assert_eq!(fs::read(bench.root.path().join("work/out/y")).unwrap(), b"made");
+}
+
+#[test]
+fn the_rules_hold_without_the_kernels_filter() {
+    let mut bench = Bench::new(
+        "rule = [
+            { calls = ['openat'], paths = ['out/keys/key'], action = 'deny', errno = 'EIO' },
+            { calls = ['openat'], paths = ['../secret'], action = 'allow' },
+            { calls = ['dup'], arguments = [{ index = 0, equals = 1 }], action = 'kill' },
+        ]",
+    );
+    assert_eq!(bench.open("out/keys/key"), Err(Errno::EIO));
+    for from in ["out/keys", "out/keys/key"] {
+        assert_eq!(bench.call(rename, &[Bytes(from.as_bytes()), Bytes(b"out/moved")]), Err(Errno::EIO));
+    }
+    assert!(bench.open("far").is_ok() && bench.call(dup, &[Number(2)]).is_ok());
+    assert!(matches!(bench.step(dup, &[Number(1 << 32 | 1)]), Step::Kill));
+    assert_eq!(bench.call(socket, &[Number(2), Number(1)]), Err(Errno::EACCES));
+    for call in [execve, kill, mmap, ptrace] {
+        assert_eq!(bench.call(call, &[]), Err(Errno::ENOSYS));
+    }
+}
+
+#[test]
+fn no_link_on_the_way_to_a_named_path_can_be_changed_for_the_next_run() {
+    for policy in ["read = ['latest', 'later']", "read = ['../work/out/current', 'out/absent']"] {
+        let mut bench = Bench::new(policy);
+        assert_eq!(bench.call(unlink, &[Bytes(b"out/current")]), Err(Errno::EACCES));
+        assert_eq!(bench.call(Sysno::symlink, &[Bytes(b"/"), Bytes(b"out/absent")]), Err(Errno::EACCES));
+        assert_eq!(bench.call(unlink, &[Bytes(b"out/new")]), Ok(0));
+    }
+}
+
+#[test]
+fn neither_a_descriptor_nor_a_false_count_gets_around_a_rule() {
+    let mut bench = Bench::new(
+        "rule = [
+            { calls = ['utimensat'], paths = ['out/keys'], action = 'deny' },
+            { calls = ['read'], arguments = [{ index = 2, equals = 2 }], action = 'allow' },
+            { calls = ['read'], action = 'deny' },
+        ]",
+    );
+    let file = Number(bench.open("out/keys/key").unwrap());
+    assert_eq!(bench.call(utimensat, &[file]), Err(Errno::EACCES));
+    assert_eq!(bench.call(read, &[file, Room(3), Number(2)]), Err(Errno::EPERM));
+    assert_eq!(bench.call(read, &[file, Room(2), Number(2)]), Ok(2));
+}
+
+#[test]
+fn a_network_has_only_internet_sockets() {
+    let mut bench = Bench::new("network = true");
+    assert!(bench.call(socket, &[Number(2), Number(1)]).is_ok());
+    assert_eq!(bench.call(socket, &[Number(1), Number(1)]), Err(Errno::EACCES));
+    assert_eq!(bench.call(socketpair, &[Number(1), Number(2), Number(0), Room(8)]), Ok(0));
+    let end = Number(bench.output[0].into());
+    let address = [b"\x01\0", bench.root.path().join("socket").as_os_str().as_bytes()].concat();
+    assert_eq!(bench.call(bind, &[end, Bytes(&address)]), Err(Errno::EACCES));
+}
+
+#[test]
+fn lengths_come_from_the_buffers_and_numbers_from_the_table() {
+    let mut bench = Bench::new("");
+    let file = Number(bench.open("in").unwrap());
+    assert_eq!(
+        (bench.call(read, &[file, Room(2), Number(u64::MAX)]), bench.output.as_slice()),
+        (Ok(2), b"in".as_slice())
+    );
+    assert_eq!(bench.call(fstat, &[file, Room(8)]), Err(Errno::EINVAL));
+    assert_eq!(bench.call(read, &[file, Room(SLOT_BYTES as u32 + 1)]), Err(Errno::EINVAL));
+    assert_eq!(bench.open("in\0/../../secret"), Err(Errno::EINVAL));
+    // The worker's own descriptor for its working directory.
+    let own = Number(bench.server.folder.raw());
+    assert_eq!(bench.call(fstat, &[own, Room(144)]), Err(Errno::EBADF));
+}
+
+#[test]
+fn only_a_call_that_would_wait_goes_to_another_thread() {
+    let mut bench = Bench::new("");
+    assert_eq!((bench.call(pipe, &[Room(8)]), bench.output.clone()), (Ok(0), vec![3, 0, 0, 0, 4, 0, 0, 0]));
+    let Step::Block(reading) = bench.step(read, &[Number(3), Room(9)]) else { panic!("the pipe is empty") };
+    assert_eq!(bench.call(write, &[Number(4), Bytes(b"abc")]), Ok(3));
+    let sets = [Number(5), Bytes(&[0x18, 0, 0, 0, 0, 0, 0, 0])];
+    assert_eq!((bench.call(select, &sets), bench.output[0]), (Ok(1), 8));
+    assert_eq!(bench.call(poll, &[Bytes(&[3, 0, 0, 0, 1, 0, 9, 9, 99, 0, 0, 0, 1, 0, 0, 0])]), Ok(2));
+    assert_eq!([bench.output[6], bench.output[14]], [1, 0x20]);
+    assert_eq!(reading.finish().1, b"abc");
+}
+
+#[test]
+fn a_read_does_not_race_with_one_that_waits_on_a_duplicate() {
+    let mut bench = Bench::new("");
+    assert_eq!([bench.call(pipe, &[Room(8)]), bench.call(dup, &[Number(3)])], [Ok(0), Ok(5)]);
+    let Step::Block(first) = bench.step(read, &[Number(3), Room(1)]) else { panic!("the pipe is empty") };
+    assert_eq!(bench.call(write, &[Number(4), Bytes(b"ab")]), Ok(2));
+    assert!(matches!(bench.step(read, &[Number(5), Room(1)]), Step::Block(_)));
+    assert_eq!(first.finish().1, b"a");
+    assert_eq!(bench.call(read, &[Number(5), Room(1)]), Ok(1));
+}
+
+#[test]
+fn a_socket_that_lingers_is_closed_on_another_thread() {
+    let mut bench = Bench::new("network = true");
+    let end = Number(bench.call(socket, &[Number(2), Number(1)]).unwrap());
+    let [level, option] = [libc::SOL_SOCKET, libc::SO_LINGER].map(|value| Number(value as u64));
+    assert_eq!(bench.call(setsockopt, &[end, level, option, Bytes(&[1, 0, 0, 0, 60, 0, 0, 0])]), Ok(0));
+    let Step::Block(closing) = bench.step(close, &[end]) else { panic!("it was closed at once") };
+    assert_eq!((bench.call(close, &[end]), closing.finish().0.result), (Err(Errno::EBADF), 0));
+}
+
+#[test]
+fn a_datagram_goes_out_whole_or_not_at_all() {
+    let mut bench = Bench::new("");
+    let kind = Number((libc::SOCK_DGRAM | libc::SOCK_NONBLOCK) as u64);
+    assert_eq!(bench.call(socketpair, &[Number(1), kind, Number(0), Room(8)]), Ok(0));
+    let bytes = vec![0; SLOT_BYTES];
+    assert_eq!(bench.call(write, &[Number(3), Bytes(&bytes)]), Err(Errno::EMSGSIZE));
+    assert_eq!(bench.call(write, &[Number(3), Bytes(&bytes[..63 << 10])]), Ok(63 << 10));
+    assert_eq!(bench.call(read, &[Number(4), Room(SLOT_BYTES as u32)]), Ok(63 << 10));
+}
+
+#[test]
+fn a_path_that_ends_in_a_slash_names_a_folder() {
+    let mut bench = Bench::new("");
+    assert_eq!(bench.call(lstat, &[Bytes(b"out/current/"), Room(144)]), Ok(0));
+    assert!(bench.call(open, &[Bytes(b"out/current/"), Number(libc::O_NOFOLLOW as u64)]).is_ok());
+    assert_eq!(bench.call(open, &[Bytes(b"up/"), Number(libc::O_NOFOLLOW as u64)]), Err(Errno::EACCES));
+    assert_eq!(bench.call(open, &[Bytes(b"out/x/"), WRITE_NEW]), Err(Errno::EISDIR));
+    assert_eq!(bench.call(rename, &[Bytes(b"out/keys/key"), Bytes(b"out/x/")]), Err(Errno::ENOTDIR));
+    assert_eq!(bench.call(rename, &[Bytes(b"out/keys"), Bytes(b"out/x/")]), Ok(0));
+}
+
+#[test]
+fn a_descriptor_does_not_get_around_a_rule_on_a_paths_mode() {
+    let mut bench = Bench::new(
+        "[[rule]]
+        calls = ['chmod']
+        paths = ['out/keys']
+        arguments = [{ index = 1, mask = 2, equals = 2 }]
+        action = 'deny'",
+    );
+    let [key, other] = ["out/keys/key", "out"].map(|path| Number(bench.open(path).unwrap()));
+    assert_eq!(bench.call(chmod, &[Bytes(b"out/keys/key"), Number(0o600)]), Ok(0));
+    assert_eq!(bench.call(fchmod, &[key, Number(0o777)]), Err(Errno::EACCES));
+    assert_eq!(bench.call(fchmod, &[other, Number(0o700)]), Ok(0));
+}
+
+#[test]
+fn no_message_panics_or_overfills_a_slot() {
+    let mut bench = Bench::new("");
+    (0..3).for_each(|stream| assert_eq!(bench.call(close, &[Number(stream)]), Ok(0)));
+    // The mask is the test process's too.
+    let calls: Vec<_> = Sysno::iter()
+        .filter(|call| *call != umask && Call::find(call.id() as u32, &[1; 6]).is_some())
+        .collect();
+    let mut seed = 1u64;
+    let mut below = |limit: usize| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (seed >> 33) as usize % limit
+    };
+    for _ in 0..20_000 {
+        let message = Message {
+            kind: [kind::CALL, below(14) as u32][below(2)],
+            number: calls[below(calls.len())].id() as u32,
+            arguments: [(); 6].map(|()| [0, 1, 2, 3, 64, -100i64 as u64, 1 << 63, u64::MAX][below(8)]),
+            lengths: [(); 6].map(|()| [0, 0, 0, 2, 4, 8, 16, 144, 4096, u32::MAX][below(10) * below(2)]),
+            done: [0, u64::MAX][below(2)],
+            result: [0, -1, i64::MIN][below(3)],
+            ..Message::default()
+        };
+        if let Step::Reply(reply, data) = bench.send(message, &b"in".repeat(16)) {
+            assert!(data.len() <= SLOT_BYTES && reply.lengths.iter().sum::<u32>() as usize <= data.len());
+        }
+    }
+    assert_eq!(fs::read(bench.root.path().join("work/in")).unwrap(), b"input");
+}

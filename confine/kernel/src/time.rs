@@ -1,0 +1,116 @@
+//! Clocks, sleeps and the alarm. Reading a clock never leaves this level.
+
+use crate::dispatch::{Outcome, Served};
+use crate::process::Process;
+use crate::threads::Wait;
+use confine_abi::{NEVER, signal_bit};
+use linux_raw_sys::general::*;
+use syscalls::Errno;
+
+pub const SECOND: u64 = 1_000_000_000;
+const MICROSECOND: u64 = 1000;
+
+/// In nanoseconds of the monotonic clock.
+pub struct Times {
+    started: u64,
+    /// How long every thread was waiting.
+    pub idle: u64,
+    pub slice_end: u64,
+    pub alarm: u64,
+    alarm_interval: u64,
+}
+
+impl Times {
+    pub fn new(started: u64) -> Self {
+        Self { started, idle: 0, slice_end: 0, alarm: NEVER, alarm_interval: 0 }
+    }
+}
+
+/// From a `timespec` or a `timeval`, whose second field counts in `unit`.
+fn nanoseconds([seconds, fraction]: [u64; 2], unit: u64) -> Result<u64, Errno> {
+    let valid = seconds <= i64::MAX as u64 && fraction < SECOND / unit;
+    valid.then(|| seconds.saturating_mul(SECOND).saturating_add(fraction * unit)).ok_or(Errno::EINVAL)
+}
+
+fn alarm_after(now: u64, delay: u64) -> u64 {
+    if delay == 0 { NEVER } else { now.saturating_add(delay) }
+}
+
+pub fn timeval(time: u64) -> [u64; 2] {
+    [time / SECOND, time % SECOND / MICROSECOND]
+}
+
+impl Process {
+    /// Every thread has the CPU time of the whole program.
+    pub fn clock(&mut self, clock: u32) -> Result<u64, Errno> {
+        let now = self.link().now();
+        match clock {
+            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_TAI => {
+                Ok(now.wrapping_add(self.link().shared.clock().to_real))
+            }
+            CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME => Ok(now),
+            CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID => {
+                Ok(now - self.times.started - self.times.idle)
+            }
+            _ => Err(Errno::EINVAL),
+        }
+    }
+
+    /// Writes a `timespec`, unless the pointer is null.
+    pub fn write_time(&mut self, address: u64, time: u64) -> Result<(), Errno> {
+        self.space.write_optional(address, &[time / SECOND, time % SECOND])
+    }
+
+    /// From the `timespec` at `address`: a point on `clock`, or without one a duration.
+    pub fn deadline(&mut self, address: u64, clock: Option<u32>) -> Result<u64, Errno> {
+        let Some(time) = self.space.read_optional(address)? else { return Ok(NEVER) };
+        let passed = clock.map_or(Ok(0), |clock| self.clock(clock))?;
+        Ok(self.link().now().saturating_add(nanoseconds(time, 1)?.saturating_sub(passed)))
+    }
+
+    pub fn sleep(&mut self, clock: u32, flags: u32, time: u64, left: u64) -> Served {
+        self.clock(clock)?;
+        if time == 0 {
+            return Err(Errno::EFAULT);
+        }
+        let absolute = flags & TIMER_ABSTIME != 0;
+        let deadline = self.deadline(time, absolute.then_some(clock))?;
+        Ok(Outcome::Wait(Wait::Sleep { left: if absolute { 0 } else { left } }, deadline))
+    }
+
+    pub fn expire_alarm(&mut self, now: u64) {
+        if now >= self.times.alarm {
+            self.signals.pending |= signal_bit(SIGALRM);
+            self.times.alarm = alarm_after(now, self.times.alarm_interval);
+        }
+    }
+
+    /// Sets the interval and the delay, if given, and returns the old ones. A delay of zero is no alarm.
+    fn swap_alarm(&mut self, new: Option<[u64; 2]>) -> [u64; 2] {
+        let (now, times) = (self.space.backing.now(), &mut self.times);
+        let left = if times.alarm == NEVER { 0 } else { times.alarm.saturating_sub(now).max(MICROSECOND) };
+        let old = [times.alarm_interval, left];
+        if let Some([interval, delay]) = new {
+            (times.alarm_interval, times.alarm) = (interval, alarm_after(now, delay));
+        }
+        old
+    }
+
+    pub fn alarm(&mut self, seconds: u32) -> u64 {
+        self.swap_alarm(Some([0, u64::from(seconds) * SECOND]))[1].div_ceil(SECOND)
+    }
+
+    pub fn interval_timer(&mut self, which: u32, new: u64, old: u64) -> Result<u64, Errno> {
+        if which != ITIMER_REAL {
+            return Err(Errno::EINVAL);
+        }
+        let new = match self.space.read_optional::<[[u64; 2]; 2]>(new)? {
+            Some([interval, delay]) => {
+                Some([nanoseconds(interval, MICROSECOND)?, nanoseconds(delay, MICROSECOND)?])
+            }
+            None => None,
+        };
+        let previous = self.swap_alarm(new).map(timeval);
+        self.space.write_optional(old, &previous).map(|()| 0)
+    }
+}
