@@ -1,0 +1,77 @@
+//! Where a benchmark runs, and the disks that it finds there.
+
+use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Place {
+    /// A VM with no SEV-SNP.
+    Plain,
+    /// SEV-SNP with no SVSM.
+    Snp,
+    /// Linux under the SVSM.
+    L1,
+    /// A nested Linux at a lower VMPL.
+    Vmpl,
+    /// A nested Linux with a key of its own.
+    Keyed,
+    /// A program under `nsvsm confine` in L1.
+    Confined,
+}
+
+impl Place {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Plain, Self::Snp, Self::L1, Self::Vmpl, Self::Keyed, Self::Confined];
+
+    pub(crate) fn is_nested(self) -> bool {
+        matches!(self, Self::Vmpl | Self::Keyed)
+    }
+
+    pub(crate) fn has(self, device: Device) -> bool {
+        device == Device::VirtioBlk || !self.is_nested()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Device {
+    VirtioBlk,
+    VirtioScsi,
+    Nvme,
+}
+
+impl Device {
+    /// Its name in the guest. The first two virtio disks hold the root and the scratch files.
+    pub(crate) fn path(self) -> &'static str {
+        match self {
+            Self::VirtioBlk => "/dev/vdc",
+            Self::VirtioScsi => "/dev/sda",
+            Self::Nvme => "/dev/nvme0n1",
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl FromStr for Place {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::deserialize(StrDeserializer::new(&text.trim().to_ascii_lowercase()))
+    }
+}

@@ -1,0 +1,94 @@
+//! The emulated host, and its account of how a VM ended.
+
+use anyhow::{Context, Result, bail};
+use igvm_images::Plan;
+use snp_emulator::Launch;
+use snp_test_ca::Chip;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub struct Emulator {
+    hypervisor: Vec<u8>,
+    chip: Chip,
+    plan: Plan,
+    /// Bits of the GHCB's hypervisor features that the host does not announce, for tests.
+    pub withheld_features: u64,
+    /// The HOST_DATA of the guest's reports.
+    pub host_data: [u8; 32],
+    /// A file that gets a line for each GHCB request and RMP change.
+    pub trace: Option<PathBuf>,
+    /// Offers the extensions of the `nested` host profile.
+    pub nested: bool,
+    /// Lets L1 make the hypervisor cheat, for the self-test.
+    pub dishonest: bool,
+    /// A file that gets the numbers of exits and requests as JSON, when the VM ends.
+    pub exit_counts: Option<PathBuf>,
+}
+
+impl Emulator {
+    pub(crate) fn new(hypervisor: Vec<u8>, chip: Chip, plan: Plan) -> Self {
+        Self {
+            hypervisor,
+            chip,
+            plan,
+            withheld_features: 0,
+            host_data: [0; 32],
+            trace: None,
+            nested: false,
+            dishonest: false,
+            exit_counts: None,
+        }
+    }
+
+    /// The test root that its reports lead to.
+    pub fn root_pem(&self) -> String {
+        self.chip.root_pem()
+    }
+
+    pub(crate) fn prepare(&self, vcpus: u16, memory: u64, scratch: &Path) -> Result<Prepared> {
+        let mut launch = Launch::new(&self.hypervisor, self.plan.clone(), &self.chip, vcpus.into(), memory);
+        launch.withheld_features = self.withheld_features;
+        launch.host_data = self.host_data;
+        launch.nested = self.nested;
+        launch.dishonest = self.dishonest;
+        launch.trace.clone_from(&self.trace);
+        Ok(Prepared { machine: launch.prepare(scratch)?, exit_counts: self.exit_counts.clone() })
+    }
+}
+
+pub(crate) struct Prepared {
+    machine: snp_emulator::Machine,
+    exit_counts: Option<PathBuf>,
+}
+
+impl Prepared {
+    pub fn arguments(&self) -> Vec<OsString> {
+        self.machine.qemu_arguments().to_vec()
+    }
+
+    /// A line for each vCPU on what it is doing, to append to a message.
+    pub fn whereabouts(&self) -> Result<String> {
+        Ok(self.machine.status()?.vcpus.iter().flat_map(|line| ["\n  ", line]).collect())
+    }
+
+    /// For when QEMU has ended. Fails with the reason if it was the emulator that ended it.
+    pub fn conclude(&self) -> Result<()> {
+        let status = self.machine.status()?;
+        if let Some(path) = &self.exit_counts {
+            let counts = serde_json::json!({
+                "format": "nested-svsm-exit-counts",
+                "version": 1,
+                "exits": status.counts.exits,
+                "page_requests": status.counts.page_requests,
+                "msr_requests": status.counts.msr_requests,
+            });
+            fs::write(path, format!("{counts:#}\n"))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        match status.ending {
+            Some(reason) => bail!("the emulator ended the VM: {reason}"),
+            None => Ok(()),
+        }
+    }
+}

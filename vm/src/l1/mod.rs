@@ -1,0 +1,125 @@
+//! The stock L1: Debian's kernel, and an initramfs with busybox, the driver and `nsvsm`.
+
+mod debian;
+mod initramfs;
+pub(crate) mod linux_guest;
+
+use crate::Parts;
+use crate::parts::PACKAGED;
+use anyhow::{Context, Result, ensure};
+use debian::{Debian, modules_in};
+use initramfs::Initramfs;
+use nested_guest_abi::POOL_KERNEL_ARGUMENT;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The virtio ports that `init.sh` writes to while it runs a job.
+pub(crate) const PORTS: [&str; 4] = ["log", "stdout", "stderr", "status"];
+
+const DRIVER: &str = "nested_svsm";
+
+/// A shell command for the stock L1, and the files in its working directory.
+pub struct Job {
+    command: OsString,
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+impl Job {
+    pub fn new(command: impl Into<OsString>) -> Self {
+        Self { command: command.into(), files: BTreeMap::new() }
+    }
+
+    /// A dynamically linked program brings its libraries along.
+    pub fn add_file(&mut self, name: &str, contents: Vec<u8>) -> Result<()> {
+        ensure!(Path::new(name).file_name().is_some_and(|plain| plain == name), "{name:?} is no file name");
+        ensure!(!self.files.contains_key(name), "two files are named {name}");
+        self.files.insert(name.to_owned(), contents);
+        Ok(())
+    }
+
+    fn pack(&self, archive: &mut Initramfs) -> Result<()> {
+        archive.add("job/command", self.command.as_bytes())?;
+        for (name, contents) in &self.files {
+            archive.add(&format!("work/{name}"), contents)?;
+            if contents.starts_with(b"\x7fELF") {
+                let program = tempfile::NamedTempFile::new()?;
+                fs::write(&program, contents)?;
+                archive.add_libraries(program.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct StockL1 {
+    debian: Debian,
+    /// The folder of our own modules.
+    driver: PathBuf,
+    nsvsm: PathBuf,
+    proxy_kernel: Vec<u8>,
+}
+
+impl StockL1 {
+    /// The guests' pool ends at 256 MiB, and OVMF needs room above it.
+    pub const MIN_MEMORY: u64 = 512 << 20;
+
+    /// Fetches and builds what is not cached. `nsvsm` is the program that gets that name in L1.
+    pub fn prepare(parts: &Parts, nsvsm: &Path) -> Result<Self> {
+        let debian = Debian::fetch(parts.cache())?;
+        let driver = debian.driver(parts.cache(), &parts.driver_source()?)?;
+        Ok(Self { debian, driver, nsvsm: nsvsm.to_owned(), proxy_kernel: Parts::proxy_kernel()? })
+    }
+
+    pub fn kernel(&self) -> PathBuf {
+        self.debian.kernel()
+    }
+
+    /// The kernel's command line. A panic ends the VM, and no time goes into probing for more PCI buses. The
+    /// check of the timer is off because it fails when the machine under QEMU is busy.
+    pub fn command_line() -> String {
+        format!(
+            "console=ttyS0 earlyprintk=ttyS0 panic=-1 no_timer_check pci=lastbus=0 {POOL_KERNEL_ARGUMENT}"
+        )
+    }
+
+    /// Kernel arguments that make room for Linux guests in a machine with `memory` bytes.
+    pub fn pool_arguments(memory: u64) -> String {
+        linux_guest::pool_arguments(memory)
+    }
+
+    /// The modules that a virtio-scsi disk needs, in the order to load them. L1 does not carry them.
+    pub fn scsi_modules(&self) -> Result<Vec<PathBuf>> {
+        self.debian.scsi_modules()
+    }
+
+    /// An archive to append to the stock guest's initramfs, so that it can host guests too: the driver, and
+    /// `files` in its root.
+    pub fn driver_archive(&self, files: &[(&str, &[u8])]) -> Result<Vec<u8>> {
+        let mut archive = Initramfs::default();
+        archive.add_file(&format!("lib/modules/{DRIVER}.ko"), &self.driver.join(format!("{DRIVER}.ko")))?;
+        files.iter().try_for_each(|(name, contents)| archive.add(name, contents))?;
+        archive.finish()
+    }
+
+    /// Without a job, L1 starts a shell on its console.
+    pub fn initramfs(&self, job: Option<&Job>) -> Result<Vec<u8>> {
+        let mut archive = Initramfs::default();
+        archive.add("init", include_bytes!("init.sh"))?;
+        archive.add_file("bin/busybox", &self.debian.busybox())?;
+        archive.add_file("bin/nsvsm", &self.nsvsm)?;
+        archive.add_libraries(&self.nsvsm)?;
+        archive.add(&format!("{PACKAGED}/elf/proxy-kernel"), &self.proxy_kernel)?;
+        archive.add("etc/modules", format!("{}\n{DRIVER}\n", self.debian.load_order()?).as_bytes())?;
+        for module in modules_in(self.debian.folder())?.iter().chain(&modules_in(&self.driver)?) {
+            let name = module.file_name().context("a module has no name")?;
+            archive.add_file(&format!("lib/modules/{}", name.display()), module)?;
+        }
+        if let Some(job) = job {
+            job.pack(&mut archive)?;
+        }
+        archive.finish()
+    }
+}

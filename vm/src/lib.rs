@@ -1,0 +1,24 @@
+//! The outer VM: the files that it is made of, the stock L1, and QEMU's life from start to end.
+
+mod drop_in;
+mod emulator;
+mod hardware;
+mod interrupt;
+mod l1;
+mod log;
+mod machine;
+mod parts;
+mod qemu;
+mod session;
+
+pub use drop_in::CommandLine;
+pub use emulator::Emulator;
+pub use hardware::{Encryption, Hardware, SnpQemu};
+pub use interrupt::Deferral;
+pub use l1::linux_guest::StockGuest;
+pub use l1::{Job, StockL1};
+pub use machine::{Host, Machine, VIRTIO};
+pub use parts::Parts;
+pub use qemu::default_qemu;
+pub use session::{Boot, Session};
+pub use snp_emulator::MAX_VCPUS;

@@ -1,0 +1,117 @@
+//! Following the files that QEMU writes, and merging the consoles into one log.
+
+use anyhow::{Context, Result};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+/// The most that one poll reads, so that a flood of output cannot put off the time-out.
+const READ_LIMIT: u64 = 4 << 20;
+/// A longer line is split.
+const LINE_LIMIT: usize = 4096;
+const QUOTED_LINES: usize = 15;
+
+/// A file that QEMU appends to. Unlike a pipe, it never makes QEMU drop output or hold up the guest.
+pub struct Tail(File);
+
+impl Tail {
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::options().read(true).write(true).create_new(true).open(path);
+        Ok(Self(file.with_context(|| format!("cannot create {}", path.display()))?))
+    }
+
+    /// What has arrived since the last call.
+    pub fn read(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        (&self.0).take(READ_LIMIT).read_to_end(&mut bytes).context("cannot read QEMU's output")?;
+        Ok(bytes)
+    }
+}
+
+/// Whole lines of plain text from several consoles, in the order of their arrival.
+pub struct Log<'a> {
+    /// Each console with its unfinished line.
+    sources: Vec<(Tail, Vec<u8>)>,
+    sink: &'a mut dyn Write,
+    last_lines: VecDeque<String>,
+    panic: Option<String>,
+}
+
+impl<'a> Log<'a> {
+    pub fn new(sources: impl IntoIterator<Item = Tail>, sink: &'a mut dyn Write) -> Self {
+        let sources = sources.into_iter().map(|tail| (tail, Vec::new())).collect();
+        Self { sources, sink, last_lines: VecDeque::new(), panic: None }
+    }
+
+    /// With `finish`, unfinished lines are logged too.
+    pub fn poll(&mut self, finish: bool) -> Result<()> {
+        let mut lines = Vec::new();
+        for (tail, line) in &mut self.sources {
+            for byte in tail.read()?.into_iter().chain(finish.then_some(b'\n')) {
+                line.push(byte);
+                if byte == b'\n' || line.len() == LINE_LIMIT {
+                    lines.push(plain_text(&std::mem::take(line)));
+                }
+            }
+        }
+        for line in lines.into_iter().filter(|line| !line.is_empty()) {
+            self.sink.write_all(format!("{line}\n").as_bytes()).context("cannot write the log")?;
+            if let Some((_, reason)) = line.split_once("] Kernel panic - not syncing: ") {
+                self.panic.get_or_insert_with(|| reason.to_owned());
+            }
+            if self.last_lines.len() == QUOTED_LINES {
+                self.last_lines.pop_front();
+            }
+            self.last_lines.push_back(line);
+        }
+        Ok(())
+    }
+
+    /// The reason that Linux gave, if it panicked.
+    pub fn panic(&self) -> Option<&str> {
+        self.panic.as_deref()
+    }
+
+    /// The end of the log, to append to a message.
+    pub fn quote(&self) -> String {
+        if self.last_lines.is_empty() {
+            return "\nThe console is empty.".into();
+        }
+        self.last_lines.iter().fold("\nThe console ends with:".into(), |text, line| text + "\n  " + line)
+    }
+}
+
+/// Drops control characters and the escape sequences with which OVMF clears the screen.
+fn plain_text(line: &[u8]) -> String {
+    let line = String::from_utf8_lossy(line);
+    let mut pieces = line.split("\x1b[");
+    let first = pieces.next();
+    let rest = pieces.filter_map(|piece| Some(piece.split_once(|c| ('@'..='~').contains(&c))?.1));
+    first.into_iter().chain(rest).flat_map(str::chars).filter(|&c| c == '\t' || !c.is_control()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn consoles_are_merged_by_whole_lines_of_plain_text() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = ["a", "b"].map(|name| folder.path().join(name));
+        let mut sink = Vec::new();
+        let mut log = Log::new(paths.each_ref().map(|path| Tail::create(path).unwrap()), &mut sink);
+        let writes = [
+            (0, "\x1b[2J\x1b[01;01Hfir"),
+            (1, "[ 1.0] Kernel panic - not syncing: why\n"),
+            (0, "st\r\n\x07end"),
+        ];
+        for (console, text) in writes {
+            File::options().append(true).open(&paths[console]).unwrap().write_all(text.as_bytes()).unwrap();
+            log.poll(false).unwrap();
+        }
+        log.poll(true).unwrap();
+        assert_eq!(log.panic(), Some("why"));
+        assert_eq!(String::from_utf8(sink).unwrap(), "[ 1.0] Kernel panic - not syncing: why\nfirst\nend\n");
+    }
+}

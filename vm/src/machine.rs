@@ -1,0 +1,119 @@
+//! A VM's hardware, as QEMU's arguments.
+
+use crate::emulator::Prepared;
+use crate::{Emulator, Encryption, Hardware, hardware, qemu};
+use anyhow::Result;
+use snp_emulator::with_path;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Devices of an SEV-SNP guest reach only its shared memory, so they must use its DMA interface.
+pub const VIRTIO: &str = "iommu_platform=on,disable-legacy=on";
+
+/// What runs the VM, and the firmware that it starts.
+#[non_exhaustive]
+pub enum Host {
+    Emulated(Box<Emulator>),
+    Hardware(Hardware),
+    /// QEMU alone, with no SEV-SNP.
+    Plain {
+        ovmf: Vec<u8>,
+    },
+    /// OVMF with no SVSM under KVM: an ordinary VM, or with `encryption` an SEV-SNP guest.
+    Kvm {
+        qemu: PathBuf,
+        ovmf: Vec<u8>,
+        encryption: Option<Encryption>,
+    },
+}
+
+#[non_exhaustive]
+pub struct Machine {
+    pub host: Host,
+    pub vcpus: u16,
+    /// In bytes, a multiple of 2 MiB.
+    pub memory: u64,
+    /// Raw images, unless the name ends in `.qcow2`.
+    pub disks: Vec<PathBuf>,
+    /// Passed to QEMU after all others.
+    pub qemu_arguments: Vec<OsString>,
+}
+
+/// The part of a QEMU command that depends on the host.
+pub(crate) struct Platform {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub emulator: Option<Prepared>,
+}
+
+impl Machine {
+    pub const DEFAULT_MEMORY: u64 = 1 << 30;
+
+    pub fn new(host: Host) -> Self {
+        Self { host, vcpus: 1, memory: Self::DEFAULT_MEMORY, disks: Vec::new(), qemu_arguments: Vec::new() }
+    }
+
+    /// Writes the files that the arguments name into `scratch`.
+    pub(crate) fn platform(&self, scratch: &Path) -> Result<Platform> {
+        let size =
+            ["-smp", &self.vcpus.to_string(), "-m", &format!("{}M", self.memory >> 20)].map(OsString::from);
+        let mut platform = Platform { program: qemu::default_qemu(), arguments: size.into(), emulator: None };
+        let bios = |ovmf: &[u8]| {
+            let path = scratch.join("OVMF.fd");
+            fs::write(&path, ovmf).map(|()| ["-bios".into(), path.into_os_string()])
+        };
+        match &self.host {
+            Host::Emulated(emulator) => {
+                let prepared = emulator.prepare(self.vcpus, self.memory, scratch)?;
+                platform.arguments = prepared.arguments();
+                platform.emulator = Some(prepared);
+            }
+            Host::Hardware(hardware) => {
+                platform.program = hardware.program().into();
+                platform.arguments.extend(hardware.arguments(self.memory));
+            }
+            Host::Plain { ovmf } => {
+                let fixed = ["-accel", "tcg", "-M", "q35,smm=off", "-cpu", "max,la57=off"];
+                platform.arguments.extend(fixed.map(OsString::from).into_iter().chain(bios(ovmf)?));
+            }
+            Host::Kvm { qemu, ovmf, encryption } => {
+                platform.program.clone_from(qemu);
+                platform.arguments.extend(hardware::without_svsm(*encryption, self.memory));
+                platform.arguments.extend(bios(ovmf)?);
+            }
+        }
+        Ok(platform)
+    }
+
+    pub(crate) fn disk_arguments(&self) -> Vec<OsString> {
+        let disk = |(index, path): (usize, &PathBuf)| {
+            // Guessing the format from the contents would let a guest turn its disk into a reference to
+            // any file of the host.
+            let format = if path.extension().is_some_and(|name| name == "qcow2") { "qcow2" } else { "raw" };
+            let drive = format!("if=none,id=disk{index},format={format},file.driver=file,file.filename=");
+            let device = format!("virtio-blk-pci,drive=disk{index},{VIRTIO}");
+            ["-drive".into(), with_path(&drive, &Path::new(".").join(path)), "-device".into(), device.into()]
+        };
+        self.disks.iter().enumerate().flat_map(disk).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ovmf_under_kvm_is_an_snp_guest_only_with_encryption() {
+        let folder = tempfile::tempdir().unwrap();
+        let [plain, snp] = [None, Some(Encryption::USUAL)].map(|encryption| {
+            let host = Host::Kvm { qemu: "my-qemu".into(), ovmf: b"firmware".into(), encryption };
+            let platform = Machine::new(host).platform(folder.path()).unwrap();
+            assert_eq!(platform.program, Path::new("my-qemu"));
+            assert_eq!(fs::read(platform.arguments.last().unwrap()).unwrap(), b"firmware");
+            platform.arguments.join(" ".as_ref() as &std::ffi::OsStr).into_string().unwrap()
+        });
+        assert!(plain.contains("-accel kvm") && !plain.contains("sev0"), "{plain}");
+        assert!(snp.contains("support=sev0") && snp.contains("sev-snp-guest,id=sev0,cbitpos=51"), "{snp}");
+    }
+}
