@@ -1,0 +1,68 @@
+//! `nsvsm attest fetch`.
+
+use super::{emit, load};
+use crate::failure::{OrBadInput, Outcome};
+use crate::files;
+use anyhow::Context;
+use clap::{Args, value_parser};
+use nsvsm_artifacts::Cache;
+use nsvsm_attest::kds::{AMD_URL, Client};
+use nsvsm_attest::{Evidence, Product};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Evidence or a report, in any form that `verify` reads.
+    file: PathBuf,
+    /// The key service, or a mirror of it.
+    #[arg(long, value_name = "URL", default_value = AMD_URL)]
+    kds: String,
+    /// Where to write vcek.der, cert_chain.pem and crl.der.
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    /// Milan, Genoa, Bergamo, Siena or Turin [default: found from the report].
+    #[arg(long, value_name = "NAME", value_parser = product)]
+    product: Option<Product>,
+    /// The limit on each request, and on the pauses between its retries taken together.
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(1..))]
+    timeout: u64,
+    /// Neither reads nor writes the cache.
+    #[arg(long)]
+    no_cache: bool,
+}
+
+fn product(name: &str) -> Result<Product, &'static str> {
+    Product::from_name(name).ok_or("expected Milan, Genoa, Bergamo, Siena or Turin")
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let evidence = load(&arguments.file, Evidence::parse)?;
+    let mut client =
+        Client::new(&arguments.kds).or_bad_input()?.timeout(Duration::from_secs(arguments.timeout));
+    if let Some(product) = arguments.product {
+        client = client.product(product);
+    }
+    if !arguments.no_cache {
+        client = client.cache(Cache::open()?.root().join("kds"));
+    }
+    let collateral = client.fetch(&evidence)?;
+    if collateral.vcek.is_none() {
+        eprintln!("note: a VLEK signed this report, and only the cloud provider can supply its certificate");
+    }
+
+    let out = &arguments.out;
+    fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
+    let mut written = String::new();
+    let all = [
+        ("vcek.der", collateral.vcek),
+        ("cert_chain.pem", Some(collateral.chain)),
+        ("crl.der", Some(collateral.crl)),
+    ];
+    for (path, bytes) in all.into_iter().filter_map(|(name, bytes)| Some((out.join(name), bytes?))) {
+        files::write(&path, &bytes)?;
+        written += &format!("{}\n", path.display());
+    }
+    emit(None, &written)
+}

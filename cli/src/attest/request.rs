@@ -1,0 +1,46 @@
+//! `nsvsm attest request`.
+
+use super::emit;
+use crate::failure::Outcome;
+use clap::{Args, ValueEnum};
+use nsvsm_attest::request::{self, Interface};
+use nsvsm_attest::{Link, parse_report_data};
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The relying party's challenge. Zeros fill 64 bytes [default: random].
+    #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
+    nonce: Option<[u8; 64]>,
+    /// The kernel interface to use [default: configfs if it is mounted].
+    #[arg(long, value_name = "INTERFACE")]
+    via: Option<Via>,
+    /// Where to write the evidence [default: standard output].
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Via {
+    /// configfs-tsm, which gives the anchor under the SVSM.
+    Configfs,
+    /// /dev/sev-guest, which always gives a single hardware report.
+    Device,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let nonce = arguments.nonce.map_or_else(request::random_nonce, Ok)?;
+    let interface = arguments.via.map(|via| match via {
+        Via::Configfs => Interface::Configfs,
+        Via::Device => Interface::Device,
+    });
+    let evidence = request::evidence(&nonce, interface)?;
+    let first = &evidence.links()[0];
+    if arguments.via.is_none() && matches!(first, Link::Report { report, .. } if report.vmpl > 0) {
+        eprintln!("note: found no anchor, so this is a single report at VMPL{}", first.report().vmpl);
+    }
+    if first.certificates().is_empty() {
+        eprintln!("note: the host supplied no certificates; `nsvsm attest fetch` gets them");
+    }
+    emit(arguments.output.as_deref(), &evidence.to_json())
+}

@@ -1,0 +1,199 @@
+//! `nsvsm bench`: running a plan, and reporting its results.
+
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::{boot, files};
+use anyhow::{Context, anyhow, ensure};
+use clap::{Args, Subcommand};
+use nsvsm_bench::{
+    Journal, MAX_PLAN_SIZE, MAX_RESULTS_SIZE, Overrides, Place, Plan, Platform, Report, Results,
+    SHIPPED_PLANS, Vms, agent,
+};
+use nsvsm_vm::Encryption;
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Runs a plan in each of its places. The same command resumes a run that was interrupted.
+    Run(RunArguments),
+    /// Writes a run's statistics as JSON, CSV and one HTML page.
+    Report(ReportArguments),
+    /// Lists the shipped plans, or prints one to start your own from.
+    Plans { name: Option<String> },
+    /// Serves `bench run` inside a VM.
+    #[command(hide = true)]
+    Agent { root: PathBuf },
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    /// A TOML file, or the name of a shipped plan.
+    plan: PathBuf,
+    /// The results [default: the plan's name, ending in .jsonl].
+    #[arg(short, long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// In place of the plan's: some of plain, snp, l1, vmpl, keyed and confined.
+    #[arg(long, alias = "places", value_name = "PLACE,...", value_delimiter = ',')]
+    place: Vec<Place>,
+    /// Runs only the benchmarks whose names contain this. May be repeated.
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+    /// In place of the plan's number of rounds.
+    #[arg(long, value_name = "N")]
+    rounds: Option<u32>,
+    /// In place of the plan's number of samples in each round.
+    #[arg(long, value_name = "N")]
+    repetitions: Option<u32>,
+    /// Boots every VM afresh for each round.
+    #[arg(long)]
+    fresh_boot: bool,
+    /// Takes the plan's reduced sizes, and by default one sample.
+    #[arg(long)]
+    small: bool,
+    /// Changes one of the plan's variables. May be repeated.
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
+    set: Vec<(String, String)>,
+    /// Checks the plan, and lists what would run where.
+    #[arg(long)]
+    dry_run: bool,
+    /// Runs on this machine's SEV-SNP under KVM. Not yet tried on any.
+    #[arg(long)]
+    hardware: bool,
+    /// The QEMU for --hardware.
+    #[arg(long, value_name = "PATH", requires = "hardware")]
+    qemu: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ReportArguments {
+    /// What `bench run` wrote. The run need not have ended.
+    results: PathBuf,
+    /// The folder for the files [default: the results' name, ending in -report].
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The place that the others are compared with [default: the first].
+    #[arg(long, value_name = "PLACE")]
+    baseline: Option<Place>,
+}
+
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+}
+
+pub fn run(command: Command) -> Outcome {
+    match command {
+        Command::Run(arguments) => run_plan(&arguments)?,
+        Command::Report(arguments) => report(&arguments)?,
+        Command::Plans { name: Some(name) } => {
+            io::stdout().write_all(shipped(Path::new(&name))?.as_bytes())?
+        }
+        Command::Plans { name: None } => {
+            for (name, text) in SHIPPED_PLANS {
+                writeln!(
+                    io::stdout(),
+                    "{name:<10} {}",
+                    Plan::parse(text.as_bytes(), &Overrides::default())?.title()
+                )?;
+            }
+        }
+        Command::Agent { root } => agent::serve(&root)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn shipped(name: &Path) -> Result<&'static str, Failure> {
+    let found = SHIPPED_PLANS.iter().find(|plan| name == plan.0).map(|plan| plan.1);
+    let names: Vec<_> = SHIPPED_PLANS.iter().map(|plan| plan.0).collect();
+    found
+        .with_context(|| {
+            format!("there is no plan {}; the shipped ones are {}", name.display(), names.join(", "))
+        })
+        .or_bad_input()
+}
+
+/// A name in the working directory, made from the stem of `path`.
+fn named_after(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.file_stem().filter(|stem| *stem != "-").unwrap_or("bench".as_ref()).to_owned();
+    name.push(ending);
+    name.into()
+}
+
+impl RunArguments {
+    fn read_plan(&self, folder: &Path) -> Result<Plan, Failure> {
+        let is_file = self.plan == Path::new("-") || self.plan.metadata().is_ok_and(|found| !found.is_dir());
+        let text =
+            if is_file { files::read(&self.plan, MAX_PLAN_SIZE)? } else { shipped(&self.plan)?.into() };
+        let mut overrides = Overrides::default();
+        (overrides.places, overrides.only, overrides.variables) =
+            (self.place.clone(), self.only.clone(), self.set.clone());
+        (overrides.rounds, overrides.repetitions) = (self.rounds, self.repetitions);
+        (overrides.fresh_boot, overrides.small) = (self.fresh_boot, self.small);
+        let parse = || -> anyhow::Result<Plan> {
+            let plan = Plan::parse(&text, &overrides)?;
+            for path in plan.files().iter().map(|file| folder.join(file)) {
+                ensure!(
+                    path.is_file() && File::open(&path).is_ok(),
+                    "{} is not a readable file",
+                    path.display()
+                );
+            }
+            Ok(plan)
+        };
+        parse().with_context(|| format!("cannot use the plan {}", self.plan.display())).or_bad_input()
+    }
+
+    fn platform(&self) -> anyhow::Result<Platform> {
+        if !self.hardware {
+            return Ok(Platform::Emulator);
+        }
+        let encryption = Encryption::of_this_cpu().context("this CPU has no SEV-SNP; see nsvsm doctor")?;
+        Ok(Platform::Hardware { qemu: self.qemu.clone().unwrap_or_else(nsvsm_vm::default_qemu), encryption })
+    }
+}
+
+fn run_plan(arguments: &RunArguments) -> Result<(), Failure> {
+    let folder = arguments.plan.parent().unwrap_or(Path::new("."));
+    let plan = arguments.read_plan(folder)?;
+    if arguments.dry_run {
+        return Ok(write!(io::stdout(), "{plan}")?);
+    }
+    let platform = arguments.platform()?;
+    let out = arguments.out.clone().unwrap_or_else(|| named_after(&arguments.plan, ".jsonl"));
+    let journal =
+        Journal::open(&out, &plan).with_context(|| format!("cannot use {}", out.display())).or_bad_input()?;
+    let nsvsm = env::current_exe().context("cannot find this program's file")?;
+    let tally =
+        nsvsm_bench::run(journal, &mut Vms::prepare(&plan, folder, platform, &nsvsm)?, &mut io::stderr())?;
+
+    let results = read_results(&out)?;
+    write!(io::stdout(), "\n{}", Report::new(&results, None)?.text())?;
+    writeln!(io::stdout(), "For tests and plots: nsvsm bench report {}", boot::quote(out.as_os_str()))?;
+    match tally.planned - tally.taken {
+        0 => Ok(()),
+        missing => {
+            Err(anyhow!("failures cost {missing} of the samples; the same command tries them again").into())
+        }
+    }
+}
+
+fn read_results(path: &Path) -> Result<Results, Failure> {
+    Results::parse(&files::read(path, MAX_RESULTS_SIZE)?)
+        .with_context(|| format!("cannot use {}", path.display()))
+        .or_bad_input()
+}
+
+fn report(arguments: &ReportArguments) -> Result<(), Failure> {
+    let results = read_results(&arguments.results)?;
+    let report = Report::new(&results, arguments.baseline).or_bad_input()?;
+    let out = arguments.out.clone().unwrap_or_else(|| named_after(&arguments.results, "-report"));
+    fs::create_dir_all(&out)
+        .with_context(|| format!("cannot use the folder {}", out.display()))
+        .or_bad_input()?;
+    for (name, contents) in report.files()? {
+        files::write(&out.join(name), &contents)?;
+    }
+    Ok(writeln!(io::stdout(), "{}The page is {}", report.text(), out.join("report.html").display())?)
+}

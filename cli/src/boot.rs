@@ -1,0 +1,278 @@
+//! `nsvsm boot`: the outer VM, with a console or one command.
+
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::{files, size};
+use anyhow::{Context, bail, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use igvm_images::{Error, MAX_FILE_SIZE, Plan};
+use nsvsm_vm::{Boot, Encryption, Hardware, Host, Job, MAX_VCPUS, Machine, Parts, Session, SnpQemu, StockL1};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// The time-out of a command, boot included. A console has none.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// OVMF and Linux hold several copies of the initramfs at once, below 2 GiB.
+const MAX_COPIED_BYTES: u64 = 256 << 20;
+const MEMORY_PER_COPIED_BYTE: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum HostName {
+    /// The emulator: SEV-SNP as KVM offers it to an SVSM.
+    Standard,
+    /// The emulator, with the extensions that unmodified nested guests need.
+    Nested,
+    /// QEMU alone, with no SEV-SNP.
+    Plain,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    /// An IGVM file, or plain OVMF [default: the SVSM with OVMF, built on first use].
+    image: Option<PathBuf>,
+    /// What runs the VM.
+    #[arg(long, value_enum, default_value = "standard")]
+    host: HostName,
+    /// Boots this kernel instead of the stock L1's.
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// Boots this initramfs instead of the stock L1's.
+    #[arg(long, value_name = "FILE")]
+    initrd: Option<PathBuf>,
+    /// The kernel's command line [default: console=ttyS0]. In the stock L1, additions to it.
+    #[arg(long, value_name = "STRING", allow_hyphen_values = true)]
+    append: Option<String>,
+    /// A virtio disk: raw, or qcow2 if so named. The firmware boots it if nothing else is asked for.
+    #[arg(long, value_name = "FILE")]
+    disk: Vec<PathBuf>,
+    /// The number of vCPUs.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=i64::from(MAX_VCPUS)))]
+    smp: u16,
+    /// The size of RAM, such as 512M or 6G.
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size::parse_memory)]
+    memory: u64,
+    /// Ends the VM after this many seconds; 0 means never [default: 600 with --run, else 0].
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u32>,
+    /// Runs a shell command in the stock L1, prints only its output and exits with its status.
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["kernel", "initrd"])]
+    run: Option<OsString>,
+    /// Puts a file in the command's working directory.
+    #[arg(long, value_name = "FILE", requires = "run")]
+    copy: Vec<PathBuf>,
+    /// Saves the serial console, and with --run the kernel's whole log.
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Saves a line for each GHCB request and RMP change that the emulator sees.
+    #[arg(long, value_name = "FILE", conflicts_with = "hardware")]
+    trace: Option<PathBuf>,
+    /// Saves the emulator's numbers of exits and requests as JSON.
+    #[arg(long, value_name = "FILE", conflicts_with = "hardware")]
+    exit_counts: Option<PathBuf>,
+    /// Runs on this machine's SEV-SNP under KVM. Not yet tried on any.
+    #[arg(long, conflicts_with = "host")]
+    hardware: bool,
+    /// The QEMU for --hardware.
+    #[arg(long, value_name = "PATH", requires = "hardware")]
+    qemu: Option<PathBuf>,
+    /// The VMPL at which the image runs L1, for --hardware [default: 1].
+    #[arg(long, value_name = "VMPL", requires = "hardware", value_parser = value_parser!(u8).range(0..=3))]
+    device_plane: Option<u8>,
+    /// Prints QEMU's command line instead of running it.
+    #[arg(long, conflicts_with_all = ["run", "log", "exit_counts"])]
+    dry_run: bool,
+    /// Further arguments for QEMU, such as -s -S for gdb.
+    #[arg(last = true, value_name = "QEMU_ARGUMENTS")]
+    qemu_arguments: Vec<OsString>,
+}
+
+/// The user's image, as the chosen host takes it.
+enum Firmware {
+    Launch(Box<Plan>),
+    Plain(Vec<u8>),
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    // Every mistake is reported before anything is fetched or built.
+    arguments.check().or_bad_input()?;
+    let job = arguments.job()?;
+    let firmware = arguments.image.as_deref().map(|image| arguments.read_firmware(image)).transpose()?;
+    let hardware = arguments.hardware.then(|| arguments.probe_hardware()).transpose()?;
+    let log = arguments.log.as_deref().map(create_log).transpose().or_bad_input()?;
+
+    let parts = Parts::open()?;
+    let mut machine = Machine::new(match hardware {
+        Some((qemu, encryption)) => arguments.hardware_host(&parts, qemu, encryption)?,
+        None => arguments.software_host(&parts, firmware)?,
+    });
+    (machine.vcpus, machine.memory) = (arguments.smp, arguments.memory);
+    machine.disks.clone_from(&arguments.disk);
+    machine.qemu_arguments.clone_from(&arguments.qemu_arguments);
+    let mut session = Session::new(&machine);
+    session.append = arguments.command_line();
+    session.timeout = arguments.timeout();
+    if let Some(log) = log {
+        session.log = Box::new(log);
+    }
+
+    let needs_l1 = arguments.kernel.is_none() && (arguments.initrd.is_some() || arguments.boots_stock_l1());
+    let l1 = needs_l1.then(|| stock_l1(&parts)).transpose()?;
+    if let Some((l1, job)) = l1.as_ref().zip(job) {
+        return Ok(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?.into());
+    }
+    let kernel = arguments.kernel.clone().or(l1.as_ref().map(StockL1::kernel));
+    let boot = match (&l1, &kernel) {
+        (Some(l1), _) if arguments.boots_stock_l1() => Boot::Shell(l1),
+        (_, Some(kernel)) => Boot::Linux { kernel, initrd: arguments.initrd.as_deref() },
+        (_, None) => Boot::Disk,
+    };
+    if arguments.dry_run {
+        let words: Vec<_> = session.command_line(&boot)?.iter().map(|word| quote(word)).collect();
+        writeln!(io::stdout(), "{}", words.join(" "))?;
+    } else {
+        session.console(&boot)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A word as a shell reads it back.
+pub fn quote(word: &OsStr) -> String {
+    let word = word.to_string_lossy();
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.,/=:+%".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// The stock L1, with this very program in it.
+pub fn stock_l1(parts: &Parts) -> anyhow::Result<StockL1> {
+    StockL1::prepare(parts, &env::current_exe().context("cannot find this program's file")?)
+}
+
+/// A log is written as it arrives, so that it can be followed.
+pub fn create_log(path: &Path) -> anyhow::Result<File> {
+    File::create(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+impl Arguments {
+    fn boots_stock_l1(&self) -> bool {
+        let from_disk = !self.disk.is_empty() && self.run.is_none() && self.append.is_none();
+        self.kernel.is_none() && self.initrd.is_none() && !from_disk
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        for path in self.kernel.iter().chain(&self.initrd).chain(&self.disk) {
+            let usable = || {
+                ensure!(path.metadata()?.is_file(), "it is not a regular file");
+                Ok(File::open(path)?)
+            };
+            usable().with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        let inputs = [&self.image, &self.kernel, &self.initrd].into_iter().flatten();
+        let inputs: Vec<_> =
+            inputs.chain(&self.disk).chain(&self.copy).flat_map(|path| path.canonicalize()).collect();
+        for output in [&self.log, &self.trace, &self.exit_counts].into_iter().flatten() {
+            let overwrites = output.canonicalize().is_ok_and(|output| inputs.contains(&output));
+            ensure!(!overwrites, "writing {} would overwrite an input", output.display());
+        }
+        let watches = self.trace.is_some() || self.exit_counts.is_some();
+        ensure!(!watches || self.host != HostName::Plain, "--trace and --exit-counts need the emulator");
+        let (needed, fits) = (StockL1::MIN_MEMORY >> 20, self.memory >= StockL1::MIN_MEMORY);
+        ensure!(fits || !self.boots_stock_l1(), "the stock L1 needs --memory {needed}M or more");
+        Ok(())
+    }
+
+    fn job(&self) -> Result<Option<Job>, Failure> {
+        let Some(command) = &self.run else { return Ok(None) };
+        let mut job = Job::new(command);
+        let limit = MAX_COPIED_BYTES.min(self.memory / MEMORY_PER_COPIED_BYTE);
+        let mut total = 0;
+        for path in &self.copy {
+            let contents = files::read(path, MAX_COPIED_BYTES)?;
+            total += contents.len() as u64;
+            let add = || {
+                ensure!(
+                    total <= limit,
+                    "this --memory has room for {} MiB of files; --disk has no limit",
+                    limit >> 20
+                );
+                job.add_file(
+                    path.file_name().and_then(|name| name.to_str()).context("its name is not UTF-8")?,
+                    contents,
+                )
+            };
+            add().with_context(|| format!("cannot copy {}", path.display())).or_bad_input()?;
+        }
+        Ok(Some(job))
+    }
+
+    fn read_firmware(&self, image: &Path) -> Result<Firmware, Failure> {
+        let bytes = files::read(image, MAX_FILE_SIZE)?;
+        let firmware = || {
+            let plan = match Plan::from_igvm(&bytes) {
+                Err(Error::NotIgvm) if !self.hardware => {
+                    Plan::from_ovmf(&bytes, self.smp).context("it is not an IGVM file")?
+                }
+                _ if self.host == HostName::Plain => bail!("--host plain takes OVMF, not an IGVM file"),
+                plan => plan?,
+            };
+            Ok(if self.host == HostName::Plain {
+                Firmware::Plain(bytes)
+            } else {
+                Firmware::Launch(plan.into())
+            })
+        };
+        firmware().with_context(|| format!("cannot boot {}", image.display())).or_bad_input()
+    }
+
+    fn software_host(&self, parts: &Parts, firmware: Option<Firmware>) -> anyhow::Result<Host> {
+        let plan = match firmware {
+            Some(Firmware::Plain(ovmf)) => return Ok(Host::Plain { ovmf }),
+            None if self.host == HostName::Plain => return Ok(Host::Plain { ovmf: parts.ovmf()? }),
+            Some(Firmware::Launch(plan)) => *plan,
+            None => Plan::from_igvm(&parts.svsm_image()?)?,
+        };
+        let mut emulator = parts.emulator(plan)?;
+        emulator.nested = self.host == HostName::Nested;
+        emulator.trace.clone_from(&self.trace);
+        emulator.exit_counts.clone_from(&self.exit_counts);
+        Ok(Host::Emulated(Box::new(emulator)))
+    }
+
+    fn probe_hardware(&self) -> anyhow::Result<(SnpQemu, Encryption)> {
+        let qemu = SnpQemu::probe(&self.qemu.clone().unwrap_or_else(nsvsm_vm::default_qemu))?;
+        let encryption = Encryption::of_this_cpu().or_else(|| {
+            let usual = self.dry_run.then_some(Encryption::USUAL)?;
+            eprintln!("This CPU has no SEV-SNP. Assuming C-bit {}.", usual.c_bit);
+            Some(usual)
+        });
+        Ok((qemu, encryption.context("this CPU has no SEV-SNP; see nsvsm doctor")?))
+    }
+
+    fn hardware_host(&self, parts: &Parts, qemu: SnpQemu, encryption: Encryption) -> anyhow::Result<Host> {
+        let image = self.image.clone().map_or_else(|| parts.keep(&parts.svsm_image()?), Ok)?;
+        let mut hardware = Hardware::new(qemu, encryption, image);
+        hardware.device_plane = self.device_plane.unwrap_or(hardware.device_plane);
+        Ok(Host::Hardware(hardware))
+    }
+
+    fn command_line(&self) -> String {
+        let default = if self.boots_stock_l1() { "" } else { "console=ttyS0" };
+        self.append.as_deref().unwrap_or(default).to_owned()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        match self.timeout {
+            None => self.run.as_ref().map(|_| DEFAULT_TIMEOUT),
+            Some(0) => None,
+            Some(seconds) => Some(Duration::from_secs(seconds.into())),
+        }
+    }
+}

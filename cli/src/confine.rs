@@ -1,0 +1,162 @@
+//! `nsvsm confine`: an untrusted program at a lower VMPL, from inside L1.
+
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::{files, size};
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+use igvm_images::MAX_FILE_SIZE;
+use nsvsm_attest::{parse_report_data, request};
+use nsvsm_confine::{Finished, Forwarding, Kernel, MAX_POLICY_SIZE, Options, Policy, Program};
+use nsvsm_vm::Parts;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Path {
+    /// Each forwarded call is a VMPL switch.
+    Switch,
+    /// A second CPU watches a shared ring.
+    Ring,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What the program may do, in TOML [default: compute, and read this folder and the system's libraries].
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Prints each system call, fault and signal on standard error.
+    #[arg(long)]
+    trace: bool,
+    /// Prints the registers and ends the program when it reaches this address.
+    #[arg(long, value_name = "HEX", value_parser = parse_address)]
+    stop_at: Vec<u64>,
+    /// Counts how often the instruction at this address runs.
+    #[arg(long, value_name = "HEX", value_parser = parse_address)]
+    count: Vec<u64>,
+    /// How calls reach L1 [default: ring if L1 has a second CPU].
+    #[arg(long, value_enum, value_name = "PATH")]
+    forward: Option<Path>,
+    /// Whose files the program can use, with no capabilities [default: the caller's, or 65534 for root].
+    #[arg(long, value_name = "UID[:GID]", value_parser = parse_user)]
+    user: Option<(u32, u32)>,
+    /// The size of the window, of which the proxy kernel keeps 6M.
+    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = |text: &str| size::parse_within(text, 8 << 20..=3 << 30))]
+    memory: u64,
+    /// Where the window starts [default: the first free place in the pool].
+    #[arg(long, value_name = "HEX", value_parser = parse_address)]
+    base: Option<u64>,
+    /// Writes the evidence before the program starts.
+    #[arg(long, value_name = "FILE")]
+    evidence: Option<PathBuf>,
+    /// What the evidence is over: up to 64 bytes, padded with zeros [default: random].
+    #[arg(long, value_name = "HEX", value_parser = parse_report_data, requires = "evidence")]
+    nonce: Option<[u8; 64]>,
+    /// Prints what the evidence would say, and runs nothing. Works outside L1 too.
+    #[arg(long, conflicts_with = "evidence")]
+    measure: bool,
+    /// Prints at the end how often the program's level was left.
+    #[arg(long)]
+    stats: bool,
+    /// Another build of the proxy kernel.
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// The program, looked up in PATH unless it has a slash, and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+fn parse_address(text: &str) -> Result<u64, String> {
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+    u64::from_str_radix(digits, 16)
+        .ok()
+        .filter(|address| *address != 0)
+        .ok_or("write an address such as 0x401000".into())
+}
+
+fn parse_user(text: &str) -> Result<(u32, u32), String> {
+    let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+    uid.parse().ok().zip(gid.parse().ok()).ok_or("write numbers, such as 1000 or 1000:100".into())
+}
+
+impl Arguments {
+    fn policy(&self) -> Result<Policy, Failure> {
+        let folder = std::env::current_dir().context("cannot find the working directory")?;
+        let Some(path) = &self.policy else { return Ok(Policy::standard(&folder)?) };
+        Policy::parse(&files::read(path, MAX_POLICY_SIZE)?, &folder)
+            .with_context(|| format!("cannot use the policy {}", path.display()))
+            .or_bad_input()
+    }
+
+    fn kernel(&self) -> Result<Kernel, Failure> {
+        let elf = match &self.kernel {
+            Some(path) => files::read(path, MAX_FILE_SIZE)?,
+            None => Parts::proxy_kernel()?,
+        };
+        Kernel::new(elf, self.memory).or_bad_input()
+    }
+
+    fn options(&self) -> Result<Options, Failure> {
+        let mut options = Options::default();
+        options.forwarding = self.forward.map(|path| match path {
+            Path::Switch => Forwarding::Switch,
+            Path::Ring => Forwarding::Ring,
+        });
+        (options.base, options.user, options.trace) = (self.base, self.user, self.trace);
+        (options.stops, options.counts) = (self.stop_at.clone(), self.count.clone());
+        if self.evidence.is_some() {
+            options.nonce =
+                Some(self.nonce.map_or_else(request::random_nonce, Ok).context("cannot make a nonce")?);
+        }
+        Ok(options)
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let policy = arguments.policy()?;
+    let program = Program::load(arguments.command.clone(), &policy)
+        .with_context(|| format!("cannot run {}", arguments.command[0].display()))
+        .or_bad_input()?;
+    let options = arguments.options()?;
+    if !arguments.measure {
+        // Outside L1, this is the error to give, and not after building a kernel.
+        nested_host::platform_status()?;
+    }
+    let kernel = arguments.kernel()?;
+    if arguments.measure {
+        return measure(&kernel, &program, &policy, arguments.base);
+    }
+    let anchor = options
+        .nonce
+        .map(|nonce| request::anchor(&nonce))
+        .transpose()
+        .context("cannot get the SVSM's anchor")?;
+    let finished = nsvsm_confine::run(&kernel, program, policy, &options, |report| {
+        match (&arguments.evidence, &anchor) {
+            (Some(path), Some(anchor)) => {
+                files::write(path, anchor.clone().with_vmpl_guest(report).to_json().as_bytes())
+            }
+            _ => Ok(()),
+        }
+    })?;
+    if arguments.stats {
+        let Finished { forwarding, host_calls, other_exits, pool, .. } = finished;
+        let path = if forwarding == Forwarding::Ring { "ring" } else { "switch" };
+        eprintln!(
+            "confine: path={path} host_calls={host_calls} other_exits={other_exits} pool={}M",
+            pool >> 20
+        );
+    }
+    Ok(finished.status.into())
+}
+
+fn measure(kernel: &Kernel, program: &Program, policy: &Policy, base: Option<u64>) -> Outcome {
+    let measurement = kernel.measure(base).or_bad_input()?;
+    let mut out = io::stdout().lock();
+    writeln!(out, "measurement={}", hex::encode(measurement))?;
+    writeln!(out, "program={}", hex::encode(program.sha256()))?;
+    writeln!(out, "policy={}", hex::encode(policy.sha256()))?;
+    writeln!(out, "host_data={}", hex::encode(nsvsm_confine::host_data(program, policy)))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,153 @@
+//! `nsvsm demo`: from the source to a verified chain of evidence, on the emulator.
+
+use crate::failure::{OrBadInput, Outcome};
+use crate::{boot, demo_keyed, demo_linux, files};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use igvm_images::Plan;
+use nsvsm_artifacts::step;
+use nsvsm_attest::{Evidence, Policy, Verifier, parse_report_data, request};
+use nsvsm_vm::{Host, Job, Machine, Parts, Session};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::SystemTime;
+use std::{env, fs};
+
+const SVSM_IMAGE: &str = "svsm.igvm";
+const GUEST_IMAGE: &str = "guest.igvm";
+const EVIDENCE: &str = "evidence.json";
+const POLICY: &str = "policy.toml";
+const ROOT: &str = "emulator-root.pem";
+const LOG: &str = "console.log";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Guest {
+    /// A small no_std program that asks for a report over the nonce.
+    Sample,
+    /// Debian's unmodified kernel with 2 vCPUs, on the `nested` host.
+    Linux,
+    /// OVMF and Debian's kernel with 2 vCPUs and a memory key of their own, on the `nested` host.
+    Keyed,
+    /// The SVSM's own image as a keyed guest, with the sample guest inside it.
+    ThreeLevel,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The nested guest.
+    #[arg(long, value_enum, default_value = "sample")]
+    guest: Guest,
+    /// The folder for the images, the evidence, the policy, the emulator's root and the log.
+    #[arg(long, value_name = "DIR", default_value = "nsvsm-demo")]
+    out: PathBuf,
+    /// The challenge: up to 64 bytes, padded with zeros [default: random].
+    #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
+    nonce: Option<[u8; 64]>,
+}
+
+pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
+    let nonce = nonce.map_or_else(request::random_nonce, Ok)?;
+    clear(&out).with_context(|| format!("cannot use the folder {}", out.display())).or_bad_input()?;
+
+    let parts = Parts::open()?;
+    let svsm_image = parts.svsm_image()?;
+    let guest_image = match guest {
+        Guest::Sample | Guest::ThreeLevel => parts.guest_image("sample")?,
+        Guest::Linux => demo_linux::image(&parts)?,
+        Guest::Keyed => demo_keyed::ovmf_image(&parts)?,
+    };
+    // The policy comes from the image files alone, before anything has run.
+    let svsm = Plan::from_igvm(&svsm_image)?;
+    let mut measurements = vec![svsm.measure(); if matches!(guest, Guest::ThreeLevel) { 2 } else { 1 }];
+    measurements.push(Plan::from_igvm(&guest_image)?.measure());
+    let template = if matches!(guest, Guest::Keyed) { Policy::keyed_template } else { Policy::template };
+    let policy = template(&measurements, Some(&nonce));
+    let mut emulator = parts.emulator(svsm)?;
+    emulator.nested = !matches!(guest, Guest::Sample);
+    let root = emulator.root_pem();
+    let inputs = [
+        (SVSM_IMAGE, &svsm_image[..]),
+        (GUEST_IMAGE, &guest_image),
+        (POLICY, policy.as_bytes()),
+        (ROOT, root.as_bytes()),
+    ];
+    inputs.iter().try_for_each(|(name, bytes)| files::write(&out.join(name), bytes))?;
+
+    let mut machine = Machine::new(Host::Emulated(Box::new(emulator)));
+    if matches!(guest, Guest::Linux | Guest::Keyed) {
+        machine.vcpus = 2;
+    }
+    let evidence = collect_evidence(&parts, &machine, guest, guest_image, &nonce, &out.join(LOG))?;
+    files::write(&out.join(EVIDENCE), &evidence)?;
+
+    let verifier = Verifier::new(SystemTime::now()).trust_root(root.as_bytes())?;
+    let mut stdout = io::stdout();
+    match verifier.verify(&Evidence::parse(&evidence)?, &Policy::parse(policy.as_bytes())?) {
+        Ok(verified) => write!(stdout, "\n{verified}")?,
+        Err(refusal) => {
+            write!(stdout, "\n{refusal}")?;
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    let [evidence, policy, root] =
+        [EVIDENCE, POLICY, ROOT].map(|name| boot::quote(out.join(name).as_os_str()));
+    writeln!(
+        stdout,
+        "\nThis chain is emulated: its root is the emulator's test root, not AMD's. To verify it again:"
+    )?;
+    let nsvsm = boot::quote(&env::args_os().next().unwrap_or_else(|| "nsvsm".into()));
+    writeln!(stdout, "  {nsvsm} attest verify {evidence} --policy {policy} --trust-root {root}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Makes the folder. An earlier run's evidence goes, so that it cannot pass for this one's.
+fn clear(out: &Path) -> io::Result<()> {
+    fs::create_dir_all(out)?;
+    match fs::remove_file(out.join(EVIDENCE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+fn collect_evidence(
+    parts: &Parts,
+    machine: &Machine,
+    guest: Guest,
+    image: Vec<u8>,
+    nonce: &[u8; 64],
+    log: &Path,
+) -> Result<Vec<u8>> {
+    let l1 = boot::stock_l1(parts)?;
+    let nonce = hex::encode(nonce);
+    let with_image = |command: String, image| {
+        let mut job = Job::new(command);
+        job.add_file(GUEST_IMAGE, image).map(|()| job)
+    };
+    let job = match guest {
+        Guest::Sample => with_image(
+            format!(
+                "nsvsm guest run {GUEST_IMAGE} --nonce {nonce} --evidence {EVIDENCE} >&2 && cat {EVIDENCE}"
+            ),
+            image,
+        ),
+        Guest::Linux => with_image(demo_linux::command(GUEST_IMAGE, &nonce), image),
+        Guest::Keyed => demo_keyed::keyed(parts, image, &nonce),
+        Guest::ThreeLevel => demo_keyed::three_level(parts, &l1, &image, &nonce),
+    }?;
+    let mut session = Session::new(machine);
+    session.timeout = Some(boot::DEFAULT_TIMEOUT);
+    let log_file = boot::create_log(log)?;
+    // A kernel's log is too long for the terminal.
+    let mut console: Box<dyn Write> = match guest {
+        Guest::Sample => Box::new(io::stderr()),
+        _ => Box::new(log_file.try_clone()?),
+    };
+    session.log = Box::new(log_file);
+
+    let mut evidence = Vec::new();
+    let title = "Booting the SVSM, OVMF and Linux on the emulator, and launching the guest";
+    let status = step(title, || session.run(&l1, &job, &mut evidence, &mut console))?;
+    ensure!(status == 0, "launching the guest in L1 failed with status {status}; see {}", log.display());
+    Ok(evidence)
+}

@@ -1,0 +1,139 @@
+//! `nsvsm doctor`: what this machine lacks for the emulator and for hardware, and what to do about it.
+
+use crate::failure::Outcome;
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use nsvsm_artifacts::{source_root, tool};
+use nsvsm_vm::{Encryption, Parts, SnpQemu};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+const MIN_QEMU_MAJOR: u32 = 10;
+const SNP_PARAMETER: &str = "/sys/module/kvm_amd/parameters/sev_snp";
+
+/// Programs and their Debian packages.
+const L1_TOOLS: &[(&str, &str)] =
+    &[("setpriv", "util-linux"), ("apt-get", "apt"), ("xz", "xz-utils"), ("make", "make"), ("gcc", "gcc")];
+const OVMF_TOOLS: &[(&str, &str)] =
+    &[("g++", "g++"), ("nasm", "nasm"), ("iasl", "acpica-tools"), ("python3", "python3"), ("patch", "patch")];
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Exits with 1 unless the machine is ready for --hardware, rather than for the emulator.
+    #[arg(long)]
+    hardware: bool,
+    /// The QEMU for hardware.
+    #[arg(long, value_name = "PATH")]
+    qemu: Option<PathBuf>,
+}
+
+struct Finding {
+    subject: &'static str,
+    result: Result<String>,
+    remedy: String,
+}
+
+fn finding(subject: &'static str, result: Result<String>, remedy: &str) -> Finding {
+    Finding { subject, result, remedy: remedy.into() }
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let mut out = io::stdout().lock();
+    let builds = report(&mut out, "To build and boot", &build_findings())?;
+    let emulates = report(&mut out, "For the emulator", &[emulator_finding()])?;
+    let qemu = arguments.qemu.unwrap_or_else(nsvsm_vm::default_qemu);
+    let hardware = report(&mut out, "For SEV-SNP hardware only", &hardware_findings(&qemu))?;
+    let ready = builds && if arguments.hardware { hardware } else { emulates };
+    Ok(if ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns whether nothing is missing.
+fn report(out: &mut impl Write, title: &str, findings: &[Finding]) -> io::Result<bool> {
+    writeln!(out, "{title}:")?;
+    for Finding { subject, result, remedy } in findings {
+        match result {
+            Ok(found) => writeln!(out, "  ok       {subject}: {found}")?,
+            Err(error) => writeln!(out, "  missing  {subject}: {error:#}\n           To fix: {remedy}")?,
+        }
+    }
+    Ok(findings.iter().all(|finding| finding.result.is_ok()))
+}
+
+fn build_findings() -> Vec<Finding> {
+    let parts = Parts::open();
+    let packaged = parts.as_ref().is_ok_and(Parts::are_packaged);
+    let cache = parts.and_then(|parts| {
+        let root = parts.cache().root();
+        tempfile::tempfile_in(root).with_context(|| format!("cannot write in {}", root.display()))?;
+        Ok(root.display().to_string())
+    });
+    let mut findings = vec![finding("cache", cache, "set NSVSM_CACHE to a folder of your own")];
+    for &(program, package) in L1_TOOLS.iter().chain(if packaged { &[] } else { OVMF_TOOLS }) {
+        // Builds see only these folders.
+        let path = ["/usr/bin", "/bin"]
+            .iter()
+            .map(|folder| Path::new(folder).join(program))
+            .find(|path| path.exists());
+        let found = path.map(|path| path.display().to_string()).context("it is not installed");
+        findings.push(finding(program, found, &format!("apt-get install {package}")));
+    }
+    if !packaged {
+        findings.push(finding("Rust", rust(), "install rustup, and run scripts/setup in the checkout"));
+    }
+    findings
+}
+
+/// The compiler that the source tree selects.
+fn rust() -> Result<String> {
+    let mut command = Command::new("rustc");
+    command.arg("--version").current_dir(source_root()?).env_remove("RUSTUP_TOOLCHAIN");
+    Ok(tool::output(command.env("RUSTUP_AUTO_INSTALL", "0"))?.trim().to_owned())
+}
+
+fn emulator_finding() -> Finding {
+    let version = || {
+        let text = tool::output(Command::new(nsvsm_vm::default_qemu()).arg("-version"))?;
+        let version =
+            text.split_whitespace().skip_while(|word| *word != "version").nth(1).unwrap_or("unknown");
+        let major: Option<u32> = version.split('.').next().and_then(|major| major.parse().ok());
+        ensure!(major >= Some(MIN_QEMU_MAJOR), "its version is {version}, and {MIN_QEMU_MAJOR} is needed");
+        Ok(format!("version {version}"))
+    };
+    let remedy =
+        "apt-get install qemu-system-x86, on Debian 12 from bookworm-backports; or name a QEMU in NSVSM_QEMU";
+    finding("QEMU", version(), remedy)
+}
+
+fn hardware_findings(qemu: &Path) -> [Finding; 5] {
+    let cpu = Encryption::of_this_cpu().map(|found| format!("SEV-SNP, with C-bit {}", found.c_bit));
+    let enabled = fs::read_to_string(SNP_PARAMETER).is_ok_and(|value| matches!(value.trim(), "Y" | "1"));
+    let kernel = enabled.then(|| "kvm_amd has SEV-SNP on".to_owned());
+    let device = |path: &'static str| {
+        let opened = File::options().read(true).write(true).open(path).map(|_| "accessible".to_owned());
+        finding(path, opened.map_err(Into::into), "load kvm_amd and ccp, and get read and write access to it")
+    };
+    [
+        finding(
+            "CPU",
+            cpu.context("it has no SEV-SNP"),
+            "use an EPYC 7003 or later, with SEV-SNP on in the BIOS",
+        ),
+        finding(
+            "kernel",
+            kernel.with_context(|| format!("{SNP_PARAMETER} is not Y")),
+            "boot a host kernel with SEV-SNP and SVSM support, as docs/hardware.md says",
+        ),
+        device("/dev/kvm"),
+        device("/dev/sev"),
+        finding(
+            "QEMU",
+            SnpQemu::probe(qemu).map(|qemu| match qemu.has_planes() {
+                true => "SEV-SNP and IGVM".to_owned(),
+                false => "SEV-SNP and IGVM, enough for L1; nested guests need device-plane too".to_owned(),
+            }),
+            "build a QEMU with IGVM and SVSM support, and name it with --qemu",
+        ),
+    ]
+}

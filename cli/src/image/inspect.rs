@@ -1,0 +1,103 @@
+//! `nsvsm image inspect`.
+
+use super::measure::type_name;
+use super::{Loader, usable};
+use crate::failure::Outcome;
+use crate::files;
+use clap::Args;
+use igvm_images::{Error, FileInfo, Identity, MAX_FILE_SIZE, Plan, PlannedPage};
+use log::LevelFilter;
+use snp_abi::PAGE_SIZE;
+use snp_abi::image::{BootParameters, PARAMETERS_PAGE};
+use snp_abi::report::GuestPolicy;
+use snp_abi::vmsa::Vmsa;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use zerocopy::FromBytes;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The IGVM file, or - for standard input.
+    file: PathBuf,
+    #[command(flatten)]
+    loader: Loader,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let file = files::read(&arguments.file, MAX_FILE_SIZE)?;
+    let info = usable(&arguments.file, FileInfo::read(&file))?;
+    let plan = match Plan::from_igvm_with(&file, arguments.loader.zero_pages()) {
+        Err(Error::NotSnp) => None,
+        result => Some(usable(&arguments.file, result)?),
+    };
+    let mut out = BufWriter::new(io::stdout());
+    writeln!(out, "Format       IGVM {}, {} bytes", info.format_version, file.len())?;
+    writeln!(out, "Platforms    {}", info.platforms.join(", "))?;
+    if let Some(plan) = plan {
+        launch(&mut out, &plan)?;
+        layout(&mut out, &plan)?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn launch(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
+    let flags = plan.policy - GuestPolicy::MUST_BE_ONE - GuestPolicy::ABI_MAJOR - GuestPolicy::ABI_MINOR;
+    let names: String = flags.iter_names().map(|(name, _)| format!(", {name}")).collect();
+    let (major, minor) = plan.policy.minimum_abi();
+    writeln!(out, "Policy       {:#x} (ABI {major}.{minor} or later{names})", plan.policy.0)?;
+    writeln!(out, "Measurement  {}", hex::encode(plan.measure()))?;
+    if let Some(svsm) = boot_parameters(plan) {
+        let level = LevelFilter::iter().nth(svsm.log_level.into()).map_or("unknown", |level| level.as_str());
+        let (vmpl, mib) = (svsm.l1_vmpl, svsm.memory_size >> 20);
+        writeln!(out, "SVSM         L1 at VMPL{vmpl}, log level {}, {mib} MiB", level.to_lowercase())?;
+    }
+    match plan.identity() {
+        Some(identity) => id_block(out, &identity),
+        None => writeln!(out, "ID block     none"),
+    }
+}
+
+fn boot_parameters(plan: &Plan) -> Option<BootParameters> {
+    let page = plan.pages.iter().find(|page| page.frame == PARAMETERS_PAGE.frame())?;
+    let (parameters, _) = BootParameters::read_from_prefix(page.contents()).ok()?;
+    ((parameters.tag, parameters.version) == (BootParameters::TAG, BootParameters::VERSION))
+        .then_some(parameters)
+}
+
+fn id_block(out: &mut impl Write, identity: &Identity) -> io::Result<()> {
+    let block = &identity.block;
+    let (family, image) = (hex::encode(block.family_id), hex::encode(block.image_id));
+    writeln!(out, "ID block     family {family}, image {image}, SVN {}", block.guest_svn)?;
+    writeln!(out, "ID key       {}", hex::encode(identity.id_key_digest()))?;
+    identity
+        .author_key_digest()
+        .map_or(Ok(()), |digest| writeln!(out, "Author key   {}", hex::encode(digest)))
+}
+
+fn layout(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
+    for range in &plan.required_memory {
+        writeln!(out, "Requires     {}..{}", range.start, range.end)?;
+    }
+    writeln!(out, "\n{:>14} {:>14} {:>7}  Type", "First", "Last", "Pages")?;
+    let continues = |a: &PlannedPage, b: &PlannedPage| {
+        a.frame.number() + 1 == b.frame.number() && type_name(a) == type_name(b) && a.vcpu.is_none()
+    };
+    for run in plan.pages.chunk_by(continues) {
+        let (page, start) = (&run[0], run[0].frame.start().0);
+        let end = start + (run.len() * PAGE_SIZE) as u64;
+        write!(out, "{start:>#14x} {:>#14x} {:>7}  {}", end - 1, run.len(), type_name(page))?;
+        if let Some(vcpu) = page.vcpu {
+            let vmsa: Vmsa = zerocopy::transmute!(*page.contents());
+            let (entry, features) = (vmsa.cs.base.wrapping_add(vmsa.rip), vmsa.sev_features.0);
+            write!(
+                out,
+                " of vCPU {vcpu}: entry {entry:#x}, CR0 {:#x}, SEV_FEATURES {features:#x}",
+                vmsa.cr0
+            )?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! `nsvsm image measure` and `nsvsm image diff`.
+
+use super::Loader;
+use crate::failure::Outcome;
+use clap::Args;
+use igvm_images::PlannedPage;
+use serde_json::json;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The IGVM file, or - for standard input.
+    file: PathBuf,
+    /// Prints JSON.
+    #[arg(long)]
+    json: bool,
+    /// Also prints each measured page: its step, address, type and the digest after it.
+    #[arg(long)]
+    trace: bool,
+    #[command(flatten)]
+    loader: Loader,
+}
+
+#[derive(Args)]
+pub struct DiffArguments {
+    first: PathBuf,
+    second: PathBuf,
+    #[command(flatten)]
+    loader: Loader,
+}
+
+pub fn type_name(page: &PlannedPage) -> &'static str {
+    if page.shared { "SHARED" } else { page.page_type.name().unwrap_or("unknown") }
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let plan = arguments.loader.plan(&arguments.file)?;
+    let measurement = hex::encode(plan.measure());
+    let steps =
+        plan.trace().map(|(page, digest)| (page.frame.to_string(), type_name(page), hex::encode(digest)));
+    let mut out = BufWriter::new(io::stdout());
+    if arguments.json {
+        let mut document = json!({
+            "format": "nested-svsm-measurement",
+            "version": 1,
+            "measurement": measurement,
+            "policy": format!("{:#x}", plan.policy.0),
+        });
+        if arguments.trace {
+            let step =
+                |(address, kind, digest)| json!({ "address": address, "type": kind, "digest": digest });
+            document["trace"] = steps.map(step).collect();
+        }
+        writeln!(out, "{document:#}")?;
+    } else {
+        if arguments.trace {
+            for (step, (address, kind, digest)) in steps.enumerate() {
+                writeln!(out, "{step:>6} {address:>14} {kind:<10} {digest}")?;
+            }
+        }
+        writeln!(out, "{measurement}")?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn diff(arguments: &DiffArguments) -> Outcome {
+    let (first, second) =
+        (arguments.loader.plan(&arguments.first)?, arguments.loader.plan(&arguments.second)?);
+    let difference = first.first_difference(&second);
+    let mut out = io::stdout();
+    match &difference {
+        None => writeln!(out, "The launch digests are equal: {}", hex::encode(first.measure()))?,
+        Some(difference) => {
+            writeln!(
+                out,
+                "first   {}\nsecond  {}",
+                hex::encode(first.measure()),
+                hex::encode(second.measure())
+            )?;
+            writeln!(out, "They part at {difference}")?;
+        }
+    }
+    if first.policy != second.policy {
+        let (a, b) = (first.policy.0, second.policy.0);
+        writeln!(out, "The policies, which are not part of the digest, differ: {a:#x} and {b:#x}")?;
+    }
+    Ok(if difference.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

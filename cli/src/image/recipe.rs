@@ -1,0 +1,113 @@
+//! Recipes: the TOML files that say what goes into the SVSM's image.
+
+use anyhow::{Context, Result, bail, ensure};
+use igvm_images::DEFAULT_POLICY;
+use log::LevelFilter;
+use serde::Deserialize;
+use snp_abi::Vmpl;
+use snp_abi::report::GuestPolicy;
+use std::path::{Path, PathBuf};
+
+pub const MAX_SIZE: usize = 64 << 10;
+const VERSION: u32 = 1;
+
+const SHIPPED: [(&str, &str); 3] = [
+    ("release", include_str!("../../../igvm-images/recipes/release.toml")),
+    ("debug", include_str!("../../../igvm-images/recipes/debug.toml")),
+    ("measured", include_str!("../../../igvm-images/recipes/measured.toml")),
+];
+
+/// What a recipe leaves out stays as `SvsmImage::new` has it.
+#[derive(Debug, PartialEq)]
+pub struct Recipe {
+    pub policy: GuestPolicy,
+    pub l1_vmpl: Option<Vmpl>,
+    pub log_level: Option<LevelFilter>,
+    pub memory_size: Option<u64>,
+    pub svsm: Option<PathBuf>,
+    pub ovmf: Option<PathBuf>,
+    pub direct_boot: Option<DirectBoot>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DirectBoot {
+    pub kernel: Option<PathBuf>,
+    pub initrd: Option<PathBuf>,
+    pub append: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: u32,
+    policy: Option<u64>,
+    l1_vmpl: Option<u64>,
+    log_level: Option<String>,
+    svsm_memory_mib: Option<u32>,
+    svsm: Option<PathBuf>,
+    ovmf: Option<PathBuf>,
+    direct_boot: Option<DirectBoot>,
+}
+
+impl Recipe {
+    pub fn shipped(name: &Path) -> Option<Result<Self>> {
+        let (_, text) = SHIPPED.iter().find(|(shipped, _)| name.as_os_str() == *shipped)?;
+        Some(Self::parse(text.as_bytes(), Path::new("")))
+    }
+
+    /// Paths in the recipe are relative to `folder`.
+    pub fn parse(bytes: &[u8], folder: &Path) -> Result<Self> {
+        ensure!(bytes.len() <= MAX_SIZE, "it is no executable, and a recipe has at most {MAX_SIZE} bytes");
+        let text = str::from_utf8(bytes).context("it is neither an ELF executable nor UTF-8 text")?;
+        match toml::from_str::<Versioned>(text)?.version {
+            Some(VERSION) => {}
+            Some(other) => bail!("it has version {other}, and this program reads only version {VERSION}"),
+            None => bail!("it must start with `version = {VERSION}`"),
+        }
+        let file: File = toml::from_str(text)?;
+        let locate = |path: Option<PathBuf>| path.map(|path| folder.join(path));
+        Ok(Self {
+            policy: file.policy.map_or(Ok(DEFAULT_POLICY), policy)?,
+            l1_vmpl: file.l1_vmpl.map(l1_vmpl).transpose()?,
+            log_level: file.log_level.as_deref().map(log_level).transpose()?,
+            memory_size: file.svsm_memory_mib.map(memory_size).transpose()?,
+            svsm: locate(file.svsm),
+            ovmf: locate(file.ovmf),
+            direct_boot: (file.direct_boot).map(|boot| DirectBoot {
+                kernel: locate(boot.kernel),
+                initrd: locate(boot.initrd),
+                ..boot
+            }),
+        })
+    }
+}
+
+pub fn policy(bits: u64) -> Result<GuestPolicy> {
+    let policy = GuestPolicy(bits);
+    ensure!(
+        policy.contains(GuestPolicy::MUST_BE_ONE),
+        "the policy {bits:#x} lacks bit 17; the usual one is 0x30000"
+    );
+    ensure!(bits & !GuestPolicy::all().0 == 0, "the policy {bits:#x} has reserved bits set");
+    Ok(policy)
+}
+
+fn l1_vmpl(level: u64) -> Result<Vmpl> {
+    Vmpl::new(level).filter(|_| matches!(level, 1 | 2)).context("l1_vmpl must be 1 or 2")
+}
+
+fn log_level(name: &str) -> Result<LevelFilter> {
+    name.parse().ok().context("log_level must be off, error, warn, info, debug or trace")
+}
+
+fn memory_size(mib: u32) -> Result<u64> {
+    ensure!((4..=256).contains(&mib) && mib.is_multiple_of(2), "svsm_memory_mib must be even, from 4 to 256");
+    Ok(u64::from(mib) << 20)
+}

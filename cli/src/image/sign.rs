@@ -1,0 +1,70 @@
+//! `nsvsm image sign`.
+
+use super::{Loader, parse_hex, usable};
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::files;
+use anyhow::Context;
+use clap::Args;
+use igvm_images::{MAX_FILE_SIZE, Signer};
+use p384::SecretKey;
+use p384::ecdsa::SigningKey;
+use p384::pkcs8::DecodePrivateKey;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const MAX_KEY_SIZE: u64 = 64 << 10;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The IGVM file, or - for standard input.
+    file: PathBuf,
+    /// The ID key: an unencrypted P-384 private key, PKCS#8 or SEC1, as PEM or DER.
+    #[arg(long, value_name = "FILE")]
+    key: PathBuf,
+    /// A second such key, which signs the ID key.
+    #[arg(long, value_name = "FILE")]
+    author_key: Option<PathBuf>,
+    /// FAMILY_ID of the guest's reports, 32 hex digits [default: zero].
+    #[arg(long, value_name = "HEX", value_parser = parse_hex::<16>)]
+    family_id: Option<[u8; 16]>,
+    /// IMAGE_ID of the guest's reports, 32 hex digits [default: zero].
+    #[arg(long, value_name = "HEX", value_parser = parse_hex::<16>)]
+    image_id: Option<[u8; 16]>,
+    /// GUEST_SVN of the guest's reports.
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    svn: u32,
+    /// Where to write the signed image. It may be the input.
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    loader: Loader,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let mut signer = Signer::new(read_key(&arguments.key)?);
+    signer.author_key = arguments.author_key.as_deref().map(read_key).transpose()?;
+    signer.family_id = arguments.family_id.unwrap_or_default();
+    signer.image_id = arguments.image_id.unwrap_or_default();
+    signer.guest_svn = arguments.svn;
+    signer.zero_pages = arguments.loader.zero_pages();
+    let signed = usable(&arguments.file, signer.sign(&files::read(&arguments.file, MAX_FILE_SIZE)?))?;
+    files::write(&arguments.output, &signed)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read_key(path: &Path) -> Result<SigningKey, Failure> {
+    let bytes = files::read(path, MAX_KEY_SIZE)?;
+    let from_pem = |pem: &str| SecretKey::from_pkcs8_pem(pem).or_else(|_| SecretKey::from_sec1_pem(pem)).ok();
+    let from_der = || SecretKey::from_pkcs8_der(&bytes).or_else(|_| SecretKey::from_sec1_der(&bytes)).ok();
+    // `openssl ecparam -genkey` writes the curve's name in a block of its own, before the key.
+    let text = String::from_utf8_lossy(&bytes).lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let key = text.rfind("-----BEGIN").map_or_else(from_der, |start| from_pem(text[start..].trim_end()));
+    key.map(SigningKey::from)
+        .with_context(|| {
+            format!(
+                "{} is not an unencrypted P-384 private key; `openssl ecparam -name secp384r1 -genkey` makes one",
+                path.display()
+            )
+        })
+        .or_bad_input()
+}

@@ -1,0 +1,52 @@
+//! `nsvsm qemu`: a stand-in for an SEV-SNP QEMU, which runs the same command line on the emulator.
+
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::{files, size};
+use anyhow::{Context, anyhow};
+use igvm_images::{MAX_FILE_SIZE, Plan};
+use nsvsm_vm::{CommandLine, Parts};
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, ExitStatus};
+
+/// QEMU's own default.
+const DEFAULT_MEMORY: &str = "128M";
+
+/// Runs the command if this program was started through a link named `nsvsm-qemu`.
+pub fn run_as_link() -> Option<Outcome> {
+    let mut arguments = env::args_os();
+    (Path::new(&arguments.next()?).file_name()? == "nsvsm-qemu").then(|| run(&arguments.collect::<Vec<_>>()))
+}
+
+pub fn run(arguments: &[OsString]) -> Outcome {
+    if CommandLine::is_query(arguments) {
+        let program = nsvsm_vm::default_qemu();
+        let status = Command::new(&program).args(arguments).status();
+        return Ok(exit_code(status.with_context(|| format!("cannot start {}", program.display()))?));
+    }
+    let line = CommandLine::parse(arguments).or_bad_input()?;
+    let memory = size::parse_memory(line.memory.as_deref().unwrap_or(DEFAULT_MEMORY));
+    let memory = memory.map_err(|problem| anyhow!("-m: {problem}")).or_bad_input()?;
+    let vcpus = line.vcpus.unwrap_or(1);
+    let plan = plan(&line, vcpus)?;
+    let mut emulator = Parts::open()?.emulator(plan)?;
+    emulator.host_data = line.host_data;
+    Ok(exit_code(line.run(&emulator, vcpus, memory)?))
+}
+
+fn plan(line: &CommandLine, vcpus: u16) -> Result<Plan, Failure> {
+    let path = line.igvm.as_ref().or(line.bios.as_ref()).context("no firmware is named")?;
+    let bytes = files::read(path, MAX_FILE_SIZE)?;
+    let plan = || {
+        let mut plan =
+            if line.igvm.is_some() { Plan::from_igvm(&bytes) } else { Plan::from_ovmf(&bytes, vcpus) }?;
+        line.apply(&mut plan).map(|()| plan)
+    };
+    plan().with_context(|| format!("cannot boot {}", path.display())).or_bad_input()
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}

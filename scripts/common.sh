@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# Sourced by the scripts in this folder. It changes to the root of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+cache=${NSVSM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nested-svsm}
+
+# The outside tools that the tests compare against, and the linter of their Python.
+snpguest_version=0.11.0
+python_packages=(sev-snp-measure==0.0.13 scipy==1.15.3 ruff==0.12.0)
+# shellcheck disable=SC2034
+snpguest_root=$cache/snpguest-$snpguest_version python_root=$cache/python-$(cksum <<<"${python_packages[*]}" | cut -d' ' -f1)
+
+say() { echo "==> $*" >&2; }
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Installs what is missing, builds the program and sets $nsvsm to its path.
+build_nsvsm() {
+    scripts/setup
+    say "Building nsvsm"
+    cargo build --release --locked --package nsvsm
+    # shellcheck disable=SC2034
+    nsvsm=$(realpath "${CARGO_TARGET_DIR:-target}/release/nsvsm")
+}

@@ -1,0 +1,107 @@
+//! Unmodified Linux on the emulator: under the SVSM at VMPL1, and with no SVSM at VMPL0.
+
+use crate::harness::{Finished, Folder, TSM_REPORT, assert_contains, outside_tool, report};
+use nsvsm_artifacts::Cache;
+use std::fs;
+
+const SNP_ACTIVE: &str = "Memory Encryption Features active: AMD SEV SEV-ES SEV-SNP";
+
+/// Boots the SVSM's image, and checks what every such boot must show.
+fn under_svsm(folder: &Folder, vcpus: &str, mib: u64, options: &[&str], script: &str) -> Finished {
+    let script = format!(
+        "set -e; echo cpus=$(nproc); awk '/^MemTotal/ {{ print \"kib=\" $2 }}' /proc/meminfo\n{script}"
+    );
+    let memory = format!("{mib}M");
+    let run =
+        folder.in_l1(&[&["--smp", vcpus, "--memory", &memory], options].concat(), &[], &script).exits(0);
+    assert_eq!(run.value("cpus"), vcpus);
+    // The guests' pool, the bounce buffers and the kernel take the rest.
+    let usable = run.value("kib").parse::<u64>().unwrap() >> 10;
+    assert!((mib * 9 / 10 - 256..mib).contains(&usable), "{usable} of {mib} MiB");
+    let log = folder.text("console.log");
+    for line in ["svsm: ", "Linux version 6.12", SNP_ACTIVE, "SEV: SNP running at VMPL1"] {
+        assert_contains(&log, line);
+    }
+    for trouble in ["WARNING:", "BUG:", "Oops", "Call Trace"] {
+        assert!(!log.contains(trouble), "{log}");
+    }
+    run
+}
+
+#[test]
+fn one_vcpu_in_512_mib_keeps_floating_point_state_and_is_traced() {
+    let folder = Folder::new();
+    folder.compile(include_str!("fp_state.c"), "fp_state", &["-mgeneral-regs-only"]);
+    let options = ["--copy", "fp_state", "--exit-counts", "counts.json"];
+    let run = under_svsm(&folder, "1", 512, &options, "./fp_state");
+    assert!(run.value("switches").parse::<u32>().unwrap() >= 200, "{run:?}");
+    assert_eq!(run.value("corrupted"), "0");
+    let counts: serde_json::Value = serde_json::from_slice(&folder.read("counts.json")).unwrap();
+    assert!(counts["exits"]["VMGEXIT"].as_u64() > Some(100), "{counts}");
+}
+
+#[test]
+fn two_vcpus_keep_floating_point_state_through_the_emulators_own_fxsave() {
+    let folder = Folder::new();
+    for (name, source) in [("fp_state", include_str!("fp_state.c")), ("fxsave", include_str!("fxsave.c"))] {
+        folder.compile(source, name, &["-mgeneral-regs-only"]);
+    }
+    let options = ["--copy", "fp_state", "--copy", "fxsave"];
+    let run = under_svsm(&folder, "2", 512, &options, "./fxsave; taskset 1 ./fp_state");
+    assert_eq!(["forms", "refusals", "corrupted"].map(|name| run.value(name)), ["6", "3", "0"]);
+}
+
+#[test]
+fn two_vcpus_in_6_gib_use_high_memory_and_a_disk() {
+    let folder = Folder::new();
+    folder.write("disk", vec![b'd'; 1 << 20]);
+    let script = "
+        seq 500000 >numbers; echo lines=$(taskset 2 sort -u numbers | wc -l)
+        echo disk=$(tr -cd d </dev/vda | wc -c); printf written >/dev/vda
+        awk '/zone +Normal/ { normal = 1 } normal && /nr_zone_.*active_anon/ { used += $2 } END { print \"high=\" used }' /proc/zoneinfo";
+    let run = under_svsm(&folder, "2", 6 << 10, &["--disk", "disk"], script);
+    assert_eq!([run.value("lines"), run.value("disk")], ["500000", "1048576"]);
+    assert_ne!(run.value("high").parse::<u64>().unwrap(), 0);
+    assert!(folder.read("disk").starts_with(b"writtend"));
+}
+
+#[test]
+fn four_vcpus_serve_snpguest_a_report_and_derived_keys() {
+    let folder = Folder::new();
+    let snpguest = outside_tool("snpguest");
+    let script = "
+        head -c 64 /dev/zero | tr '\\0' n >nonce
+        taskset 8 ./snpguest report report.bin nonce >&2
+        mkdir certs; ./snpguest certificates pem certs >&2
+        ./snpguest verify certs certs >&2; ./snpguest verify attestation certs report.bin >&2
+        ./snpguest key key vcek >&2; ./snpguest key again vcek >&2; ./snpguest key bound vcek -g 8 >&2
+        for file in report.bin key again bound; do echo $file=$(xxd -p $file | tr -d '\\n'); done
+        ./snpguest report vmpl0.bin nonce --vmpl 0 >&2 || echo vmpl0=refused";
+    let Some(snpguest) = snpguest else {
+        under_svsm(&folder, "4", 1024, &[], "");
+        return;
+    };
+    let run = under_svsm(&folder, "4", 1024, &["--copy", snpguest.to_str().unwrap()], script);
+    let report = report(run.value("report.bin"));
+    assert_eq!((report.vmpl, report.report_data), (1, [b'n'; 64]));
+    assert_eq!(run.value("vmpl0"), "refused");
+    assert_eq!((run.value("key").len(), run.value("key")), (64, run.value("again")));
+    assert_ne!(run.value("key"), run.value("bound"));
+}
+
+#[test]
+fn debians_own_ovmf_boots_linux_at_vmpl0_with_the_predicted_measurement() {
+    let folder = Folder::new();
+    let ovmf = fs::read(ovmf_build::debian_ovmf(&Cache::open().unwrap()).unwrap()).unwrap();
+    folder.write("OVMF.fd", ovmf);
+    let run = folder.in_l1(&["OVMF.fd", "--smp", "2"], &[("nonce", &[7; 64])], TSM_REPORT).exits(0);
+    let log = folder.text("console.log");
+    assert_contains(&log, SNP_ACTIVE);
+    assert_contains(&log, "SEV: SNP running at VMPL0");
+    let report = report(run.value("report"));
+    assert_eq!((report.vmpl, report.report_data), (0, [7; 64]));
+
+    let Some(tool) = outside_tool("sev-snp-measure") else { return };
+    let arguments = ["--mode", "snp", "--vcpus", "2", "--vcpu-type", "EPYC-Milan", "--ovmf", "OVMF.fd"];
+    assert_eq!(folder.run(tool, &arguments).exits(0).stdout.trim(), hex::encode(report.measurement));
+}

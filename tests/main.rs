@@ -1,0 +1,21 @@
+//! End-to-end tests: the real `nsvsm` binary on real QEMU. A boot is slow, so each makes many checks.
+
+mod harness;
+
+mod attest;
+mod attest_request;
+mod bench;
+mod boot;
+mod confine;
+mod costs;
+mod demo;
+mod drop_in;
+mod endings;
+mod hardware;
+mod image;
+mod keyed;
+mod l1;
+mod nested_guest;
+mod nested_linux;
+mod package;
+mod svsm;

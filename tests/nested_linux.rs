@@ -1,0 +1,230 @@
+//! Unmodified Linux as a nested guest. `NSVSM_LINUX_BOOTS=10` boots the Debian guest ten times in a row.
+
+use crate::harness::{Finished, Folder, NSVSM, assert_contains, outside_tool, report};
+use igvm_images::Plan;
+use nsvsm_artifacts::{Apt, Cache, Key, host_suite, unpack_deb};
+use nsvsm_vm::StockGuest;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// Debian's shell and core utilities, a web server, and the libraries of those and of `snpguest`.
+const PACKAGES: &str = "base-files busybox-static coreutils dash libacl1 libattr1 libc6 libgcc-s1 libgmp10 \
+                        libpcre2-8-0 libselinux1 libzstd1 zlib1g";
+
+const B_BASE: &str = "0x18000000";
+
+fn debian_tree() -> PathBuf {
+    // The programs that are built here run on this release's libraries.
+    let suite = host_suite();
+    let more = if suite == "bookworm" { "libssl3" } else { "libssl3t64 libcap2 libsystemd0" };
+    let (cache, packages) = (Cache::open().unwrap(), format!("{PACKAGES} {more}"));
+    let fetch = |entry: &Path| {
+        let (apt, deb) = (Apt::binaries(&cache, suite)?, entry.join("package.deb"));
+        for package in packages.split(' ') {
+            apt.download(package, &deb)?;
+            unpack_deb(&deb, &entry.join("tree"))?;
+        }
+        Ok(fs::remove_file(deb)?)
+    };
+    cache.entry("debian-root", &Key::default().with(suite).with(&packages), fetch).unwrap().join("tree")
+}
+
+impl Folder {
+    fn hostile_kernel(&self) {
+        let flags = "-ffreestanding -nostdlib -static -no-pie -fpie -mgeneral-regs-only -fno-stack-protector";
+        self.compile(
+            include_str!("nested_linux/hostile.c"),
+            "hostile",
+            &flags.split(' ').collect::<Vec<_>>(),
+        );
+    }
+
+    fn linux_image(&self, output: &str, options: &[&str]) -> Finished {
+        self.nsvsm(&[&["image", "build", "-o", output], options].concat())
+    }
+
+    fn file_system(&self, tree: &str, size: &str) {
+        self.run("/sbin/mke2fs", &["-q", "-t", "ext4", "-d", tree, &format!("{tree}.img"), size]).exits(0);
+    }
+
+    fn measurement(&self, image: &str) -> String {
+        hex::encode(Plan::from_igvm(&self.read(image)).unwrap().measure())
+    }
+}
+
+fn prepare_disks(folder: &Folder, snpguest: &Path) {
+    fs::create_dir(folder.path("files")).unwrap();
+    folder.compile(include_str!("nested_linux/vsock.c"), "files/vsock", &[]);
+    folder.hostile_kernel();
+    let a = format!("{} marker=alpha root=/dev/vda init=/init", StockGuest::QUICK);
+    folder.linux_image("files/a.igvm", &["--memory", "256M", "--append", &a]).exits(0);
+    let b = format!("{} marker=beta", StockGuest::QUICK);
+    let debug = ["--memory", "192M", "--base", B_BASE, "--cpus", "1", "--policy", "0xb0000", "--append", &b];
+    folder.linux_image("files/b.igvm", &debug).exits(0);
+    for (mode, base) in [("g", B_BASE), ("p", B_BASE), ("s", B_BASE), ("third", "0x24000000")] {
+        let options = ["--kernel", "hostile", "--memory", "128M", "--base", base, "--append", mode];
+        folder.linux_image(&format!("files/{mode}.igvm"), &options).exits(0);
+    }
+    folder.file_system("files", "200M");
+
+    folder.run("cp", &["-a", debian_tree().to_str().unwrap(), "root"]).exits(0);
+    folder.run("cp", &[NSVSM, snpguest.to_str().unwrap(), "files/vsock", "root/usr/bin"]).exits(0);
+    folder.write("root/init", include_str!("nested_linux/debian-init.sh"));
+    fs::set_permissions(folder.path("root/init"), fs::Permissions::from_mode(0o755)).unwrap();
+    folder.file_system("root", "160M");
+    fs::File::create(folder.path("data.img")).unwrap().set_len(100 << 20).unwrap();
+}
+
+/// One boot of L1 serves every check.
+#[test]
+fn debian_runs_beside_other_guests_that_can_neither_read_nor_harm_it() {
+    let Some(snpguest) = outside_tool("snpguest") else { return };
+    let boots: usize = env::var("NSVSM_LINUX_BOOTS").map_or(1, |count| count.parse().unwrap());
+    let folder = Folder::new();
+    prepare_disks(&folder, &snpguest);
+    let options = format!(
+        "--host nested --smp 2 --memory 1280M --disk files.img --disk root.img --disk data.img --timeout {}",
+        1800 + 300 * boots
+    );
+    let script = format!("BOOTS={boots}\n{}", include_str!("nested_linux/l1.sh"));
+    let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], &script).exits(0);
+    println!("{}", run.stdout.lines().filter(|line| line.len() < 200).collect::<Vec<_>>().join("\n"));
+
+    boots_and_powers_off(&run, boots);
+    has_working_devices(&run);
+    attests(&folder, &run);
+    keeps_its_memory_to_itself(&run);
+    outlives_hostile_guests(&run);
+    let log = folder.text("console.log");
+    assert!(
+        !["WARNING:", "BUG:", "nested_svsm: the SVSM", "retired"].iter().any(|bad| log.contains(bad)),
+        "{log}"
+    );
+}
+
+fn boots_and_powers_off(run: &Finished, boots: usize) {
+    assert!(["SEV: SNP running at VMPL2", "SEV: SNP running at VMPL3"].contains(&run.value("vmpl")));
+    assert_eq!(
+        ["cpus", "replugged", "trouble", "power-off-status"].map(|it| run.value(it)),
+        ["2", "2", "0", "0"]
+    );
+    assert_contains(run.value("debian"), "/dev/vda / ext4 rw");
+    assert_eq!(run.stdout.matches("booted again").count() + 1, boots);
+    assert_eq!(run.value("identity"), "CapPrm: 0000000000000000 NoNewPrivs: 1 Uid: 65534 65534 65534 65534");
+    assert_contains(run.value("third"), "every spare VMPL already has a Linux guest");
+    assert_contains(run.value("disk-in-use"), "in use as a disk already");
+    assert_contains(run.value("too-many-cpus"), "built for 1 to 2 vCPUs");
+}
+
+fn has_working_devices(run: &Finished) {
+    // The hash of the guest's own data comes from its web server.
+    assert_eq!(run.value("disk-in-guest"), run.value("disk-in-l1"));
+    assert_eq!(run.value("vsock-sent"), run.value("vsock-echoed"));
+}
+
+fn attests(folder: &Folder, run: &Finished) {
+    let own = report(run.value("report.bin"));
+    assert_eq!(hex::encode(own.measurement), folder.measurement("files/a.igvm"));
+    assert_eq!(hex::encode(own.report_data), run.value("request.bin"));
+    assert!(
+        run.value("keys").ends_with(" 1") && !run.value("keys").starts_with('0'),
+        "{}",
+        run.value("keys")
+    );
+
+    let parts = nsvsm_vm::Parts::open().unwrap();
+    let svsm = Plan::from_igvm(&parts.svsm_image().unwrap()).unwrap();
+    let svsm_measurement = svsm.measure();
+    folder.write("root.pem", parts.emulator(svsm).unwrap().root_pem());
+    let verify = |evidence: &str, image: &str, options: &[&str]| {
+        folder.write("evidence", hex::decode(run.value(evidence)).unwrap());
+        let chain = [svsm_measurement, Plan::from_igvm(&folder.read(image)).unwrap().measure()];
+        folder.write("policy", nsvsm_attest::Policy::template(&chain, None));
+        let fixed = ["attest", "verify", "evidence", "--policy", "policy", "--trust-root", "root.pem"];
+        folder.nsvsm(&[&fixed, options].concat())
+    };
+    for evidence in ["evidence.json", "device.json"] {
+        let verified = verify(evidence, "files/a.igvm", &["--report-data", "6e6f6e6365"]).exits(0);
+        assert!(!verified.stdout.contains("may debug it"));
+    }
+    verify("evidence.json", "files/b.igvm", &[]).exits(1);
+    verify("debug-evidence", "files/b.igvm", &[]).exits(1);
+    verify("debug-evidence", "files/b.igvm", &["--allow-debug"]).exits(0).prints("may debug it");
+}
+
+fn keeps_its_memory_to_itself(run: &Finished) {
+    assert_eq!([run.value("running"), run.value("l1-debugs-b")], ["2", "marker=beta"]);
+    assert_contains(run.value("registers"), "vCPU 0 at VMPL");
+    assert_contains(run.value("l1-debugs-a"), "does not allow debugging");
+    assert_eq!(["l1-reads-a", "a-reads-b", "b-reads-a"].map(|it| run.value(it)), ["none", "0", "0"]);
+    assert_contains(run.value("peek-ends"), "refused access to 0x8008000");
+}
+
+fn outlives_hostile_guests(run: &Finished) {
+    assert_eq!(run.value("panic-status"), "1");
+    assert_contains(&run.stdout, "it panicked or rebooted");
+    assert_eq!(run.value("validate-own-page"), "allowed");
+    assert_eq!(run.stdout.matches("=refused\n").count(), 11, "{}", run.stdout);
+    assert_contains(run.value("garbage-ends"), "not in its shared memory");
+    assert_eq!([run.value("survivor"), run.value("left")], [run.value("disk-in-l1"), "0"]);
+}
+
+#[test]
+fn the_demo_attests_a_linux_guest() {
+    let folder = Folder::new();
+    folder.nsvsm(&["demo", "--guest", "linux", "--out", "out"]).exits(0).prints("This chain is emulated");
+    let log = folder.text("out/console.log");
+    for line in ["SEV: SNP running at VMPL1", "SEV: SNP running at VMPL2", "EFI v2.9 by nested-svsm"] {
+        assert_contains(&log, line);
+    }
+    let verify =
+        "attest verify out/evidence.json --policy out/policy.toml --trust-root out/emulator-root.pem";
+    let verified = folder.nsvsm(&verify.split(' ').collect::<Vec<_>>()).exits(0);
+    verified.prints(&folder.measurement("out/guest.igvm")[..16]);
+}
+
+#[test]
+fn a_standard_host_names_the_missing_extension() {
+    let folder = Folder::new();
+    folder.hostile_kernel();
+    folder.linux_image("guest.igvm", &["--kernel", "hostile", "--memory", "128M"]).exits(0);
+    let run = folder.in_l1(&["--copy", "guest.igvm"], &[], "nsvsm guest run guest.igvm");
+    run.exits(1).complains("the host extension \"nested run\"");
+}
+
+#[test]
+fn the_digest_covers_every_input_however_the_kernel_is_packed() {
+    let folder = Folder::new();
+    folder.hostile_kernel();
+    folder.write("initrd", "one");
+    let digest = |options: &str| {
+        folder.linux_image("guest.igvm", &options.split(' ').collect::<Vec<_>>()).exits(0);
+        folder.measurement("guest.igvm")
+    };
+    let changes =
+        ["128M", "130M", "128M --initrd initrd", "128M --append x", "128M --cpus 3", "128M --base 0x8200000"];
+    let digests = changes.map(|change| digest(&format!("--kernel hostile --memory {change}")));
+    assert_eq!(digests.iter().collect::<std::collections::BTreeSet<_>>().len(), changes.len());
+
+    for packer in ["gzip -c", "xz -c --check=crc32 --x86 --lzma2"] {
+        folder.run("sh", &["-c", &format!("{packer} hostile >payload")]).exits(0);
+        let (mut setup, payload) = (vec![0; 1024], [folder.read("payload"), vec![7; 4]].concat());
+        setup[0x1f1] = 1;
+        setup[0x202..0x206].copy_from_slice(b"HdrS");
+        setup[0x24c..0x250].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        folder.write("bzImage", [setup, payload].concat());
+        assert_eq!(digest("--kernel bzImage --memory 128M"), digests[0], "{packer}");
+    }
+
+    folder.write("short", &folder.read("bzImage")[..1100]);
+    for (options, complaint) in [
+        ("--kernel initrd --memory 128M", "neither a bzImage nor a vmlinux"),
+        ("--kernel short --memory 128M", "cut short"),
+        ("--kernel hostile --memory 4G", "must lie between"),
+        ("--kernel hostile --memory 128M --base 0x8001000", "multiples of 2 MiB"),
+        ("--kernel hostile --memory 128M --cpus 0", "1 to 32 vCPUs"),
+    ] {
+        folder.linux_image("bad.igvm", &options.split(' ').collect::<Vec<_>>()).exits(2).complains(complaint);
+    }
+}
