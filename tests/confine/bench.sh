@@ -1,29 +1,29 @@
 # shellcheck shell=dash
-# The part of scripts/bench-confine that runs in L1. Each figure is the best of several runs of 5 rounds,
-# which take turns with those of the other columns.
+# The part of scripts/bench-confine that runs in L1. For each round it prints a title and four times in nanoseconds,
+# between tabs: unconfined, by a switch, by the ring, and unconfined again.
 set -e
 dd if=/dev/zero of=file bs=64k count=200 2>/dev/null
 
-# row TITLE ACTION STEPS [RUNS]
-row() {
-    runs=${4:-2}
-    for _ in $(seq "$runs"); do
-        ./subject "$2" "$3" 5 <file
-        nsvsm confine --forward switch ./subject "$2" "$3" 5 <file
-        nsvsm confine --forward ring ./subject "$2" "$3" 5 <file
-    done | awk -v title="$1" -v runs="$runs" '
-        { column = (NR - 1) % 3; if (NR <= 3 || $1 < best[column]) best[column] = $1 }
-        END {
-            if (NR != 3 * runs) exit 1
-            printf "%-32s %12.2f", title, best[0]
-            for (column = 1; column < 3; column++) printf " %12.2f (%7.3fx)", best[column], best[column] / best[0]
-            print ""
-        }'
+# sample COLUMN ACTION STEPS: the best of three, in a process of its own, so that no column's idling slows another.
+sample() {
+    case $1 in
+    1) nsvsm confine --forward switch ./subject "$2" "$3" 3 ;;
+    2) nsvsm confine --forward ring ./subject "$2" "$3" 3 ;;
+    *) ./subject "$2" "$3" 3 ;;
+    esac <file >"time$1"
 }
 
-printf '%-32s %12s %23s %23s\n' "Nanoseconds for one" Unconfined "Confined, switch" "Confined, ring"
+# row TITLE ACTION STEPS [ROUNDS]
+row() {
+    for round in $(seq "${4:-8}"); do
+        # Over four rounds, each column takes each place once and follows each other column once.
+        for turn in 0 1 3 2; do sample $(((round + turn) % 4)) "$2" "$3"; done
+        echo "$1" | paste - time0 time1 time2 time3
+    done
+}
+
 # The difference is small beside the drift of a shared machine.
-row "step of computing" compute 100000000 20
+row "step of computing" compute 100000000 100
 row "getpid, served by the kernel" local_loop 20000
 row "clock_gettime" clock_loop 20000
 row "umask, forwarded" forwarded_loop 300
