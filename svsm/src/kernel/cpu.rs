@@ -70,6 +70,11 @@ impl Cpu {
         self.doorbell.run_vmpl(vmpl)
     }
 
+    /// Whether an interrupt waits to be acknowledged. The host or a guest can make this up.
+    pub fn is_interrupted(&self) -> bool {
+        self.doorbell.has_interrupt()
+    }
+
     /// Discards what the host has signalled. An event's only purpose here is to give VMPL0 control.
     pub fn acknowledge_events(&self) {
         if self.doorbell.take_events() {

@@ -73,8 +73,11 @@ impl Platform for Hardware {
         self.cpu.acknowledge_events();
         self.cpu.timer.set(TIME_SLICE)?;
         let result = self.cpu.run(vmpl);
-        // A timer that is left running only enters VMPL0 once for nothing.
-        let _ = self.cpu.timer.set(0);
+        // Stopping the timer costs an exit, and an interrupt most likely means that it has run out. One that is
+        // left running only enters VMPL0 once for nothing.
+        if !self.cpu.is_interrupted() {
+            let _ = self.cpu.timer.set(0);
+        }
         result
     }
 

@@ -64,6 +64,10 @@ impl Doorbell {
         (switch_vmpl(self.0, msr_run_vmpl(vmpl)) == SWITCHED).then_some(()).ok_or(Unavailable)
     }
 
+    pub fn has_interrupt(&self) -> bool {
+        Events(self.0.load(Ordering::Acquire) as u32).intersects(Events::VECTOR)
+    }
+
     /// Clears all events, so that the host signals the next. Returns whether it now waits for an EOI.
     ///
     /// A machine check is ignored like the rest: the page is shared, so any guest could claim one.
