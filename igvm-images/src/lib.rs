@@ -29,7 +29,7 @@ pub use guest::GuestImage;
 pub use identity::{Identity, IdentityError, Signer};
 pub use igvm::{FileInfo, ZeroPages};
 pub use kernel_hashes::KernelHashes;
-pub use linux::{LinuxImage, board_tables};
+pub use linux::*;
 pub use plan::{DEFAULT_POLICY, IdBlock, MAX_PAGES, Plan, PlannedPage};
 pub use svsm::SvsmImage;
 

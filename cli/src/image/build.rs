@@ -103,7 +103,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
 
 impl Arguments {
     fn build(&self) -> Result<Built, Failure> {
-        if self.linux.memory.is_some() {
+        if self.linux.are_given() {
             return self.linux();
         }
         let recipe = match Recipe::shipped(&self.input) {

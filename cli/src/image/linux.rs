@@ -22,7 +22,7 @@ pub struct LinuxOptions {
     /// Builds a Linux guest with this much memory, such as 256M. Without --kernel it is Debian's, with a
     /// stock initramfs.
     #[arg(long, value_name = "SIZE", value_parser = size::parse_memory, conflicts_with_all = ["input", "source", "window"])]
-    pub memory: Option<u64>,
+    memory: Option<u64>,
     /// The most vCPUs that it can be run with [default: 2].
     #[arg(long, value_name = "N", requires = "memory")]
     cpus: Option<u8>,
@@ -38,6 +38,11 @@ pub struct Inputs<'a> {
 }
 
 impl LinuxOptions {
+    /// Whether a Linux guest is to be built.
+    pub fn are_given(&self) -> bool {
+        self.memory.is_some()
+    }
+
     /// The plan, and the manifest's settings and inputs.
     pub fn build(&self, inputs: &Inputs) -> Result<(Plan, Value, BTreeMap<&'static str, String>), Failure> {
         let initrd = inputs.initrd.map(|path| files::read(path, MAX_INPUT_SIZE)).transpose()?;
