@@ -1,0 +1,1 @@
+//! The driver, against the kernels that users run.

@@ -1,0 +1,1 @@
+//! What users stored with a release still opens and runs.

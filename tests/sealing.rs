@@ -1,0 +1,1 @@
+//! Sealed data across updates of signed images.
