@@ -141,7 +141,7 @@ fn the_committed_digests_are_those_of_the_images() {
     let run = image(&Folder::new(), "digests");
     // They are Debian 12's, and another C compiler builds another OVMF.
     if nsvsm_artifacts::host_suite() == "bookworm" || run.status == Some(0) {
-        run.exits(0).prints("release  ok");
+        run.exits(0).prints("release        ok");
     } else {
         run.complains("Only OVMF differs");
     }

@@ -35,6 +35,10 @@ pub enum Error {
     Executable(String),
     #[error("unusable Linux kernel: {0}")]
     Kernel(String),
+    #[error("unusable initramfs: {0}")]
+    Initramfs(String),
+    #[error("unusable kernel command line: {0}")]
+    CommandLine(String),
     #[error("cannot lay out the image: {0}")]
     Layout(String),
 }

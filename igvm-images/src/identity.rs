@@ -1,6 +1,6 @@
 //! The ID block: the owner's signature over a launch digest and a policy.
 
-use crate::{Error, Plan, igvm};
+use crate::{Error, Launches, Loader, Plan, igvm};
 use igvm_defs::{
     IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY as FileKey, IGVM_VHS_SNP_ID_BLOCK_SIGNATURE as FileSignature,
 };
@@ -9,7 +9,7 @@ use p384::ecdsa::{self, SigningKey, VerifyingKey};
 use sha2::{Digest, Sha384};
 use snp_abi::id_block::{CURVE_P384, EcdsaKey, ID_BLOCK_VERSION, IdAuth, IdBlock};
 use snp_abi::report::{SIGNATURE_ECDSA_P384, Signature};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 const SEC1_UNCOMPRESSED: u8 = 4;
 
@@ -125,17 +125,28 @@ pub struct Signer {
     pub image_id: [u8; 16],
     pub guest_svn: u32,
     pub zero_pages: igvm::ZeroPages,
+    /// What will launch the image, which decides on the digest to sign. By default it is QEMU.
+    pub loader: Loader,
 }
 
 impl Signer {
     pub fn new(id_key: SigningKey) -> Self {
-        let zero_pages = igvm::ZeroPages::Normal;
-        Self { id_key, author_key: None, family_id: [0; 16], image_id: [0; 16], guest_svn: 0, zero_pages }
+        Self {
+            id_key,
+            author_key: None,
+            family_id: [0; 16],
+            image_id: [0; 16],
+            guest_svn: 0,
+            zero_pages: igvm::ZeroPages::Normal,
+            loader: Loader::default(),
+        }
     }
 
-    /// The IGVM file with a new ID block in place of any old one. Its launch digest does not change.
+    /// The IGVM file with a new ID block in place of any old one. Its pages do not change.
     pub fn sign(&self, file: &[u8]) -> Result<Vec<u8>, Error> {
-        let plan = Plan::from_igvm_with(file, self.zero_pages)?;
+        // An old block among the pages affects QEMU's order, so the file is measured as it will be.
+        let file = &igvm::with_id_block(file, crate::IdBlock::new_zeroed())?;
+        let plan = Launches::read(file, self.zero_pages)?.into_plan(self.loader);
         let block = IdBlock {
             measurement: plan.measure(),
             family_id: self.family_id,

@@ -26,6 +26,10 @@ impl KernelHashes {
         }
     }
 
+    pub(crate) fn is_table(bytes: &[u8]) -> bool {
+        bytes.starts_with(&TABLE)
+    }
+
     pub(crate) fn table(&self) -> Vec<u8> {
         let entries = [(COMMAND_LINE, self.command_line), (INITRD, self.initrd), (KERNEL, self.kernel)];
         tagged(TABLE, &entries.map(|(guid, hash)| tagged(guid, &hash)).concat())

@@ -15,10 +15,12 @@ mod igvm;
 mod kernel_hashes;
 mod kvm;
 mod linux;
+mod loader;
 mod ovmf;
 mod page_table;
 mod parameters;
 mod plan;
+mod role;
 mod segments;
 mod svsm;
 
@@ -29,8 +31,11 @@ pub use guest::GuestImage;
 pub use identity::{Identity, IdentityError, Signer};
 pub use igvm::{FileInfo, ZeroPages};
 pub use kernel_hashes::KernelHashes;
+pub use kvm::VmsaPlacement;
 pub use linux::*;
+pub use loader::{Launches, Loader};
 pub use plan::{DEFAULT_POLICY, IdBlock, MAX_PAGES, Plan, PlannedPage};
+pub use role::Role;
 pub use svsm::SvsmImage;
 
 /// The largest IGVM file: the format stores sizes in 32 bits.

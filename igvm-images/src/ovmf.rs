@@ -7,7 +7,7 @@ use snp_abi::{Frame, Gpa, PAGE_SIZE};
 use zerocopy::FromBytes;
 
 /// Firmware ends at 4 GiB.
-const FIRMWARE_END: u64 = 1 << 32;
+pub(crate) const FIRMWARE_END: u64 = 1 << 32;
 
 /// The flash window of a PC is 16 MiB.
 const MAX_FIRMWARE_SIZE: usize = 16 << 20;

@@ -35,6 +35,15 @@ impl Plan {
         self.pages.push(PlannedPage::blank(start, PageType::UNMEASURED));
     }
 
+    /// Where [`Self::fill_parameters`] puts the MADT, if the image asks for one.
+    pub fn madt_address(&self) -> Option<Gpa> {
+        self.parameter_areas.iter().find_map(|area| {
+            let madt =
+                area.parameters.iter().find(|parameter| parameter.kind == HeaderType::IGVM_VHT_MADT)?;
+            Some(Gpa(area.start.start().0 + u64::from(madt.offset)))
+        })
+    }
+
     /// Writes the vCPU count, a MADT and the memory map where the image asks for them, and tells it that RAM
     /// starts out shared, as it does under KVM. Other parameters stay blank, as does a MADT for over 255 vCPUs.
     ///

@@ -3,7 +3,7 @@
 use crate::executable::Executable;
 use crate::ovmf::{Ovmf, SectionKind};
 use crate::segments::{CODE_32, DATA};
-use crate::{DEFAULT_POLICY, Error, KernelHashes, Plan, PlannedPage};
+use crate::{DEFAULT_POLICY, Error, KernelHashes, Plan, PlannedPage, VmsaPlacement};
 use igvm_defs::IgvmVariableHeaderType as HeaderType;
 use log::LevelFilter;
 use snp_abi::digest::PageType;
@@ -36,6 +36,8 @@ pub struct SvsmImage<'a> {
     pub memory_size: u64,
     /// For measured direct boot, which needs OVMF's AmdSev build.
     pub kernel_hashes: Option<KernelHashes>,
+    /// Where the first VMSA lies, which depends on the host.
+    pub vmsa: VmsaPlacement,
 }
 
 fn layout(problem: impl Into<String>) -> Error {
@@ -52,6 +54,7 @@ impl<'a> SvsmImage<'a> {
             log_level: LevelFilter::Info,
             memory_size: 16 << 20,
             kernel_hashes: None,
+            vmsa: VmsaPlacement::default(),
         }
     }
 
@@ -77,22 +80,36 @@ impl<'a> SvsmImage<'a> {
 
         let mut plan = Plan::new(self.policy);
         plan.required_memory.push(SVSM_BASE..Gpa(SVSM_BASE.0 + self.memory_size));
+        // QEMU lets a parameter area overtake the pages before it. With none before, its order is the file's.
+        plan.push_parameter(image::VCPU_COUNT_PAGE.frame(), HeaderType::IGVM_VHT_VP_COUNT_PARAMETER);
+        plan.push_parameter(image::MEMORY_MAP_PAGE.frame(), HeaderType::IGVM_VHT_MEMORY_MAP);
+        let first_of_l1 = plan.pages.len();
         for (frame, contents) in self.firmware_ram(&ovmf)? {
             plan.pages.push(PlannedPage::new(frame, PageType::NORMAL, &contents));
         }
         plan.push_data(ovmf.start(), ovmf.bytes);
-        let parameters = self.parameters(&ovmf, &plan.pages)?;
+        let parameters = self.parameters(&ovmf, &plan.pages[first_of_l1..])?;
 
         plan.pages.push(PlannedPage::blank(image::CPUID_PAGE.frame(), PageType::CPUID));
         plan.push_data(image::PARAMETERS_PAGE, parameters.as_bytes());
         plan.pages.push(PlannedPage::blank(image::SECRETS_PAGE.frame(), PageType::SECRETS));
-        plan.push_parameter(image::VCPU_COUNT_PAGE.frame(), HeaderType::IGVM_VHT_VP_COUNT_PARAMETER);
-        plan.push_parameter(image::MEMORY_MAP_PAGE.frame(), HeaderType::IGVM_VHT_MEMORY_MAP);
         for (address, page) in &kernel.pages {
             plan.push_data(self.place(*address)?, page.contents.as_slice());
         }
-        plan.pages.push(PlannedPage::vmsa(LAUNCH_VMSA_GPA.frame(), 0, &entry_vmsa(kernel.entry)?));
+        let vmsa = self.vmsa_frame(&plan)?;
+        plan.pages.push(PlannedPage::vmsa(vmsa, 0, &entry_vmsa(kernel.entry)?));
         plan.checked()
+    }
+
+    fn vmsa_frame(&self, plan: &Plan) -> Result<Frame, Error> {
+        let own = image::VMSA_PAGE.frame();
+        match self.vmsa {
+            VmsaPlacement::Fixed => Ok(LAUNCH_VMSA_GPA.frame()),
+            VmsaPlacement::Memory if plan.pages.iter().any(|page| page.frame == own) => {
+                Err(layout("this build of the SVSM's kernel leaves no page for a VMSA in memory"))
+            }
+            VmsaPlacement::Memory => Ok(own),
+        }
     }
 
     /// The RAM that OVMF expects to find validated. The SVSM fills in the secrets and CPUID pages.

@@ -20,8 +20,10 @@ pub const SECRETS_PAGE: Gpa = svsm_page(1);
 pub const VCPU_COUNT_PAGE: Gpa = svsm_page(2);
 /// Unmeasured. The loader writes an IGVM memory map to it.
 pub const MEMORY_MAP_PAGE: Gpa = svsm_page(3);
+/// The first VMSA, in an image that has it in memory. The kernel never touches or validates this page.
+pub const VMSA_PAGE: Gpa = svsm_page(4);
 /// Where the kernel's executable starts.
-pub const KERNEL_START: Gpa = svsm_page(4);
+pub const KERNEL_START: Gpa = svsm_page(5);
 
 /// What the 32-bit entry needs below 4 GiB: the CPUID page, then the stub. A 4 MiB firmware follows it.
 pub const STUB: Range<Gpa> = Gpa(0xffbf_b000)..Gpa(0xffc0_0000);

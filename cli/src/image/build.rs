@@ -7,7 +7,7 @@ use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::{Context, anyhow};
 use clap::Args;
-use igvm_images::{GuestImage, KernelHashes, MAX_FILE_SIZE, Plan, SvsmImage};
+use igvm_images::{GuestImage, KernelHashes, MAX_FILE_SIZE, Plan, SvsmImage, VmsaPlacement};
 use nsvsm_vm::Parts;
 use serde_json::{Value, json};
 use snp_abi::report::GuestPolicy;
@@ -20,7 +20,7 @@ const MAX_FIRMWARE_SIZE: u64 = 16 << 20;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A recipe: release, debug, measured or a TOML file. Or the static x86-64 executable of a nested guest.
+    /// A recipe: release, release-memory, debug, measured or a TOML file. Or the static x86-64 executable of a nested guest.
     #[arg(value_name = "RECIPE|ELF", default_value = "release")]
     input: PathBuf,
     /// Where to write the image.
@@ -55,6 +55,10 @@ pub struct SvsmOptions {
     /// One of the two pinned edk2 tarballs, with the other beside it, or their folder. For offline builds.
     #[arg(long, value_name = "FILE")]
     source: Option<PathBuf>,
+    /// Where the first VMSA lies. `memory` is for hosts with direct VMSA, such as COCONUT's svsm-v7.2, and
+    /// `fixed` for older ones [default: the recipe's, else fixed].
+    #[arg(long, value_name = "fixed|memory", value_parser = recipe::vmsa)]
+    vmsa: Option<VmsaPlacement>,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -75,7 +79,8 @@ fn number(text: &str) -> Result<u64, &'static str> {
         .ok_or("it must be 0x and up to 16 hex digits")
 }
 
-fn policy(text: &str) -> anyhow::Result<GuestPolicy> {
+/// A guest policy, as an option spells it.
+pub fn policy(text: &str) -> anyhow::Result<GuestPolicy> {
     recipe::policy(number(text).map_err(anyhow::Error::msg)?)
 }
 
@@ -103,6 +108,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
 
 impl Arguments {
     fn build(&self) -> Result<Built, Failure> {
+        if self.linux.are_given() && self.svsm.vmsa.is_some() {
+            return Err(anyhow!("--vmsa goes with a recipe, not a Linux guest")).or_bad_input();
+        }
         if self.linux.are_given() {
             return self.linux();
         }
@@ -140,7 +148,8 @@ impl Arguments {
 
     fn guest(&self, elf: &[u8]) -> Result<Built, Failure> {
         if self.svsm != SvsmOptions::default() {
-            return Err(anyhow!("--kernel, --initrd, --append and --source go with a recipe")).or_bad_input();
+            return Err(anyhow!("--kernel, --initrd, --append, --source and --vmsa go with a recipe"))
+                .or_bad_input();
         }
         let window = self.guest.window.unwrap_or(DEFAULT_WINDOW_MIB);
         let mut image = GuestImage::new(elf, u64::from(window) << 20);
@@ -171,10 +180,12 @@ pub fn svsm(recipe: Recipe, options: &SvsmOptions) -> Result<Built, Failure> {
     image.log_level = recipe.log_level.unwrap_or(image.log_level);
     image.memory_size = recipe.memory_size.unwrap_or(image.memory_size);
     image.kernel_hashes = kernel_hashes;
+    image.vmsa = options.vmsa.or(recipe.vmsa).unwrap_or(image.vmsa);
     let settings = json!({
         "l1_vmpl": image.l1_vmpl.index(),
         "log_level": image.log_level.as_str().to_lowercase(),
         "svsm_memory_mib": image.memory_size >> 20,
+        "vmsa": recipe::vmsa_name(image.vmsa),
         "append": direct_boot.map(|boot| boot.append.unwrap_or_default()),
     });
     Ok(Built { plan: image.plan().or_bad_input()?, settings, inputs })

@@ -1,12 +1,13 @@
 //! `nsvsm image check`.
 
 use super::digests::Digests;
-use super::{Loader, parse_hex};
+use super::inspect::host;
+use super::{LoaderOptions, build, parse_hex};
 use crate::failure::{Failure, OrBadInput, Outcome};
 use anyhow::Context;
 use clap::Args;
-use igvm_images::Plan;
-use snp_abi::nested::MemoryMapPage;
+use igvm_images::{DEFAULT_POLICY, Launches, Loader, Plan};
+use snp_abi::report::GuestPolicy;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,35 +16,42 @@ use std::process::ExitCode;
 pub struct Arguments {
     /// The IGVM file, or - for standard input.
     file: PathBuf,
-    /// The launch digest that it must have: 96 hex digits, or release, debug or sample for a committed one.
+    /// The launch digest that it must have: 96 hex digits, or a committed one such as release, debug or sample.
     #[arg(long, value_name = "DIGEST")]
     expect: Option<String>,
+    /// The guest policy that it must have, in hex [default with --expect: the committed one, else 0x30000].
+    #[arg(long, value_name = "POLICY", value_parser = build::policy)]
+    policy: Option<GuestPolicy>,
     #[command(flatten)]
-    loader: Loader,
+    loader: LoaderOptions,
 }
 
 enum Finding {
     Passed(String),
+    /// What the file asks of a host, which the file alone cannot settle.
+    Needs(String),
     NotChecked(&'static str),
     Failed(String),
 }
 
+struct Expected {
+    digest: String,
+    policy: GuestPolicy,
+}
+
 pub fn run(arguments: &Arguments) -> Outcome {
-    let expected = arguments.expect.as_deref().map(expected_digest).transpose()?;
-    let plan = arguments.loader.plan(&arguments.file)?;
+    let expected = arguments.expect.as_deref().map(expected).transpose()?;
+    let launches = arguments.loader.launches(&arguments.file)?;
+    let plan = launches.plan(arguments.loader.loader());
     let measurement = hex::encode(plan.measure());
-    let mut findings = kvm(&plan);
-    findings.extend(id_block(&plan, &measurement));
-    findings.push(match expected {
-        None => Finding::NotChecked("the launch digest: no --expect"),
-        Some(expected) if expected == measurement => {
-            Finding::Passed(format!("the launch digest is {expected}"))
-        }
-        Some(expected) => Finding::Failed(format!("the launch digest is {measurement}, not {expected}")),
-    });
+    let mut findings = launch(&launches, arguments.loader.loader());
+    findings.extend(id_block(plan, &measurement));
+    findings.push(digest(&measurement, expected.as_ref()));
+    findings.push(policy(plan.policy, arguments.policy.or(expected.map(|expected| expected.policy))));
     for finding in &findings {
         match finding {
             Finding::Passed(text) => writeln!(io::stdout(), "ok           {text}"),
+            Finding::Needs(text) => writeln!(io::stdout(), "host         {text}"),
             Finding::NotChecked(text) => writeln!(io::stdout(), "not checked  {text}"),
             Finding::Failed(text) => writeln!(io::stdout(), "FAILED       {text}"),
         }?;
@@ -52,25 +60,63 @@ pub fn run(arguments: &Arguments) -> Outcome {
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn expected_digest(text: &str) -> Result<String, Failure> {
+fn expected(text: &str) -> Result<Expected, Failure> {
     if let Ok(digest) = parse_hex::<48>(text) {
-        return Ok(hex::encode(digest));
+        return Ok(Expected { digest: hex::encode(digest), policy: DEFAULT_POLICY });
     }
-    let mut committed = Digests::built_in()?.measurements;
-    let names = committed.keys().cloned().collect::<Vec<_>>().join(", ");
-    committed
-        .remove(text)
-        .with_context(|| format!("--expect takes 96 hex digits or one of: {names}"))
-        .or_bad_input()
+    let committed = Digests::built_in()?;
+    let names = committed.measurements.keys().cloned().collect::<Vec<_>>().join(", ");
+    let find = || {
+        let digest = committed.measurements.get(text)?.clone();
+        Some(Expected { digest, policy: GuestPolicy(*committed.policies.get(text)?) })
+    };
+    find().with_context(|| format!("--expect takes 96 hex digits or one of: {names}")).or_bad_input()
 }
 
-fn kvm(plan: &Plan) -> Vec<Finding> {
-    if plan.pages.first().is_some_and(|page| page.contents().starts_with(&MemoryMapPage::TAG)) {
-        return vec![Finding::NotChecked("KVM's constraints: the SVSM launches this nested guest")];
+fn launch(launches: &Launches, loader: Loader) -> Vec<Finding> {
+    let plan = launches.plan(Loader::File);
+    if plan.role().is_nested() {
+        return vec![Finding::NotChecked("QEMU's and KVM's constraints: L1 launches this nested guest")];
     }
-    match plan.kvm_problems() {
-        problems if problems.is_empty() => vec![Finding::Passed("it meets KVM's constraints".into())],
-        problems => problems.into_iter().map(Finding::Failed).collect(),
+    let (problems, passed) = match loader {
+        Loader::Qemu => (launches.qemu_problems(), "it meets KVM's constraints, and QEMU keeps its order"),
+        Loader::File => (plan.kvm_problems(), "it meets KVM's constraints"),
+    };
+    let mut findings: Vec<_> = problems.into_iter().map(Finding::Failed).collect();
+    if findings.is_empty() {
+        findings.push(Finding::Passed(passed.into()));
+    }
+    if loader == Loader::File {
+        findings.push(Finding::NotChecked("QEMU's loader: --loader file"));
+    }
+    findings.extend(host(plan).map(Finding::Needs));
+    findings
+}
+
+fn digest(measurement: &str, expected: Option<&Expected>) -> Finding {
+    match expected.map(|expected| &expected.digest) {
+        None => Finding::NotChecked("the launch digest: no --expect"),
+        Some(expected) if expected == measurement => {
+            Finding::Passed(format!("the launch digest is {expected}"))
+        }
+        Some(expected) => Finding::Failed(format!("the launch digest is {measurement}, not {expected}")),
+    }
+}
+
+/// The digest does not cover the policy, so a debug build can have a release's digest.
+fn policy(found: GuestPolicy, expected: Option<GuestPolicy>) -> Finding {
+    match expected {
+        None => Finding::NotChecked("the policy: no --expect or --policy"),
+        Some(expected) if expected == found => Finding::Passed(format!("the policy is {:#x}", found.0)),
+        Some(expected) => {
+            let debugs = (found - expected).contains(GuestPolicy::DEBUG);
+            Finding::Failed(format!(
+                "the policy is {:#x}, not {:#x}{}. If that is intended, name it with --policy",
+                found.0,
+                expected.0,
+                if debugs { ": it allows debugging" } else { "" }
+            ))
+        }
     }
 }
 

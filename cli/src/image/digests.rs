@@ -1,4 +1,4 @@
-//! `nsvsm image digests`: the committed launch digests of the shipped images.
+//! `nsvsm image digests`: the committed launch digests and policies of the shipped images.
 
 use super::build::{self, SvsmOptions};
 use super::recipe::{self, Recipe};
@@ -6,10 +6,11 @@ use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use igvm_images::Plan;
+use igvm_images::{DEFAULT_POLICY, Plan};
 use nsvsm_artifacts::source_root;
 use nsvsm_vm::Parts;
 use serde::Deserialize;
+use snp_abi::report::GuestPolicy;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
@@ -17,10 +18,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 const FILE: &str = "igvm-images/digests.toml";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The `measured` recipe has no digest until someone gives it a kernel.
-const RECIPES: [&str; 2] = ["release", "debug"];
+const RECIPES: [&str; 3] = ["release", "release-memory", "debug"];
 const GUEST: &str = "sample";
 
 #[derive(Args)]
@@ -38,6 +39,9 @@ pub struct Digests {
     ovmf_sha256: String,
     svsm_sha256: String,
     pub measurements: BTreeMap<String, String>,
+    /// The guest policy of each image, which its digest does not cover.
+    #[serde(default)]
+    pub policies: BTreeMap<String, u64>,
 }
 
 impl Digests {
@@ -47,9 +51,27 @@ impl Digests {
     }
 
     fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
-        let digests: Self = toml::from_slice(bytes)?;
-        ensure!(digests.version == VERSION, "it has version {}, not {VERSION}", digests.version);
+        let mut digests: Self = toml::from_slice(bytes)?;
+        ensure!((1..=VERSION).contains(&digests.version), "it has version {}, not 1 or 2", digests.version);
+        if digests.version == 1 {
+            // That version lists no policies. These are the ones that its recipes had.
+            let policy =
+                |name| if name == "debug" { DEFAULT_POLICY | GuestPolicy::DEBUG } else { DEFAULT_POLICY };
+            digests.policies =
+                digests.measurements.keys().map(|name| (name.clone(), policy(name).0)).collect();
+        }
         Ok(digests)
+    }
+
+    fn add(&mut self, name: &str, plan: &Plan) {
+        self.measurements.insert(name.into(), hex::encode(plan.measure()));
+        self.policies.insert(name.into(), plan.policy.0);
+    }
+
+    /// The digest and the policy of an image.
+    fn describe(&self, name: &str) -> String {
+        let entry = self.measurements.get(name).zip(self.policies.get(name));
+        entry.map_or("none".into(), |(digest, policy)| format!("{digest} {policy:#x}"))
     }
 
     fn build() -> Result<Self, Failure> {
@@ -59,10 +81,9 @@ impl Digests {
             let mut built = build::svsm(recipe, &SvsmOptions::default())?;
             digests.ovmf_sha256 = built.inputs.remove("ovmf").unwrap_or_default();
             digests.svsm_sha256 = built.inputs.remove("svsm").unwrap_or_default();
-            digests.measurements.insert(name.into(), hex::encode(built.plan.measure()));
+            digests.add(name, &built.plan);
         }
-        let guest = Plan::from_igvm(&Parts::open()?.guest_image(GUEST)?)?;
-        digests.measurements.insert(GUEST.into(), hex::encode(guest.measure()));
+        digests.add(GUEST, &Plan::from_igvm(&Parts::open()?.guest_image(GUEST)?)?);
         Ok(digests)
     }
 }
@@ -75,7 +96,9 @@ impl fmt::Display for Digests {
         )?;
         writeln!(f, "version = {}\novmf_sha256 = \"{}\"", self.version, self.ovmf_sha256)?;
         writeln!(f, "svsm_sha256 = \"{}\"\n\n[measurements]", self.svsm_sha256)?;
-        self.measurements.iter().try_for_each(|(name, digest)| writeln!(f, "{name} = \"{digest}\""))
+        self.measurements.iter().try_for_each(|(name, digest)| writeln!(f, "{name} = \"{digest}\""))?;
+        writeln!(f, "\n[policies]")?;
+        self.policies.iter().try_for_each(|(name, policy)| writeln!(f, "{name} = {policy:#x}"))
     }
 }
 
@@ -89,20 +112,39 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let committed = Digests::parse(&files::read(&path, recipe::MAX_SIZE as u64)?);
     let committed = committed.with_context(|| format!("cannot use {FILE}")).or_bad_input()?;
     let built = Digests::build()?;
-    for (name, digest) in &built.measurements {
-        match committed.measurements.get(name).map_or("none", String::as_str) {
-            old if old == digest => writeln!(io::stdout(), "{name:<8} ok        {digest}"),
-            old => writeln!(io::stdout(), "{name:<8} built     {digest}\n{:<8} committed {old}", ""),
+    for name in built.measurements.keys() {
+        let new = built.describe(name);
+        match committed.describe(name) {
+            old if old == new => writeln!(io::stdout(), "{name:<14} ok        {new}"),
+            old => writeln!(io::stdout(), "{name:<14} built     {new}\n{:<14} committed {old}", ""),
         }?;
     }
-    if built.measurements == committed.measurements {
+    if built.measurements == committed.measurements && built.policies == committed.policies {
         return Ok(ExitCode::SUCCESS);
     }
-    let ours = |it: &Digests| (it.svsm_sha256.clone(), it.measurements.get(GUEST).cloned());
+    let ours = |it: &Digests| (it.svsm_sha256.clone(), it.describe(GUEST), it.policies.clone());
     let cause = match (built.ovmf_sha256 == committed.ovmf_sha256, ours(&built) == ours(&committed)) {
         (true, _) => "OVMF is the same, so the Rust sources, their dependencies or a recipe changed",
         (false, true) => "Only OVMF differs: its pin or its recipe changed, or another C compiler built it",
-        (false, false) => "OVMF differs, and so does the SVSM or the guest",
+        (false, false) => "OVMF differs, and so does the SVSM, the guest or a policy",
     };
     Err(anyhow!("the images do not match {FILE}. {cause}. If that is intended, add --update").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens_with_its_recipes_policies_and_version_2_keeps_its_own() {
+        let mut digests = Digests::parse(include_bytes!("../../../tests/released/digests.toml")).unwrap();
+        assert!(digests.describe("release").ends_with("a9ab179c 0x30000"));
+        assert!(digests.describe("debug").ends_with("c0acb210 0xb0000"));
+        digests.version = VERSION;
+        digests.policies.insert("release".into(), 0x13_0000);
+        let written = Digests::parse(digests.to_string().as_bytes()).unwrap();
+        assert!(written.describe("release").ends_with("a9ab179c 0x130000"));
+        digests.version = VERSION + 1;
+        assert!(Digests::parse(digests.to_string().as_bytes()).is_err());
+    }
 }

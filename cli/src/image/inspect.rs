@@ -1,33 +1,31 @@
 //! `nsvsm image inspect`.
 
 use super::measure::type_name;
-use super::{Loader, usable};
+use super::{LoaderOptions, usable};
 use crate::failure::Outcome;
 use crate::files;
 use clap::Args;
-use igvm_images::{Error, FileInfo, Identity, MAX_FILE_SIZE, Plan, PlannedPage};
+use igvm_images::{Error, FileInfo, Identity, MAX_FILE_SIZE, Plan, PlannedPage, Role, VmsaPlacement};
 use log::LevelFilter;
 use snp_abi::PAGE_SIZE;
-use snp_abi::image::{BootParameters, PARAMETERS_PAGE};
 use snp_abi::report::GuestPolicy;
 use snp_abi::vmsa::Vmsa;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use zerocopy::FromBytes;
 
 #[derive(Args)]
 pub struct Arguments {
     /// The IGVM file, or - for standard input.
     file: PathBuf,
     #[command(flatten)]
-    loader: Loader,
+    loader: LoaderOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let file = files::read(&arguments.file, MAX_FILE_SIZE)?;
     let info = usable(&arguments.file, FileInfo::read(&file))?;
-    let plan = match Plan::from_igvm_with(&file, arguments.loader.zero_pages()) {
+    let plan = match arguments.loader.predict(&arguments.file, &file) {
         Err(Error::NotSnp) => None,
         result => Some(usable(&arguments.file, result)?),
     };
@@ -48,10 +46,14 @@ fn launch(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
     let (major, minor) = plan.policy.minimum_abi();
     writeln!(out, "Policy       {:#x} (ABI {major}.{minor} or later{names})", plan.policy.0)?;
     writeln!(out, "Measurement  {}", hex::encode(plan.measure()))?;
-    if let Some(svsm) = boot_parameters(plan) {
+    writeln!(out, "Role         {}", role_name(plan.role()))?;
+    if let Some(svsm) = plan.boot_parameters() {
         let level = LevelFilter::iter().nth(svsm.log_level.into()).map_or("unknown", |level| level.as_str());
         let (vmpl, mib) = (svsm.l1_vmpl, svsm.memory_size >> 20);
         writeln!(out, "SVSM         L1 at VMPL{vmpl}, log level {}, {mib} MiB", level.to_lowercase())?;
+    }
+    if let Some(host) = host(plan) {
+        writeln!(out, "Host         {host}")?;
     }
     match plan.identity() {
         Some(identity) => id_block(out, &identity),
@@ -59,11 +61,28 @@ fn launch(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
     }
 }
 
-fn boot_parameters(plan: &Plan) -> Option<BootParameters> {
-    let page = plan.pages.iter().find(|page| page.frame == PARAMETERS_PAGE.frame())?;
-    let (parameters, _) = BootParameters::read_from_prefix(page.contents()).ok()?;
-    ((parameters.tag, parameters.version) == (BootParameters::TAG, BootParameters::VERSION))
-        .then_some(parameters)
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Svsm { kernel_hashes: true, .. } => "the SVSM, with hashes of L1's kernel",
+        Role::Svsm { kernel_hashes: false, .. } => "the SVSM, with firmware that boots any L1",
+        Role::CooperatingGuest => "a cooperating vmpl guest",
+        Role::VmplLinux => "a vmpl Linux guest",
+        Role::KeyedLinux => "a measured keyed Linux guest",
+        Role::Firmware => "other firmware",
+    }
+}
+
+/// Which QEMU and KVM give the image its digest. `None` for an image that they do not launch.
+pub fn host(plan: &Plan) -> Option<String> {
+    let vmsas = plan.pages.iter().filter(|page| page.vcpu.is_some()).count();
+    Some(match plan.vmsa_placement().filter(|_| !plan.role().is_nested())? {
+        VmsaPlacement::Fixed => format!(
+            "any, as the VMSA is at the fixed address; upstream and svsm-v7.2 give this digest only with -smp {vmsas}"
+        ),
+        VmsaPlacement::Memory => {
+            "one with direct VMSA, such as svsm-v7.2, as the VMSA is in memory; older hosts refuse it".into()
+        }
+    })
 }
 
 fn id_block(out: &mut impl Write, identity: &Identity) -> io::Result<()> {

@@ -1,9 +1,9 @@
 //! `nsvsm image measure` and `nsvsm image diff`.
 
-use super::Loader;
+use super::LoaderOptions;
 use crate::failure::Outcome;
 use clap::Args;
-use igvm_images::PlannedPage;
+use igvm_images::{Loader, PlannedPage};
 use serde_json::json;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ pub struct Arguments {
     #[arg(long)]
     trace: bool,
     #[command(flatten)]
-    loader: Loader,
+    loader: LoaderOptions,
 }
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub struct DiffArguments {
     first: PathBuf,
     second: PathBuf,
     #[command(flatten)]
-    loader: Loader,
+    loader: LoaderOptions,
 }
 
 pub fn type_name(page: &PlannedPage) -> &'static str {
@@ -36,7 +36,11 @@ pub fn type_name(page: &PlannedPage) -> &'static str {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let plan = arguments.loader.plan(&arguments.file)?;
+    let launches = arguments.loader.launches(&arguments.file)?;
+    let digest = |loader| hex::encode(launches.plan(loader).measure());
+    let by_loader =
+        arguments.json.then(|| json!({ "qemu": digest(Loader::Qemu), "file": digest(Loader::File) }));
+    let plan = arguments.loader.prediction(&arguments.file, launches);
     let measurement = hex::encode(plan.measure());
     let steps =
         plan.trace().map(|(page, digest)| (page.frame.to_string(), type_name(page), hex::encode(digest)));
@@ -46,6 +50,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             "format": "nested-svsm-measurement",
             "version": 1,
             "measurement": measurement,
+            "by_loader": by_loader,
             "policy": format!("{:#x}", plan.policy.0),
         });
         if arguments.trace {
@@ -67,8 +72,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 pub fn diff(arguments: &DiffArguments) -> Outcome {
-    let (first, second) =
-        (arguments.loader.plan(&arguments.first)?, arguments.loader.plan(&arguments.second)?);
+    let first = arguments.loader.plan(&arguments.first)?;
+    let second = arguments.loader.plan(&arguments.second)?;
     let difference = first.first_difference(&second);
     let mut out = io::stdout();
     match &difference {
@@ -83,9 +88,10 @@ pub fn diff(arguments: &DiffArguments) -> Outcome {
             writeln!(out, "They part at {difference}")?;
         }
     }
-    if first.policy != second.policy {
-        let (a, b) = (first.policy.0, second.policy.0);
+    let same_policy = first.policy == second.policy;
+    if !same_policy {
+        let [a, b] = [first.policy.0, second.policy.0];
         writeln!(out, "The policies, which are not part of the digest, differ: {a:#x} and {b:#x}")?;
     }
-    Ok(if difference.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if difference.is_none() && same_policy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -5,15 +5,16 @@ mod check;
 mod digests;
 mod inspect;
 mod linux;
+mod loader;
 mod measure;
 mod recipe;
 mod sign;
 
+pub(crate) use loader::LoaderOptions;
+
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::files;
 use anyhow::Context;
-use clap::{Args, Subcommand, ValueEnum};
-use igvm_images::{MAX_FILE_SIZE, Plan, ZeroPages};
+use clap::Subcommand;
 use sha2::{Digest, Sha256};
 use std::path::Path;
 
@@ -25,11 +26,11 @@ pub enum Command {
     Inspect(inspect::Arguments),
     /// Prints the SEV-SNP launch digest of an IGVM file in hex.
     Measure(measure::Arguments),
-    /// Names the first page or field that makes two launch digests differ. Exits with 1 if they do.
+    /// Names the first page or field in which two launches differ. Exits with 1 if digest or policy does.
     Diff(measure::DiffArguments),
     /// Adds an ID block, signed with the owner's key.
     Sign(sign::Arguments),
-    /// Checks an IGVM file against KVM's constraints, its ID block and an expected digest.
+    /// Checks an IGVM file against QEMU's and KVM's constraints, its ID block, and an expected digest and policy.
     Check(check::Arguments),
     /// Builds the shipped images and compares them with the digests in the source tree.
     Digests(digests::Arguments),
@@ -44,35 +45,6 @@ pub fn run(command: Command) -> Outcome {
         Command::Sign(arguments) => sign::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Digests(arguments) => digests::run(&arguments),
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ZeroPageKind {
-    /// As a measured page of zeros.
-    Normal,
-    /// With the page type ZERO.
-    Native,
-}
-
-/// The one way in which hosts differ on an image's digest.
-#[derive(Args)]
-struct Loader {
-    /// How the host launches a page for which the file has no data.
-    #[arg(long, value_enum, value_name = "KIND", default_value = "normal")]
-    zero_pages: ZeroPageKind,
-}
-
-impl Loader {
-    fn zero_pages(&self) -> ZeroPages {
-        match self.zero_pages {
-            ZeroPageKind::Normal => ZeroPages::Normal,
-            ZeroPageKind::Native => ZeroPages::Native,
-        }
-    }
-
-    fn plan(&self, path: &Path) -> Result<Plan, Failure> {
-        usable(path, Plan::from_igvm_with(&files::read(path, MAX_FILE_SIZE)?, self.zero_pages()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Recipes: the TOML files that say what goes into the SVSM's image.
 
 use anyhow::{Context, Result, bail, ensure};
-use igvm_images::DEFAULT_POLICY;
+use igvm_images::{DEFAULT_POLICY, VmsaPlacement};
 use log::LevelFilter;
 use serde::Deserialize;
 use snp_abi::Vmpl;
@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 pub const MAX_SIZE: usize = 64 << 10;
 const VERSION: u32 = 1;
 
-const SHIPPED: [(&str, &str); 3] = [
+const SHIPPED: [(&str, &str); 4] = [
     ("release", include_str!("../../../igvm-images/recipes/release.toml")),
+    ("release-memory", include_str!("../../../igvm-images/recipes/release-memory.toml")),
     ("debug", include_str!("../../../igvm-images/recipes/debug.toml")),
     ("measured", include_str!("../../../igvm-images/recipes/measured.toml")),
 ];
@@ -24,6 +25,7 @@ pub struct Recipe {
     pub l1_vmpl: Option<Vmpl>,
     pub log_level: Option<LevelFilter>,
     pub memory_size: Option<u64>,
+    pub vmsa: Option<VmsaPlacement>,
     pub svsm: Option<PathBuf>,
     pub ovmf: Option<PathBuf>,
     pub direct_boot: Option<DirectBoot>,
@@ -51,6 +53,7 @@ struct File {
     l1_vmpl: Option<u64>,
     log_level: Option<String>,
     svsm_memory_mib: Option<u32>,
+    vmsa: Option<String>,
     svsm: Option<PathBuf>,
     ovmf: Option<PathBuf>,
     direct_boot: Option<DirectBoot>,
@@ -78,6 +81,7 @@ impl Recipe {
             l1_vmpl: file.l1_vmpl.map(l1_vmpl).transpose()?,
             log_level: file.log_level.as_deref().map(log_level).transpose()?,
             memory_size: file.svsm_memory_mib.map(memory_size).transpose()?,
+            vmsa: file.vmsa.as_deref().map(vmsa).transpose()?,
             svsm: locate(file.svsm),
             ovmf: locate(file.ovmf),
             direct_boot: (file.direct_boot).map(|boot| DirectBoot {
@@ -97,6 +101,20 @@ pub fn policy(bits: u64) -> Result<GuestPolicy> {
     );
     ensure!(bits & !GuestPolicy::all().0 == 0, "the policy {bits:#x} has reserved bits set");
     Ok(policy)
+}
+
+/// The placement that `name` stands for, in any case.
+pub fn vmsa(name: &str) -> Result<VmsaPlacement> {
+    let mut placements = [VmsaPlacement::Fixed, VmsaPlacement::Memory].into_iter();
+    placements.find(|it| vmsa_name(*it).eq_ignore_ascii_case(name)).context("vmsa must be fixed or memory")
+}
+
+/// What recipes and manifests call a placement.
+pub fn vmsa_name(placement: VmsaPlacement) -> &'static str {
+    match placement {
+        VmsaPlacement::Fixed => "fixed",
+        VmsaPlacement::Memory => "memory",
+    }
 }
 
 fn l1_vmpl(level: u64) -> Result<Vmpl> {

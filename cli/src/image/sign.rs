@@ -1,6 +1,6 @@
 //! `nsvsm image sign`.
 
-use super::{Loader, parse_hex, usable};
+use super::{LoaderOptions, parse_hex, usable};
 use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::Context;
@@ -13,6 +13,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 const MAX_KEY_SIZE: u64 = 64 << 10;
+
+/// A key request has 16 bits for each of the SVSM's and the guest's security versions.
+const MAX_SEALING_SVN: u32 = 65534;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -37,7 +40,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
-    loader: Loader,
+    loader: LoaderOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
@@ -47,8 +50,17 @@ pub fn run(arguments: &Arguments) -> Outcome {
     signer.image_id = arguments.image_id.unwrap_or_default();
     signer.guest_svn = arguments.svn;
     signer.zero_pages = arguments.loader.zero_pages();
+    signer.loader = arguments.loader.loader();
     let signed = usable(&arguments.file, signer.sign(&files::read(&arguments.file, MAX_FILE_SIZE)?))?;
+    // An ID block holds one digest, so the user must learn if the file has two.
+    usable(&arguments.file, arguments.loader.predict(&arguments.file, &signed))?;
     files::write(&arguments.output, &signed)?;
+    if arguments.svn > MAX_SEALING_SVN {
+        eprintln!(
+            "note: with a security version above {MAX_SEALING_SVN}, derived keys stay bound to the digest, so \
+             sealed data will not survive an update"
+        );
+    }
     Ok(ExitCode::SUCCESS)
 }
 

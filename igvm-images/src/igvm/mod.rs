@@ -5,9 +5,11 @@
 mod container;
 mod edit;
 mod info;
+pub(crate) mod qemu;
 mod read;
 mod write;
 
 pub(crate) use edit::with_id_block;
 pub use info::FileInfo;
 pub use read::ZeroPages;
+pub(crate) use read::read;

@@ -12,6 +12,7 @@ use snp_abi::digest::PageType;
 use snp_abi::report::GuestPolicy;
 use snp_abi::{Frame, Gpa, PAGE_SIZE, PageSize};
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// x86 physical addresses have at most 52 bits.
@@ -27,7 +28,8 @@ pub enum ZeroPages {
 }
 
 impl Plan {
-    /// Reads the SEV-SNP launch of an IGVM file, skipping what is meant for other platforms.
+    /// Reads the SEV-SNP launch of an IGVM file in the file's order, skipping what is meant for other
+    /// platforms. That is how L1 launches a guest. For QEMU's order, see [`Launches`](crate::Launches).
     ///
     /// A page with no data in the file is a measured page of zeros. A file with no policy gets
     /// [`DEFAULT_POLICY`].
@@ -37,19 +39,73 @@ impl Plan {
 
     /// Like [`Self::from_igvm`], for either kind of host.
     pub fn from_igvm_with(file: &[u8], zero_pages: ZeroPages) -> Result<Self, Error> {
-        let headers = container::headers(file)?;
-        let mut reader = Reader {
-            file: file.into(),
-            mask: snp_mask(&headers)?,
-            zero_pages,
-            plan: Self::new(DEFAULT_POLICY),
-            areas: HashMap::new(),
-            parameter_count: 0,
-            vcpus: HashSet::new(),
-        };
-        headers.iter().try_for_each(|header| reader.read(header))?;
-        reader.plan.checked()
+        Ok(read(file, zero_pages)?.plan)
     }
+}
+
+/// A file's launch in its own order, and how the file spells it.
+pub(crate) struct Reading<'a> {
+    pub plan: Plan,
+    pub(super) headers: Vec<Header<'a>>,
+    /// The bit by which the headers select SEV-SNP.
+    pub(super) mask: u32,
+    pub(super) directives: Vec<Directive>,
+}
+
+/// A header that adds pages to the launch.
+pub(super) struct Directive {
+    /// Its place among all headers.
+    pub index: usize,
+    pub source: Source,
+    /// Its pages in the plan: at least one.
+    pub pages: Range<usize>,
+}
+
+pub(super) enum Source {
+    Data(IGVM_VHS_PAGE_DATA),
+    ParameterArea,
+    Vmsa,
+}
+
+pub(crate) fn read(file: &[u8], zero_pages: ZeroPages) -> Result<Reading<'_>, Error> {
+    let headers = container::headers(file)?;
+    let mask = snp_mask(&headers)?;
+    let mut reader = Reader {
+        file: file.into(),
+        mask,
+        zero_pages,
+        plan: Plan::new(DEFAULT_POLICY),
+        areas: HashMap::new(),
+        parameter_count: 0,
+        vcpus: HashSet::new(),
+    };
+    let mut directives = Vec::new();
+    for (index, header) in headers.iter().enumerate() {
+        let start = reader.plan.pages.len();
+        reader.read(header)?;
+        let pages = start..reader.plan.pages.len();
+        let source = match header.kind {
+            _ if pages.is_empty() => continue,
+            HeaderType::IGVM_VHT_PAGE_DATA => Source::Data(header.parse()?),
+            HeaderType::IGVM_VHT_VP_CONTEXT => Source::Vmsa,
+            _ => Source::ParameterArea,
+        };
+        directives.push(Directive { index, source, pages });
+    }
+    Ok(Reading { plan: reader.plan.checked()?, headers, mask, directives })
+}
+
+/// The type with which a directive's pages are launched, unless they are shared.
+pub(super) fn private_type(header: &IGVM_VHS_PAGE_DATA, zero_pages: ZeroPages) -> Result<PageType, Error> {
+    let native_zero = header.file_offset == 0 && zero_pages == ZeroPages::Native;
+    Ok(match header.data_type {
+        IgvmPageDataType::NORMAL if header.flags.unmeasured() => PageType::UNMEASURED,
+        IgvmPageDataType::NORMAL if native_zero => PageType::ZERO,
+        IgvmPageDataType::NORMAL => PageType::NORMAL,
+        IgvmPageDataType::SECRETS => PageType::SECRETS,
+        IgvmPageDataType::CPUID_DATA | IgvmPageDataType::CPUID_XF => PageType::CPUID,
+        other => return Err(corrupt(format!("a page has the unknown data type {}", other.0))),
+    })
 }
 
 /// The bit by which the file's headers select SEV-SNP.
@@ -126,14 +182,9 @@ impl Reader {
             return Ok(());
         }
         let flags = header.flags;
-        let native_zero = header.file_offset == 0 && self.zero_pages == ZeroPages::Native;
         let page_type = match header.data_type {
-            IgvmPageDataType::NORMAL if flags.unmeasured() || flags.shared() => PageType::UNMEASURED,
-            IgvmPageDataType::NORMAL if native_zero => PageType::ZERO,
-            IgvmPageDataType::NORMAL => PageType::NORMAL,
-            IgvmPageDataType::SECRETS => PageType::SECRETS,
-            IgvmPageDataType::CPUID_DATA | IgvmPageDataType::CPUID_XF => PageType::CPUID,
-            other => return Err(corrupt(format!("a page has the unknown data type {}", other.0))),
+            IgvmPageDataType::NORMAL if flags.shared() => PageType::UNMEASURED,
+            _ => private_type(&header, self.zero_pages)?,
         };
         let size = PageSize::from_bit(flags.is_2mb_page().into());
         let mut first = PlannedPage::blank(first_frame(header.gpa, size.bytes(), size)?, page_type);

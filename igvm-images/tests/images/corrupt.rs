@@ -1,7 +1,7 @@
 //! Damaged input gives an error of its own, and never a panic.
 
 use crate::samples::{self, SECTIONS, generated};
-use igvm_images::{Error, FileInfo, Plan, Signer, SvsmImage};
+use igvm_images::{Error, FileInfo, Launches, Plan, Signer, SvsmImage, ZeroPages};
 use p384::ecdsa::SigningKey;
 use rand_chacha::ChaCha8Rng;
 use rand_core::{RngCore, SeedableRng};
@@ -16,7 +16,7 @@ fn headers_end(file: &[u8]) -> usize {
 }
 
 /// Changes a file of format 1 and makes its checksum right again.
-fn edited(file: &[u8], edit: impl FnOnce(&mut [u8])) -> Vec<u8> {
+pub fn edited(file: &[u8], edit: impl FnOnce(&mut [u8])) -> Vec<u8> {
     let (mut file, end) = (file.to_vec(), headers_end(file));
     edit(&mut file);
     file[20..24].fill(0);
@@ -70,6 +70,7 @@ fn headers_with_a_right_checksum_and_wrong_contents_never_panic() {
         };
         read += 1;
         assert!(info.is_ok() && !plan.kvm_problems().is_empty());
+        assert!(!Launches::read(&damaged, ZeroPages::Normal).unwrap().qemu_problems().is_empty());
         if round % 25 == 0
             && plan.pages.len() < 1000
             && let Ok(signed) = signer.sign(&damaged)

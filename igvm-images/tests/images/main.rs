@@ -2,6 +2,8 @@
 
 mod builders;
 mod corrupt;
+mod loaders;
 mod reference;
+mod roles;
 mod samples;
 mod tools;

@@ -70,6 +70,7 @@ fn a_madt_lists_each_vcpu() {
     let mut plan = Plan::from_igvm(&generated(0)).unwrap();
     plan.fill_parameters(3, &[]).unwrap();
     let page = plan.pages.iter().find(|page| page.frame == Gpa(0x10_1000).frame()).unwrap().contents();
+    assert_eq!(plan.madt_address(), Some(Gpa(0x10_1000)));
     let table = &page[..page[4].into()];
     assert_eq!((&table[..4], table.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte))), (&b"APIC"[..], 0));
     let cpus: Vec<_> = table[44..].chunks(8).take_while(|entry| entry[0] == 0).map(|cpu| cpu[3]).collect();

@@ -160,9 +160,14 @@ pub fn with_parameters(count: u32) -> Vec<u8> {
         .map(|n| Directive::VpCount(IGVM_VHS_PARAMETER { parameter_area_index, byte_offset: 4 * n }));
     let insert = IGVM_VHS_PARAMETER_INSERT { gpa: 0, compatibility_mask: SNP_MASK, parameter_area_index };
     let directives = [area].into_iter().chain(parameters).chain([Directive::ParameterInsert(insert)]);
+    snp_file(directives.collect())
+}
+
+/// A file for SEV-SNP alone, with the usual policy.
+pub fn snp_file(directives: Vec<Directive>) -> Vec<u8> {
     let platforms = vec![platform(SNP_MASK, IgvmPlatformType::SEV_SNP)];
     let policy = IgvmInitializationHeader::GuestPolicy { policy: 0x3_0000, compatibility_mask: SNP_MASK };
-    serialize(IgvmFile::new(IgvmRevision::V1, platforms, vec![policy], directives.collect()).unwrap())
+    serialize(IgvmFile::new(IgvmRevision::V1, platforms, vec![policy], directives).unwrap())
 }
 
 /// The digest as the `igvm` crate reads and calculates it.

@@ -2,10 +2,10 @@
 
 use crate::samples::{SNP_MASK, generated, reference_digest, svsm_plan};
 use igvm::{IgvmDirectiveHeader, IgvmFile};
-use igvm_images::{IdentityError, Plan, PlannedPage, Signer};
+use igvm_images::{IdentityError, Loader, Plan, PlannedPage, Signer};
 use p384::ecdsa::SigningKey;
 use snp_abi::image::{KERNEL_START, VCPU_COUNT_PAGE};
-use snp_abi::vmsa::Vmsa;
+use snp_abi::vmsa::{LAUNCH_VMSA_GPA, SevFeatures, Vmsa};
 use snp_abi::{Gpa, Vmpl};
 use zerocopy::FromBytes;
 
@@ -22,6 +22,18 @@ fn with_vmsa(change: impl FnOnce(&mut Vmsa)) -> Plan {
         change(&mut vmsa);
         *page = PlannedPage::vmsa(page.frame, 0, &vmsa);
     })
+}
+
+fn in_memory(address: u64, change: impl FnOnce(&mut Vmsa)) -> Plan {
+    let mut plan = with_vmsa(change);
+    plan.pages.last_mut().unwrap().frame = Gpa(address).frame();
+    plan
+}
+
+fn and_vcpu_1(mut plan: Plan, address: Gpa, features: u64) -> Plan {
+    let vmsa = Vmsa { sev_features: SevFeatures(features), ..Vmsa::at_reset() };
+    plan.pages.push(PlannedPage::vmsa(address.frame(), 1, &vmsa));
+    plan
 }
 
 fn with_bytes(address: Gpa, offsets: &[usize]) -> Plan {
@@ -51,8 +63,8 @@ fn a_difference_names_the_first_page_or_field() {
             "byte 0x9 is 0x0 in the first and 0x7 in the second; other bytes that differ in this page: 1",
         ),
         (
-            changed(|plan| plan.pages.swap(1, 2)),
-            "step 1: the first has a NORMAL page at 0x801000, the second a NORMAL page at 0x802000",
+            changed(|plan| plan.pages.swap(3, 4)),
+            "step 3: the first has a NORMAL page at 0x801000, the second a NORMAL page at 0x802000",
         ),
         (changed(|plan| drop(plan.pages.pop())), "the second no further page"),
     ];
@@ -73,7 +85,13 @@ fn each_of_kvms_constraints_is_checked() {
         (changed(|plan| plan.policy.0 |= 1 << 18), "migration agent"),
         (changed(|plan| plan.pages.rotate_right(1)), "follows a VMSA"),
         (changed(|plan| drop(plan.pages.pop())), "there must be VMSAs"),
-        (changed(|plan| plan.pages.last_mut().unwrap().frame = Gpa(0x5000).frame()), "is at 0x5000"),
+        (in_memory(2 << 20, |_| {}), "is at 0x200000, on a 2 MiB boundary"),
+        (in_memory(0x5000, |vmsa| vmsa.vmpl = 1), "is for VMPL1"),
+        (in_memory(0x5000, |vmsa| vmsa.efer = 0), "SVME"),
+        (and_vcpu_1(in_memory(0x5000, |_| {}), Gpa(0x5000), 9), "share the page at 0x5000"),
+        (and_vcpu_1(in_memory(0x5000, |_| {}), LAUNCH_VMSA_GPA, 9), "either every VMSA"),
+        (and_vcpu_1(changed(|_| {}), LAUNCH_VMSA_GPA, 1), "differ in SEV_FEATURES"),
+        (with_vmsa(|vmsa| vmsa.cr4 = 0x20), "KVM makes it 0x60"),
         (with_vmsa(|vmsa| vmsa.cr0 = 0x11), "KVM makes it 0x31"),
         (with_vmsa(|vmsa| vmsa.efer = 0), "SVME"),
         (with_vmsa(|vmsa| vmsa.sev_features.0 = 8), "SNPActive"),
@@ -84,12 +102,19 @@ fn each_of_kvms_constraints_is_checked() {
         let problems = plan.kvm_problems();
         assert!(problems.len() == 1 && problems[0].contains(problem), "{problems:?}");
     }
+    // KVM takes a VMSA in memory as it is, wherever the file has it.
+    let mut untouched = in_memory(0x5000, |vmsa| *vmsa = Vmsa { lstar: 1, cr0: 1, cr4: 0, ..*vmsa });
+    untouched.pages.rotate_right(1);
+    assert_eq!(untouched.kvm_problems(), [""; 0]);
 }
 
 fn signer() -> Signer {
     let key = |byte| SigningKey::from_slice(&[byte; 48]).unwrap();
     let mut signer = Signer::new(key(1));
-    (signer.author_key, signer.guest_svn, signer.image_id) = (Some(key(2)), 5, [6; 16]);
+    signer.author_key = Some(key(2));
+    signer.guest_svn = 5;
+    signer.image_id = [6; 16];
+    signer.loader = Loader::File;
     signer
 }
 
