@@ -6,6 +6,7 @@ mod attest;
 mod attest_request;
 mod bench;
 mod boot;
+mod chip;
 mod confine;
 mod costs;
 mod demo;

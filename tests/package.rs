@@ -26,12 +26,10 @@ fn the_package_runs_the_demo_with_no_compiler_for_firmware() {
     assert_contains(&folder.text(&format!("deb/usr/src/nested-svsm-{version}/dkms.conf")), version);
     assert_contains(&folder.text("deb/usr/share/doc/nested-svsm/copyright.edk2"), "BSD-2-Clause-Patent");
 
-    // A cache with Debian's kernel and the emulator's chip, if they are at hand, and no firmware.
+    // A cache with Debian's kernel, if it is at hand, and no firmware.
     let (shared, cache) = (Cache::open().unwrap(), folder.path("cache"));
     fs::create_dir(&cache).unwrap();
-    for name in
-        names(shared.root()).iter().filter(|name| name.starts_with("linux-") || name.starts_with("chip-"))
-    {
+    for name in names(shared.root()).iter().filter(|name| name.starts_with("linux-")) {
         symlink(shared.root().join(name), cache.join(name)).unwrap();
     }
     let mut demo = folder.command(folder.path("deb/usr/bin/nsvsm"));

@@ -66,6 +66,11 @@ pub(crate) fn visible_children(folder: &Path) -> Result<Vec<PathBuf>> {
     list().with_context(|| format!("cannot list {}", folder.display()))
 }
 
+/// The path in an environment variable, unless that is unset or empty.
+pub fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -74,12 +79,14 @@ pub struct Cache {
 impl Cache {
     /// Opens `$NSVSM_CACHE`, else `$XDG_CACHE_HOME/nested-svsm`, else `~/.cache/nested-svsm`.
     pub fn open() -> Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let root = variable("NSVSM_CACHE")
-            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("nested-svsm")))
-            .or_else(|| Some(variable("HOME")?.join(".cache/nested-svsm")))
-            .context("there is no place for the cache: set NSVSM_CACHE or HOME")?;
-        Self::at(&root)
+        let root = variable("NSVSM_CACHE").or_else(Self::usual_root);
+        Self::at(&root.context("there is no place for the cache: set NSVSM_CACHE or HOME")?)
+    }
+
+    /// Where the cache is unless `$NSVSM_CACHE` names another place.
+    pub fn usual_root() -> Option<PathBuf> {
+        let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?;
+        Some(caches.join("nested-svsm"))
     }
 
     pub fn at(root: &Path) -> Result<Self> {

@@ -7,6 +7,6 @@ mod progress;
 pub mod tool;
 
 pub use apt::{Apt, host_release, host_suite, unpack_deb};
-pub use cache::{Cache, Key};
+pub use cache::{Cache, Key, variable};
 pub use firmware::{bare_metal_elf, source_root};
 pub use progress::step;

@@ -4,7 +4,7 @@ use crate::failure::Outcome;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nsvsm_artifacts::{source_root, tool};
-use nsvsm_vm::{Encryption, Parts, SnpQemu};
+use nsvsm_vm::{ChipFile, Encryption, Parts, SnpQemu};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -42,7 +42,7 @@ fn finding(subject: &'static str, result: Result<String>, remedy: &str) -> Findi
 pub fn run(arguments: Arguments) -> Outcome {
     let mut out = io::stdout().lock();
     let builds = report(&mut out, "To build and boot", &build_findings())?;
-    let emulates = report(&mut out, "For the emulator", &[emulator_finding()])?;
+    let emulates = report(&mut out, "For the emulator", &[emulator_finding(), chip_finding()])?;
     let qemu = arguments.qemu.unwrap_or_else(nsvsm_vm::default_qemu);
     let hardware = report(&mut out, "For SEV-SNP hardware only", &hardware_findings(&qemu))?;
     let ready = builds && if arguments.hardware { hardware } else { emulates };
@@ -104,6 +104,15 @@ fn emulator_finding() -> Finding {
     let remedy =
         "apt-get install qemu-system-x86, on Debian 12 from bookworm-backports; or name a QEMU in NSVSM_QEMU";
     finding("QEMU", version(), remedy)
+}
+
+fn chip_finding() -> Finding {
+    let place = || {
+        let file = ChipFile::locate(Parts::open()?.cache())?;
+        let state = if file.read()?.is_some() { "" } else { ", from the first launch on" };
+        Ok(format!("{}{state}", file.path().display()))
+    };
+    finding("chip", place(), "restore the file, or name another in NSVSM_CHIP")
 }
 
 fn hardware_findings(qemu: &Path) -> [Finding; 5] {

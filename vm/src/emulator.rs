@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 
 pub struct Emulator {
     hypervisor: Vec<u8>,
-    chip: Chip,
     plan: Plan,
+    /// The source of its derived keys and its test root.
+    pub chip: Chip,
     /// Bits of the GHCB's hypervisor features that the host does not announce, for tests.
     pub withheld_features: u64,
     /// The HOST_DATA of the guest's reports.

@@ -1,5 +1,6 @@
 //! The outer VM: the files that it is made of, the stock L1, and QEMU's life from start to end.
 
+mod chip;
 mod drop_in;
 mod emulator;
 mod hardware;
@@ -11,6 +12,7 @@ mod parts;
 mod qemu;
 mod session;
 
+pub use chip::ChipFile;
 pub use drop_in::CommandLine;
 pub use emulator::Emulator;
 pub use hardware::{Encryption, Hardware, SnpQemu};

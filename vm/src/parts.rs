@@ -1,11 +1,10 @@
 //! The firmware and images that a VM is made of: an installed package's, or built from the source tree
 //! when first needed.
 
-use crate::Emulator;
+use crate::{ChipFile, Emulator};
 use anyhow::{Context, Result};
 use igvm_images::{GuestImage, Plan, SvsmImage};
-use nsvsm_artifacts::{Cache, Key, bare_metal_elf, source_root, step, tool};
-use snp_test_ca::Chip;
+use nsvsm_artifacts::{Cache, Key, bare_metal_elf, source_root, tool};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -82,14 +81,9 @@ impl Parts {
         Ok(GuestImage::new(&elf, nested_guest_abi::WINDOW_SIZE).build()?)
     }
 
-    /// The emulator, set to launch `plan`. Its chip is made once and stays in the cache.
+    /// The emulator, set to launch `plan` on the user's chip.
     pub fn emulator(&self, plan: Plan) -> Result<Emulator> {
-        let entry = self.cache.entry("chip", &Key::default(), |entry| {
-            let chip = step("Generating the emulator's test root and chip", Chip::generate);
-            Ok(fs::write(entry.join("chip"), chip.save())?)
-        })?;
-        let chip = Chip::load(&read(&entry.join("chip"))?)
-            .with_context(|| format!("the emulator's chip is unusable; remove {}", entry.display()))?;
+        let chip = ChipFile::locate(&self.cache)?.open()?;
         Ok(Emulator::new(self.elf("snp-l0", "snp-l0")?, chip, plan))
     }
 

@@ -1,0 +1,64 @@
+//! The emulated chip outlives the cache.
+
+use crate::harness::{Finished, Folder, NSVSM, tiny_image};
+use nsvsm_vm::Parts;
+use snp_test_ca::Chip;
+use std::fs;
+
+/// Where version 0.1.0 left the chip in its cache.
+const IN_CACHE: &str = "chip-d8a7ccf8c19d4572";
+const USUAL_CACHE: &str = "home/.cache/nested-svsm";
+
+/// A user with an installed package, which needs nothing from the cache for a launch.
+struct User(Folder);
+
+impl User {
+    fn new() -> Self {
+        let folder = Folder::new();
+        for inner in ["bin", "share/nested-svsm/elf"] {
+            fs::create_dir_all(folder.path(inner)).unwrap();
+        }
+        // Copied by another process: a fork of this one could still hold it open when it is run.
+        folder.run("cp", &[NSVSM, "bin/nsvsm"]).exits(0);
+        folder.write("share/nested-svsm/elf/snp-l0", Parts::open().unwrap().elf("snp-l0", "snp-l0").unwrap());
+        folder.write("image", tiny_image(&[]));
+        Self(folder)
+    }
+
+    fn leave_in_cache(&self, cache: &str, chip: &Chip) {
+        fs::create_dir_all(self.0.path(cache).join(IN_CACHE)).unwrap();
+        self.0.write(&format!("{cache}/{IN_CACHE}/chip"), chip.save());
+    }
+
+    /// Prepares a launch, and checks that the hypervisor got the root of `chip`'s derived keys.
+    #[track_caller]
+    fn launches_on(&self, chip: &Chip, variables: &[(&str, &str)]) -> Finished {
+        let mut command = self.0.command(self.0.path("bin/nsvsm"));
+        command.env_clear().env("HOME", self.0.path("home")).env("TMPDIR", self.0.path("tmp"));
+        command.envs(variables.iter().copied()).args(["boot", "image", "--kernel", "image", "--dry-run"]);
+        let run = Finished::from(command.output().unwrap()).exits(0);
+        let scratch = fs::read_dir(self.0.path("tmp")).unwrap().next().unwrap().unwrap().path();
+        let dimm = fs::read(scratch.join("l0.dimm")).unwrap();
+        assert!(dimm[..1 << 20].windows(32).any(|bytes| bytes == chip.secret()));
+        fs::remove_dir_all(scratch).unwrap();
+        run
+    }
+}
+
+#[test]
+fn the_chip_moves_out_of_the_cache_and_stays_when_that_is_deleted() {
+    let user = User::new();
+    let [usual, other] = [b"usual", b"other"].map(|seed| Chip::from_seed(seed, 1024));
+    user.leave_in_cache(USUAL_CACHE, &usual);
+    assert_eq!(user.launches_on(&usual, &[("NSVSM_CACHE", "empty")]).stderr, "");
+    fs::remove_dir_all(user.0.path(USUAL_CACHE)).unwrap();
+    user.launches_on(&usual, &[]);
+    assert_eq!(user.0.read("home/.local/share/nested-svsm/chip"), usual.save());
+
+    user.leave_in_cache("second", &other);
+    let advice = user.launches_on(&usual, &[("NSVSM_CACHE", "second")]).stderr;
+    assert_eq!(user.launches_on(&usual, &[("NSVSM_CACHE", "second")]).stderr, "");
+    fs::remove_dir_all(user.0.path("second")).unwrap();
+    let (_, copy) = advice.trim_end().split_once("set NSVSM_CHIP=").unwrap();
+    user.launches_on(&other, &[("NSVSM_CHIP", copy)]);
+}
