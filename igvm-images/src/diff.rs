@@ -38,7 +38,9 @@ fn same_place(a: &PlannedPage, b: &PlannedPage) -> bool {
 
 fn describe(page: &Option<PlannedPage>) -> String {
     page.as_ref().map_or("no further page".into(), |page| {
-        format!("a {} page at {}", page.page_type.name().unwrap_or("unknown"), page.frame)
+        let name = page.page_type.name().unwrap_or("unknown");
+        let article = if name.starts_with(['U', 'u']) { "an" } else { "a" };
+        format!("{article} {name} page at {}", page.frame)
     })
 }
 

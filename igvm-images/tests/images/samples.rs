@@ -12,7 +12,7 @@ use igvm_defs::{
 use igvm_images::{Plan, SvsmImage};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{RngCore, SeedableRng};
-use snp_abi::image::{STUB_CODE, SVSM_VIRTUAL_BASE};
+use snp_abi::image::{KERNEL_START, STUB_CODE, SVSM_BASE, SVSM_VIRTUAL_BASE};
 use snp_abi::vmsa::LAUNCH_VMSA_GPA;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -35,7 +35,7 @@ pub fn elf(entry: u64, segments: &[(u64, u32, &[u8], u64)]) -> Vec<u8> {
 }
 
 pub fn svsm_elf() -> Vec<u8> {
-    let kernel = SVSM_VIRTUAL_BASE + 0x4000;
+    let kernel = SVSM_VIRTUAL_BASE + (KERNEL_START.0 - SVSM_BASE.0);
     elf(
         STUB_CODE.0,
         &[(STUB_CODE.0, 7, b"stub", 4), (kernel, CODE, b"text", 4), (kernel + 0x1000, DATA, b"data", 0x2000)],
