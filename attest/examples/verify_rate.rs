@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [report, certificate] = &files[..] else {
         return Err("usage: verify_rate REPORT CERTIFICATE".into());
     };
-    let (verifier, policy) = (Verifier::new(SystemTime::now()).certificates(certificate)?, Policy::default());
+    let verifier = Verifier::new(SystemTime::now()).certificates(certificate)?;
+    let policy = Policy::default().any_measurement().any_challenge().any_tcb();
     let (start, mut count) = (Instant::now(), 0.0);
     while start.elapsed() < DURATION {
         verifier.verify(&Evidence::parse(report)?, &policy)?;

@@ -5,6 +5,9 @@
 //! to the last link. [`Authentic::appraise`] then holds the links against a [`Policy`]. Only the second
 //! gives a [`Verified`], and [`Verifier::verify`] runs both. A [`Refusal`] lists each failed check.
 //!
+//! No policy accepts evidence without an identity, a challenge and, under AMD's roots, firmware with the
+//! fixes of AMD's bulletins, unless it waives each by name.
+//!
 //! ```no_run
 //! use nsvsm_attest::{Evidence, Policy, Verifier};
 //! use std::{fs, time::SystemTime};
@@ -28,6 +31,7 @@ mod evidence;
 mod input;
 #[cfg(feature = "fetch")]
 pub mod kds;
+mod notes;
 mod pki;
 mod policy;
 mod product;
@@ -38,12 +42,12 @@ mod verified;
 mod verifier;
 
 pub use authenticate::Authentic;
-pub use evidence::{Evidence, Link, MAX_LINKS};
+pub use evidence::{Evidence, Link, LinkKind, MAX_LINKS};
 pub use input::{InputError, MAX_INPUT_SIZE, parse_measurement, parse_report_data, parse_time};
-pub use policy::Policy;
+pub use policy::{Expected, ImageSigner, Policy};
 pub use product::Product;
 pub use refusal::{Check, FailedCheck, Refusal};
-pub use render::Unverified;
+pub use render::{Unverified, unreadable_json};
 pub use snp_abi::digest::Measurement;
 pub use snp_abi::report::AttestationReport;
 pub use verified::Verified;

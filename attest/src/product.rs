@@ -13,6 +13,31 @@ pub enum Product {
     Genoa,
     /// EPYC 9005.
     Turin,
+    /// The generation after Turin.
+    Venice,
+}
+
+/// The processor that a report names.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cpuid {
+    pub family: u8,
+    pub model: u8,
+    pub stepping: u8,
+}
+
+impl Cpuid {
+    /// `None` if the report names none, as in version 2.
+    pub fn of(report: &AttestationReport) -> Option<Self> {
+        let cpuid =
+            Self { family: report.cpuid_family, model: report.cpuid_model, stepping: report.cpuid_stepping };
+        (report.version >= 3 && cpuid.family != 0).then_some(cpuid)
+    }
+}
+
+impl fmt::Display for Cpuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "family {:#x}, model {:#x}, stepping {}", self.family, self.model, self.stepping)
+    }
 }
 
 /// A firmware component with a security version in the TCB.
@@ -42,6 +67,13 @@ impl Component {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tcb(pub Vec<(Component, u8)>);
 
+impl Tcb {
+    /// `None` if the product has no such component.
+    pub fn level(&self, component: Component) -> Option<u8> {
+        self.0.iter().find(|(part, _)| *part == component).map(|&(_, level)| level)
+    }
+}
+
 impl fmt::Display for Tcb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let levels: Vec<_> = self.0.iter().map(|(part, level)| format!("{} {level}", part.name())).collect();
@@ -50,7 +82,7 @@ impl fmt::Display for Tcb {
 }
 
 impl Product {
-    pub(crate) const ALL: [Self; 3] = [Self::Milan, Self::Genoa, Self::Turin];
+    pub(crate) const ALL: [Self; 4] = [Self::Milan, Self::Genoa, Self::Turin, Self::Venice];
 
     /// From a code name in any case, with or without a stepping such as `-B0`.
     pub fn from_name(name: &str) -> Option<Self> {
@@ -58,26 +90,36 @@ impl Product {
             "milan" => Some(Self::Milan),
             "genoa" | "bergamo" | "siena" => Some(Self::Genoa),
             "turin" => Some(Self::Turin),
+            "venice" => Some(Self::Venice),
             _ => None,
         }
     }
 
     /// What the report's CPUID fields say. Version 2 has none.
     pub(crate) fn claimed_by(report: &AttestationReport) -> Option<Self> {
-        match (report.version, report.cpuid_family, report.cpuid_model) {
-            (3.., 0x19, 0x00..=0x0f) => Some(Self::Milan),
-            (3.., 0x19, 0x10..=0x1f | 0xa0..=0xaf) => Some(Self::Genoa),
-            (3.., 0x1a, 0x00..=0x1f) => Some(Self::Turin),
+        let Cpuid { family, model, .. } = Cpuid::of(report)?;
+        match (family, model) {
+            (0x19, 0x00..=0x0f) => Some(Self::Milan),
+            (0x19, 0x10..=0x1f | 0xa0..=0xaf) => Some(Self::Genoa),
+            (0x1a, 0x00..=0x1f) => Some(Self::Turin),
+            (0x1a, 0x50..=0x5f | 0xc0..=0xcf) => Some(Self::Venice),
             _ => None,
         }
     }
 
-    /// The products that could have made the report. All of them share one TCB layout.
+    /// Whether the report names a processor, and that is none of these.
+    pub(crate) fn is_unknown(report: &AttestationReport) -> bool {
+        Cpuid::of(report).is_some() && Self::claimed_by(report).is_none()
+    }
+
+    /// The products that could have made the report. All of them share one TCB layout, and an
+    /// unknown processor has none.
     pub(crate) fn candidates(report: &AttestationReport) -> Vec<Self> {
         let (short_id, rest) = report.chip_id.split_at(Self::Turin.chip_id_size());
         let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
         match Self::claimed_by(report) {
             Some(product) => vec![product],
+            None if Self::is_unknown(report) => Vec::new(),
             None if is_zero(rest) && !is_zero(short_id) => vec![Self::Turin],
             None => vec![Self::Milan, Self::Genoa],
         }
@@ -87,7 +129,7 @@ impl Product {
     pub(crate) fn chip_id_size(self) -> usize {
         match self {
             Self::Milan | Self::Genoa => 64,
-            Self::Turin => 8,
+            Self::Turin | Self::Venice => 8,
         }
     }
 
@@ -96,8 +138,16 @@ impl Product {
         let layout: &[(Component, usize)] = match self {
             Self::Milan | Self::Genoa => &[(Bootloader, 0), (Tee, 1), (Snp, 6), (Microcode, 7)],
             Self::Turin => &[(Fmc, 0), (Bootloader, 1), (Tee, 2), (Snp, 3), (Microcode, 7)],
+            Self::Venice => &[(Fmc, 0), (Tee, 1), (Snp, 2)],
         };
         Tcb(layout.iter().map(|&(part, byte)| (part, version.bytes[byte])).collect())
+    }
+
+    /// The lowest level of each component in the report's four TCB fields.
+    pub(crate) fn lowest_tcb(self, report: &AttestationReport) -> Tcb {
+        let fields = tcb_fields(report);
+        let lowest = |byte| fields.iter().fold(u8::MAX, |low, (_, version)| low.min(version.bytes[byte]));
+        self.tcb(TcbVersion { bytes: std::array::from_fn(lowest) })
     }
 }
 

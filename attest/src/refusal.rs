@@ -71,6 +71,12 @@ checks! {
     Depth "depth" "the evidence has too few or too many levels",
     Keyed "keyed" "the guest is a keyed one, which need not run inside its parent's VM",
     UnpinnedSvsm "unpinned-svsm" "the policy does not say which SVSM to trust",
+    NoIdentity "no-identity" "nothing says which software to expect, so any would pass",
+    NoChallenge "no-challenge" "nothing says which challenge to expect, so a replay would pass",
+    VulnerableTcb "vulnerable-tcb" "the firmware has flaws that AMD has published and fixed",
+    UnknownTcb "unknown-tcb" "no TCB floor is known for this processor",
+    VisibleCiphertext "visible-ciphertext" "L1 and the host together can test guesses at the guest's memory",
+    LinkKind "link-kind" "the link is of another kind",
     Measurement "measurement" "the launch measurement is not an expected one",
     Nonce "nonce" "the anchor is over another nonce",
     ReportData "report-data" "the report is over other data",
@@ -85,9 +91,41 @@ checks! {
     GuestSvn "guest-svn" "the guest's security version is too low",
     IdKey "id-key" "the ID key is not an expected one",
     AuthorKey "author-key" "the author key is not an expected one",
+    FamilyId "family-id" "the signed image's family is not an expected one",
+    ImageId "image-id" "the signed image's id is not an expected one",
     ChipId "chip-id" "the chip is not an expected one",
     ChipIdMasked "chip-id-masked" "the host has masked the chip id",
     Product "product" "the processor is not an allowed one",
+}
+
+impl Check {
+    /// What to add or change, where the failure is that something was never asked or never allowed.
+    pub fn remedy(self) -> Option<&'static str> {
+        Some(match self {
+            Self::UnpinnedSvsm => {
+                "add --policy with `measurements` in this link's level; `nsvsm attest policy` writes one"
+            }
+            Self::NoIdentity => {
+                "add --measurement HEX, or --policy with `measurements` or with `id_keys` and \
+                 `min_guest_svn`; --any-measurement waives this"
+            }
+            Self::NoChallenge => {
+                "add --report-data HEX with the challenge that you sent; --any-challenge waives this"
+            }
+            Self::VulnerableTcb => {
+                "have the host update and commit its firmware, then launch again; --any-tcb waives this, \
+                 and leaves any `min_tcb` in force"
+            }
+            Self::UnknownTcb => {
+                "set `min_tcb` in the policy's first level, from AMD's bulletins; --any-tcb waives this"
+            }
+            Self::VisibleCiphertext => {
+                "use a host that hides ciphertext, or a keyed guest, which has a memory key of its own; \
+                 `allow_visible_ciphertext = true` in the policy waives this"
+            }
+            _ => return None,
+        })
+    }
 }
 
 /// A check that failed, with what it wanted and what it saw.
@@ -107,6 +145,7 @@ pub struct FailedCheck {
 /// Every check that failed in one step of verification. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
+    authentic: bool,
     failures: Vec<FailedCheck>,
 }
 
@@ -114,6 +153,11 @@ impl Refusal {
     /// The failures, in the order of the links.
     pub fn failures(&self) -> &[FailedCheck] {
         &self.failures
+    }
+
+    /// Whether every signature held, so that only the policy stood in the way.
+    pub fn is_authentic(&self) -> bool {
+        self.authentic
     }
 
     /// Whether `check` failed on any link.
@@ -126,20 +170,28 @@ impl Refusal {
         let entry = |FailedCheck { check, link, expected, found }: &FailedCheck| {
             json!({
                 "check": check.id(), "link": link, "message": check.summary(),
-                "expected": expected, "found": found,
+                "expected": expected, "found": found, "remedy": check.remedy(),
             })
         };
         let failures: Vec<_> = self.failures.iter().map(entry).collect();
-        crate::render::document(json!({ "verdict": "refused", "failures": failures }))
+        crate::render::document(
+            json!({ "verdict": "refused", "authentic": self.authentic, "failures": failures }),
+        )
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Refused.")?;
+        match self.authentic {
+            true => writeln!(f, "Refused. The evidence is authentic, but that alone is not enough.")?,
+            false => writeln!(f, "Refused.")?,
+        }
         for FailedCheck { check, link, expected, found } in &self.failures {
             writeln!(f, "link {link}: {} [{}]", check.summary(), check.id())?;
             writeln!(f, "  expected: {expected}\n  found:    {found}")?;
+            if let Some(remedy) = check.remedy() {
+                writeln!(f, "  to pass:  {remedy}")?;
+            }
         }
         Ok(())
     }
@@ -152,10 +204,16 @@ impl std::error::Error for Refusal {}
 pub(crate) struct Findings {
     /// The link that new failures belong to.
     pub link: usize,
+    authentic: bool,
     failures: Vec<FailedCheck>,
 }
 
 impl Findings {
+    /// For the second step, when every signature has held.
+    pub fn of_authentic() -> Self {
+        Self { authentic: true, ..Self::default() }
+    }
+
     pub fn fail(&mut self, check: Check, expected: impl ToString, found: impl ToString) {
         let (expected, found) = (expected.to_string(), found.to_string());
         self.failures.push(FailedCheck { check, link: self.link, expected, found });
@@ -172,7 +230,7 @@ impl Findings {
         mut attempt: impl FnMut(C, &mut Self) -> Option<T>,
     ) -> Option<T> {
         let attempts = candidates.into_iter().map(|candidate| {
-            let mut findings = Self { link: self.link, failures: Vec::new() };
+            let mut findings = Self { link: self.link, ..Self::default() };
             (attempt(candidate, &mut findings), findings)
         });
         let (result, findings) = attempts.min_by_key(|(result, found)| (result.is_none(), found.count()))?;
@@ -182,6 +240,8 @@ impl Findings {
 
     /// `value`, if nothing failed. Whoever has no value has recorded why.
     pub fn conclude<T>(self, value: Option<T>) -> Result<T, Refusal> {
-        value.filter(|_| self.failures.is_empty()).ok_or(Refusal { failures: self.failures })
+        value
+            .filter(|_| self.failures.is_empty())
+            .ok_or(Refusal { authentic: self.authentic, failures: self.failures })
     }
 }

@@ -15,6 +15,7 @@ pub enum Product {
     Milan,
     Genoa,
     Turin,
+    Venice,
 }
 
 /// The contents of a leaf certificate. Start from a constructor and change what the test needs.
@@ -50,13 +51,17 @@ impl Endorsement {
         // The last arc of each level's identifier with its byte in the TCB, in AMD's order.
         const ZEN3: [(u8, usize); 8] = [(1, 0), (2, 1), (4, 2), (5, 3), (6, 4), (7, 5), (3, 6), (8, 7)];
         const ZEN5: [(u8, usize); 8] = [(9, 0), (1, 1), (2, 2), (3, 3), (5, 4), (6, 5), (7, 6), (8, 7)];
-        let (version, name, levels) = match self.product {
-            Product::Milan => (0, "Milan-B0", ZEN3),
-            Product::Genoa => (0, "Genoa", ZEN3),
-            Product::Turin => (1, "Turin", ZEN5),
+        const ZEN6: [(u8, usize); 3] = [(9, 0), (2, 1), (3, 2)];
+        let (version, name, levels): (_, _, &[_]) = match self.product {
+            Product::Milan => (0, "Milan-B0", &ZEN3),
+            Product::Genoa => (0, "Genoa", &ZEN3),
+            Product::Turin => (1, "Turin", &ZEN5),
+            Product::Venice => (1, "Venice", &ZEN6),
         };
         let mut all = vec![extension("1", integer(version)), extension("2", text(name))];
-        all.extend(levels.map(|(arc, byte)| extension(&format!("3.{arc}"), integer(self.tcb.bytes[byte]))));
+        all.extend(
+            levels.iter().map(|&(arc, byte)| extension(&format!("3.{arc}"), integer(self.tcb.bytes[byte]))),
+        );
         all.extend(self.hardware_id.clone().map(|raw| extension("4", raw)));
         all.extend(self.provider.as_ref().map(|name| extension("5", text(name))));
         all

@@ -24,9 +24,13 @@ pub const TARGETS: [Target; 4] = [
     Target { name: "policy", run: policy, seeds: seeds::policies },
 ];
 
+fn any_guest() -> Policy {
+    Policy::default().any_measurement().any_challenge()
+}
+
 /// A single report in any wrapping, with its certificates given apart.
 fn report(input: &[u8]) -> bool {
-    parse_and_verify(input, &WORLD.verifier_with_certificates, &Policy::default())
+    parse_and_verify(input, &WORLD.verifier_with_certificates, &any_guest())
 }
 
 /// An evidence file, which carries its own certificates.
@@ -36,8 +40,7 @@ fn evidence(input: &[u8]) -> bool {
 
 /// A certificate table, or any other file of certificates, roots or revocation lists.
 fn certificates(input: &[u8]) -> bool {
-    let verdict =
-        |verifier| readable(verifier).is_some_and(|v| verify(&v, &WORLD.report, &Policy::default()));
+    let verdict = |verifier| readable(verifier).is_some_and(|v| verify(&v, &WORLD.report, &any_guest()));
     readable(WORLD.verifier.clone().trust_root(input));
     verdict(WORLD.verifier.clone().certificates(input))
         | verdict(WORLD.verifier_with_certificates.clone().revocation_list(input))

@@ -85,13 +85,16 @@ pub fn evidence() -> Vec<Vec<u8>> {
 
 pub fn policies() -> Vec<Vec<u8>> {
     let template = Policy::template(&MEASUREMENTS, Some(&NONCE));
+    let zeros = hex::encode([0; 16]);
     let every_key = format!(
         "version = 1\nmin_depth = 1\nmax_depth = 2\n[[level]]\nmeasurements = '{}'\nnonce = ['{}', '00']\n\
          host_data = '{}'\nid_keys = ['{}']\nchip_ids = ['{}', '0123456789abcdef']\nvmpl = [0, 1]\n\
          products = ['Milan', 'turin']\nmin_guest_svn = 0\nallow_debug = false\nallow_smt = true\n\
          allow_migration_agent = false\nallow_host_requested = false\nallow_masked_chip_id = false\n\
-         require_ciphertext_hiding = false\n# author_keys = []\n\
-         [level.min_tcb]\nfmc = 1\nbootloader = 4\ntee = 0\nsnp = 24\nmicrocode = 0xdb\n",
+         kinds = ['anchor']\nfamily_ids = '{zeros}'\nimage_ids = '{zeros}'\nany_tcb = false\n\
+         allow_visible_ciphertext = false\nrequire_ciphertext_hiding = false\n# author_keys = []\n\
+         [level.min_tcb]\nfmc = 1\nbootloader = 4\ntee = 0\nsnp = 24\nmicrocode = 0xdb\n\
+         [[level]]\nany_measurement = true\nany_challenge = true\n",
         hex::encode(MEASUREMENTS[0]),
         hex::encode(NONCE),
         hex::encode([0; 32]),

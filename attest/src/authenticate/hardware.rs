@@ -56,12 +56,18 @@ fn parse_carried(certificates: &[Vec<u8>], findings: &mut Findings) -> Option<Ve
 
 fn search<'a>(verifier: &'a Verifier, carried: &'a [Certificate]) -> Search<'a> {
     let mut pool: Vec<&Certificate> = Vec::new();
-    for certificate in carried.iter().chain(&verifier.certificates).chain(pki::amd_intermediates()) {
+    let named = verifier.named_roots.iter().map(|root| &root.certificate);
+    for certificate in
+        carried.iter().chain(&verifier.certificates).chain(pki::amd_certificates()).chain(named)
+    {
         if pool.iter().all(|known| known.der() != certificate.der()) {
             pool.push(certificate);
         }
     }
-    Search { roots: pki::amd_roots().iter().chain(&verifier.named_roots).collect(), pool, now: verifier.now }
+    let mut roots = pki::amd_roots(&pool);
+    // AMD's come first, so that naming one does not lift the rules that hold under it.
+    roots.extend(verifier.named_roots.iter().cloned());
+    Search { roots, pool, now: verifier.now }
 }
 
 /// Keeps the leaves whose key signed `report`. If none did, all stay, since their other faults may say why.

@@ -5,7 +5,7 @@ mod hardware;
 mod keyed;
 pub(crate) mod signature;
 
-use crate::pki::Endorsement;
+use crate::pki::{Endorsement, Origin};
 use crate::refusal::{Check, Findings};
 use crate::{Evidence, Link, Policy, Refusal, Verified, Verifier};
 use sha2::{Digest, Sha256};
@@ -23,6 +23,10 @@ impl Authentic {
     /// The second step: whether the evidence is of the guest that `policy` describes.
     pub fn appraise(self, policy: &Policy) -> Result<Verified, Refusal> {
         policy.appraise(self)
+    }
+
+    pub(crate) fn is_amd_rooted(&self) -> bool {
+        matches!(self.endorsement.path.root.origin, Origin::Amd(_))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The wrapper in which Azure's paravisor, the HCL, hands out a report.
 
 use super::Link;
-use crate::input::{InputError, bail};
+use crate::input::{InputError, bail, parse_report_data};
 use snp_abi::report::AttestationReport;
 use zerocopy::FromBytes;
 
@@ -37,5 +37,15 @@ pub fn read(bytes: &[u8]) -> Result<Link, InputError> {
     let Some(claims) = rest.get(..claims_size as usize) else {
         bail!("the HCL wrapper is cut short: it has {} of {claims_size} bytes of claims", rest.len());
     };
-    Ok(Link::Report { report, claims: Some(claims.to_vec()), certificates: Vec::new() })
+    Ok(Link::lone(report, Some(claims.to_vec()), Vec::new()))
+}
+
+/// What the guest gave the paravisor to attest. The paravisor keeps REPORT_DATA for the claims' hash.
+pub fn user_data(claims: &[u8]) -> Option<[u8; 64]> {
+    #[derive(serde::Deserialize)]
+    struct Claims {
+        #[serde(rename = "user-data")]
+        user_data: String,
+    }
+    parse_report_data(&serde_json::from_slice::<Claims>(claims).ok()?.user_data).ok()
 }

@@ -120,7 +120,7 @@ fn link(entry: Entry) -> Result<Link, InputError> {
         _ => bail!("only a keyed-guest link has an endorsement and data"),
     }
     Ok(match (kind.as_str(), nonce, manifest, claims) {
-        ("report", None, None, claims) => Link::Report { report, claims: claims.map(|c| c.0), certificates },
+        ("report", None, None, claims) => Link::lone(report, claims.map(|c| c.0), certificates),
         ("anchor", Some(nonce), Some(Base64(manifest)), None) => {
             Link::Anchor { report, nonce: nonce.sized("nonce")?, manifest, certificates }
         }

@@ -6,6 +6,7 @@ mod json;
 use crate::input::{self, InputError, bail};
 use snp_abi::keyed::Endorsement;
 use snp_abi::report::{AttestationReport, REPORT_SIZE};
+use std::fmt;
 use zerocopy::FromBytes;
 
 /// The most links that an evidence file may have.
@@ -24,9 +25,15 @@ pub struct Evidence {
 #[allow(missing_docs, reason = "the variants describe their fields")]
 #[expect(clippy::large_enum_variant, reason = "every variant is mostly a report, and a chain is short")]
 pub enum Link {
-    /// A hardware report that vouches for no key. `claims` are those of Azure's HCL wrapper.
+    /// A hardware report that vouches for no key. `claims` are those of Azure's HCL wrapper, and
+    /// `user_data` is the guest's own data in them.
     #[non_exhaustive]
-    Report { report: AttestationReport, claims: Option<Vec<u8>>, certificates: Vec<Vec<u8>> },
+    Report {
+        report: AttestationReport,
+        claims: Option<Vec<u8>>,
+        user_data: Option<[u8; 64]>,
+        certificates: Vec<Vec<u8>>,
+    },
     /// A hardware report at VMPL0 over a nonce and the manifest that holds the SVSM's key.
     #[non_exhaustive]
     Anchor { report: AttestationReport, nonce: [u8; 64], manifest: Vec<u8>, certificates: Vec<Vec<u8>> },
@@ -45,7 +52,55 @@ pub enum Link {
     },
 }
 
+/// The kinds of [`Link`], as evidence files and policies name them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LinkKind {
+    /// `report`: a VM that vouches for no key.
+    Report,
+    /// `anchor`: the outermost SVSM.
+    Anchor,
+    /// `vmpl-guest`: a nested guest under its SVSM's memory key.
+    VmplGuest,
+    /// `keyed-guest`: a guest with its own memory key, which may run an SVSM.
+    KeyedGuest,
+}
+
+impl LinkKind {
+    pub(crate) const ALL: [Self; 4] = [Self::Report, Self::Anchor, Self::VmplGuest, Self::KeyedGuest];
+
+    /// The kind of `link`.
+    pub fn of(link: &Link) -> Self {
+        match link {
+            Link::Report { .. } => Self::Report,
+            Link::Anchor { .. } => Self::Anchor,
+            Link::VmplGuest { .. } => Self::VmplGuest,
+            Link::KeyedGuest { .. } => Self::KeyedGuest,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Report => "report",
+            Self::Anchor => "anchor",
+            Self::VmplGuest => "vmpl-guest",
+            Self::KeyedGuest => "keyed-guest",
+        }
+    }
+}
+
+impl fmt::Display for LinkKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
 impl Link {
+    fn lone(report: AttestationReport, claims: Option<Vec<u8>>, certificates: Vec<Vec<u8>>) -> Self {
+        let user_data = claims.as_deref().and_then(hcl::user_data);
+        Self::Report { report, claims, user_data, certificates }
+    }
+
     /// The link's report.
     pub fn report(&self) -> &AttestationReport {
         let (Self::Report { report, .. }
@@ -57,12 +112,7 @@ impl Link {
 
     /// The link's `kind` in an evidence file.
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Report { .. } => "report",
-            Self::Anchor { .. } => "anchor",
-            Self::VmplGuest { .. } => "vmpl-guest",
-            Self::KeyedGuest { .. } => "keyed-guest",
-        }
+        LinkKind::of(self).name()
     }
 
     /// The certificates that came with it.
@@ -75,13 +125,20 @@ impl Link {
         }
     }
 
-    /// The 64 bytes that the requester chose. In an anchor and in a `keyed` guest, REPORT_DATA is a hash
-    /// that covers them.
+    /// The 64 bytes that the requester chose. In an anchor, in a `keyed` guest and on Azure, REPORT_DATA is
+    /// a hash that covers them.
     pub fn data(&self) -> &[u8; 64] {
         match self {
-            Self::Anchor { nonce: data, .. } | Self::KeyedGuest { data, .. } => data,
+            Self::Anchor { nonce: data, .. }
+            | Self::KeyedGuest { data, .. }
+            | Self::Report { user_data: Some(data), .. } => data,
             _ => &self.report().report_data,
         }
+    }
+
+    /// Whether the link vouches for an SVSM's key.
+    pub fn is_svsm(&self) -> bool {
+        self.anchor().is_some()
     }
 
     /// The nonce and the manifest of a link that vouches for an SVSM's key.
@@ -102,7 +159,7 @@ impl Link {
 impl Evidence {
     /// A single hardware report, with DER certificates, the signing key's first.
     pub fn report(report: &AttestationReport, certificates: Vec<Vec<u8>>) -> Self {
-        Self { links: vec![Link::Report { report: *report, claims: None, certificates }] }
+        Self { links: vec![Link::lone(*report, None, certificates)] }
     }
 
     /// The SVSM's answer to an attestation call, with DER certificates, the signing key's first.

@@ -7,7 +7,7 @@ mod http;
 
 use crate::authenticate::signature;
 use crate::pki::{self, Certificate, KeyKind};
-use crate::product::Component;
+use crate::product::{Component, Cpuid};
 use crate::{AttestationReport, Evidence, InputError, Product};
 use cache::Cache;
 use std::path::PathBuf;
@@ -27,6 +27,9 @@ pub enum Error {
     /// The report gives nothing to ask for.
     #[error("{0}")]
     Report(&'static str),
+    /// The report is from a processor that this version does not know, and no product was named.
+    #[error("the processor is unknown ({0}): name its product, if it shares a known one's root")]
+    UnknownProcessor(String),
     /// No whole answer came from `url`.
     #[error("cannot get {url}: {cause}")]
     #[non_exhaustive]
@@ -94,6 +97,9 @@ impl Client {
         let report = evidence.links()[0].report();
         let kind = KeyKind::of(report).ok_or(Error::Report("the report says that no chip key signed it"))?;
         let products = self.product.map_or_else(|| Product::candidates(report), |product| vec![product]);
+        if let (Some(cpuid), []) = (Cpuid::of(report), products.as_slice()) {
+            return Err(Error::UnknownProcessor(cpuid.to_string()));
+        }
         let (product, vcek) = match (kind, products.as_slice()) {
             (KeyKind::Vcek, _) => self.find_vcek(report, &products).map(|(p, vcek)| (p, Some(vcek)))?,
             (KeyKind::Vlek, &[product]) => (product, None),

@@ -58,7 +58,7 @@ impl Endorsement {
         };
         let Some(product) = product else {
             let found = text(leaf, PRODUCT_NAME).unwrap_or_else(|| "no product name".into());
-            findings.fail(Check::ProductMismatch, "Milan, Genoa or Turin", found);
+            findings.fail(Check::ProductMismatch, "Milan, Genoa, Turin or Venice", found);
             return None;
         };
         if let Some(claimed) = Product::claimed_by(report).filter(|&claimed| claimed != product) {

@@ -13,7 +13,7 @@ pub use certificate::Certificate;
 pub use crl::Crl;
 pub use endorsement::{Endorsement, KeyKind};
 pub use path::{Path, Search};
-pub use roots::{Origin, Root, amd_intermediates, amd_roots};
+pub use roots::{Origin, Root, amd_certificates, amd_roots};
 
 /// The most certificates in one file or table.
 const MAX_CERTIFICATES: usize = 32;

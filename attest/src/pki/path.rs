@@ -13,7 +13,7 @@ pub struct Path {
 
 /// What a path may be made of.
 pub struct Search<'a> {
-    pub roots: Vec<&'a Root>,
+    pub roots: Vec<Root>,
     /// Trusted for nothing, wherever they came from.
     pub pool: Vec<&'a Certificate>,
     pub now: SystemTime,

@@ -1,4 +1,4 @@
-//! The roots of trust: AMD's, which are built in, and those that the caller names.
+//! The roots of trust: AMD's, known by their digests, and those that the caller names.
 
 use super::{Certificate, read_certificates};
 use crate::Product;
@@ -42,40 +42,33 @@ impl Root {
     }
 }
 
-/// The ARK, the SHA-256 of its DER, and the ASK. The digest keeps a new `sev` from changing whom we trust.
-fn built_in(product: Product) -> (&'static [u8], &'static str, &'static [u8]) {
+/// The SHA-256 of the ARK's DER. It alone decides whom we trust, whatever a new `sev` may bring.
+fn pin(product: Product) -> &'static str {
     match product {
-        Product::Milan => {
-            (milan::ARK, "69d063b45344d26a2e94e1f4210de49ef555308287d4c174445c95639a540bcd", milan::ASK)
-        }
-        Product::Genoa => {
-            (genoa::ARK, "4c6598d19c18719c5dfd4a7d335f674e5bfe1d8f800cea2cf270c10d103db2f1", genoa::ASK)
-        }
-        Product::Turin => {
-            (turin::ARK, "1f084161a44bb6d93778a904877d4819cafa5d05ef4193b2ded9dd9c73dd3f6a", turin::ASK)
-        }
+        Product::Milan => "69d063b45344d26a2e94e1f4210de49ef555308287d4c174445c95639a540bcd",
+        Product::Genoa => "4c6598d19c18719c5dfd4a7d335f674e5bfe1d8f800cea2cf270c10d103db2f1",
+        Product::Turin => "1f084161a44bb6d93778a904877d4819cafa5d05ef4193b2ded9dd9c73dd3f6a",
+        Product::Venice => "46ef2eb7664175c7e9d3923ea0d275e572366d755556a30e229634592dce5903",
     }
 }
 
-pub fn amd_roots() -> &'static [Root] {
-    static ROOTS: LazyLock<Vec<Root>> = LazyLock::new(|| {
-        let root = |product| {
-            let (ark, pin, _) = built_in(product);
-            let certificate = read_certificates(ark).ok()?.pop().filter(|ark| ark.fingerprint() == pin)?;
-            Some(Root { certificate, origin: Origin::Amd(product) })
-        };
-        Product::ALL.into_iter().filter_map(root).collect()
-    });
-    &ROOTS
+/// AMD's roots among `certificates`, wherever those came from.
+pub fn amd_roots(certificates: &[&Certificate]) -> Vec<Root> {
+    let root = |certificate: &&Certificate| {
+        let fingerprint = certificate.fingerprint();
+        let product = Product::ALL.into_iter().find(|&product| pin(product) == fingerprint)?;
+        Some(Root { certificate: (*certificate).clone(), origin: Origin::Amd(product) })
+    };
+    certificates.iter().filter(|certificate| certificate.names_issuer(certificate)).filter_map(root).collect()
 }
 
-/// The ASKs. They are checked against their root like any other intermediate.
-pub fn amd_intermediates() -> &'static [Certificate] {
-    static ASKS: LazyLock<Vec<Certificate>> = LazyLock::new(|| {
-        let ask = |product| read_certificates(built_in(product).2).ok()?.pop();
-        Product::ALL.into_iter().filter_map(ask).collect()
+/// The ARKs and ASKs that `sev` has. They are checked like any other certificate.
+pub fn amd_certificates() -> &'static [Certificate] {
+    static ALL: LazyLock<Vec<Certificate>> = LazyLock::new(|| {
+        let files = [milan::ARK, genoa::ARK, turin::ARK, milan::ASK, genoa::ASK, turin::ASK];
+        files.into_iter().filter_map(|file| read_certificates(file).ok()?.pop()).collect()
     });
-    &ASKS
+    &ALL
 }
 
 #[cfg(test)]
@@ -83,9 +76,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_product_has_a_pinned_root_that_signs_its_ask() {
-        assert_eq!((amd_roots().len(), amd_intermediates().len()), (3, 3));
-        for (root, ask) in amd_roots().iter().zip(amd_intermediates()) {
+    fn each_built_in_root_is_pinned_and_signs_its_ask() {
+        let all: Vec<_> = amd_certificates().iter().collect();
+        let roots = amd_roots(&all);
+        let origins: Vec<_> = roots.iter().map(|root| root.origin).collect();
+        assert_eq!(origins, [Product::Milan, Product::Genoa, Product::Turin].map(Origin::Amd));
+        for (root, ask) in roots.iter().zip(&all[3..]) {
             assert!(ask.is_signed_by(&root.certificate), "{}", ask.name());
         }
     }

@@ -6,30 +6,24 @@ use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
 use crate::pki::{Endorsement, KeyKind};
 use crate::product::{Tcb, tcb_fields};
 use crate::refusal::{Check, Findings};
-use crate::verified::Pinned;
-use crate::{Authentic, Link, Refusal, Verified};
+use crate::verified::Gaps;
+use crate::{Authentic, Link, LinkKind, Refusal, Verified};
 use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, NO_MIGRATION_AGENT, PlatformInfo};
 use std::fmt::Display;
 
 impl Policy {
     pub(crate) fn appraise(&self, authentic: Authentic) -> Result<Verified, Refusal> {
         let links = authentic.evidence.links();
-        let (mut hardware, last) = (links[0].report(), links.len() - 1);
-        let mut findings = Findings::default();
-        let mut pinned = Pinned::default();
+        let product = authentic.endorsement.product;
+        let mut hardware = links[0].report();
+        let mut findings = Findings::of_authentic();
+        let mut gaps = Gaps::default();
         let unlisted = Level::default();
         for (index, link) in links.iter().enumerate() {
             findings.link = index;
-            let is_leaf = index == last;
+            let is_leaf = index + 1 == links.len();
             let level = self.levels.get(index).unwrap_or(&unlisted);
-            let is_measured = level.measurements.is_some() || is_leaf && self.leaf.measurement.is_some();
-            if link.nonce().is_some() && !is_measured {
-                let expected = match index {
-                    0 => "`measurements` in the policy's first level (see `nsvsm attest policy`)",
-                    _ => "`measurements` in the policy's level for this link",
-                };
-                findings.fail(Check::UnpinnedSvsm, expected, hex::encode(link.report().measurement));
-            }
+            gaps.identity |= self.require_identity(level, link, is_leaf, &mut findings);
             check_identity(level, link, &mut findings);
             check_exposure(level, link, is_leaf && self.leaf.allow_debug, &mut findings);
             // A `vmpl` guest's platform fields are only its SVSM's copies, so the hardware's are judged.
@@ -44,24 +38,34 @@ impl Policy {
                 // It has its own guest policy, and may have been launched at another TCB than the anchor.
                 check_platform(first, hardware, &authentic.endorsement, &mut findings);
             }
-            pinned.tcb |= level.min_tcb.values().any(|&floor| floor > 0);
+            gaps.has_own_floor |= level.bounds(&product.tcb(hardware.reported_tcb));
+            match link {
+                _ if !authentic.is_amd_rooted() => {}
+                Link::VmplGuest { .. } => self.require_hidden_ciphertext(hardware, &mut findings),
+                _ => gaps.bulletins |= self.require_tcb(hardware, product, &mut findings),
+            }
             if index == 0 {
                 check_masking(level, hardware, &authentic.endorsement, &mut findings);
             }
             if is_leaf {
                 self.check_leaf(link, &mut findings);
-                pinned.measurement = is_measured;
-                pinned.data =
-                    level.report_data.is_some() || level.nonce.is_some() || self.leaf.report_data.is_some();
+                // If links are missing, so is the one that holds the challenge, and `depth` says so.
+                if links.len() >= self.least_depth() {
+                    gaps.challenge = self.require_challenge(level, link, &mut findings);
+                }
             }
         }
         self.check_depth(links.len(), &mut findings);
-        findings.conclude(Some(Verified::new(authentic, pinned)))
+        findings.conclude(Some(Verified { authentic, gaps }))
+    }
+
+    fn least_depth(&self) -> usize {
+        self.min_depth.unwrap_or(self.levels.len()).max(1)
     }
 
     fn check_depth(&self, depth: usize, findings: &mut Findings) {
         let listed = self.levels.len();
-        let least = self.min_depth.unwrap_or(listed).max(1);
+        let least = self.least_depth();
         // An expected measurement of the last link describes a level too.
         let most = self.max_depth.unwrap_or(listed.max(1) + usize::from(self.leaf.measurement.is_some()));
         if !(least..=most).contains(&depth) {
@@ -81,6 +85,12 @@ impl Policy {
 
 /// The bytes that the requester chose. An anchor's REPORT_DATA is a hash, and its nonce is what was chosen.
 fn check_data(allowed: &Option<AnyOf<Padded>>, link: &Link, findings: &mut Findings) {
+    // Azure's REPORT_DATA is a hash of the claims, so expecting it is stricter than expecting their data.
+    if let (Link::Report { report, .. }, Some(allowed)) = (link, allowed)
+        && allowed.0.contains(&Padded(report.report_data))
+    {
+        return;
+    }
     match link.nonce() {
         Some(nonce) => expect(Check::Nonce, allowed, Padded(*nonce), findings),
         None => expect(Check::ReportData, allowed, Padded(*link.data()), findings),
@@ -101,6 +111,7 @@ fn expect<T: PartialEq + Display>(
 /// What was launched, and what it asked the report for.
 fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
     let report = link.report();
+    expect(Check::LinkKind, &level.kinds, LinkKind::of(link), findings);
     expect(Check::Measurement, &level.measurements, Hex(report.measurement), findings);
     match (link.nonce(), &level.nonce) {
         (Some(nonce), allowed) => expect(Check::Nonce, allowed, Padded(*nonce), findings),
@@ -117,15 +128,17 @@ fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
         }
         allowed => expect(Check::AuthorKey, allowed, Hex(report.author_key_digest), findings),
     }
-    if report.guest_svn < level.min_guest_svn {
-        findings.fail(Check::GuestSvn, format!("at least {}", level.min_guest_svn), report.guest_svn);
+    expect(Check::FamilyId, &level.family_ids, Hex(report.family_id), findings);
+    expect(Check::ImageId, &level.image_ids, Hex(report.image_id), findings);
+    if let Some(least) = level.min_guest_svn.filter(|&least| report.guest_svn < least) {
+        findings.fail(Check::GuestSvn, format!("at least {least}"), report.guest_svn);
     }
 }
 
 /// Who else can reach into the guest. No policy can waive this for an anchor: its key would be exposed.
 fn check_exposure(level: &Level, link: &Link, allow_debug: bool, findings: &mut Findings) {
     let report = link.report();
-    let is_anchor = link.nonce().is_some();
+    let is_anchor = link.is_svsm();
     let mut forbid = |check, present: bool, allowed: bool, what: &str, waiver: &str| {
         if present && (is_anchor || !allowed) {
             let unless = if is_anchor { "an anchor never may" } else { waiver };

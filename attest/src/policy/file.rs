@@ -3,15 +3,14 @@
 use super::Policy;
 use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
 use crate::input::{self, InputError, bail};
-use crate::product::Component;
-use crate::{MAX_LINKS, Product};
+use crate::product::{Component, Tcb};
+use crate::{LinkKind, MAX_LINKS, Product};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use snp_abi::digest::Measurement;
 use std::collections::BTreeMap;
 use toml::Spanned;
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 /// Room for two thousand chip ids. The TOML parser can need five hundred times its input.
 const MAX_SIZE: usize = 256 << 10;
@@ -36,6 +35,7 @@ struct File {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Level {
+    pub kinds: Option<AnyOf<LinkKind>>,
     pub measurements: Option<AnyOf<Hex<48>>>,
     pub nonce: Option<AnyOf<Padded>>,
     pub report_data: Option<AnyOf<Padded>>,
@@ -43,7 +43,13 @@ pub struct Level {
     pub vmpl: Option<AnyOf<Vmpl>>,
     pub id_keys: Option<AnyOf<Hex<48>>>,
     pub author_keys: Option<AnyOf<Hex<48>>>,
-    pub min_guest_svn: u32,
+    pub family_ids: Option<AnyOf<Hex<16>>>,
+    pub image_ids: Option<AnyOf<Hex<16>>>,
+    pub min_guest_svn: Option<u32>,
+    pub any_measurement: bool,
+    pub any_challenge: bool,
+    pub any_tcb: bool,
+    pub allow_visible_ciphertext: bool,
     pub allow_keyed: bool,
     pub allow_debug: bool,
     pub allow_migration_agent: bool,
@@ -54,6 +60,13 @@ pub struct Level {
     pub chip_ids: Option<AnyOf<ChipId>>,
     pub allow_masked_chip_id: bool,
     pub min_tcb: BTreeMap<Component, u8>,
+}
+
+impl Level {
+    /// Whether `min_tcb` rules out some level of a component that `tcb` has.
+    pub fn bounds(&self, tcb: &Tcb) -> bool {
+        self.min_tcb.iter().any(|(&part, &floor)| floor > 0 && tcb.level(part).is_some())
+    }
 }
 
 pub fn read(bytes: &[u8]) -> Result<Policy, InputError> {
@@ -97,30 +110,4 @@ fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, InputError> {
 
 fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
-}
-
-pub fn template(measurements: &[Measurement], nonce: Option<&[u8; 64]>, last_is_keyed: bool) -> String {
-    let mut text = format!(
-        "# What `nsvsm attest verify` accepts: one [[level]] for each link, from the hardware down.\n\
-         # Debugging and migration agents are refused unless a level allows them.\n\
-         version = {VERSION}\n"
-    );
-    for (index, measurement) in measurements.iter().enumerate() {
-        let is_last = index + 1 == measurements.len();
-        text += &format!("\n[[level]]\nmeasurements = [\"{}\"]\n", hex::encode(measurement));
-        // Only an SVSM has a level below it, and a nested one is always keyed.
-        if index > 0 && (last_is_keyed || !is_last) {
-            text += "allow_keyed = true\n";
-        }
-        match nonce.map(hex::encode) {
-            Some(nonce) if is_last => text += &format!("report_data = \"{nonce}\"\n"),
-            Some(nonce) if index == 0 => text += &format!("nonce = \"{nonce}\"\n"),
-            _ => {}
-        }
-        if index == 0 {
-            text += "# Set the lowest firmware that you accept, from AMD's security bulletins:\n\
-                     # min_tcb = { bootloader = 0, tee = 0, snp = 0, microcode = 0 }\n";
-        }
-    }
-    text
 }

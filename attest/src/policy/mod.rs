@@ -1,8 +1,14 @@
 //! The second step of verification: the evidence is of the guest that the relying party means.
 
 mod appraise;
+mod bulletins;
 mod file;
+mod required;
+mod template;
 mod values;
+
+pub(crate) use required::hides_ciphertext;
+pub use template::{Expected, ImageSigner};
 
 use crate::InputError;
 use file::Level;
@@ -10,8 +16,9 @@ use snp_abi::digest::Measurement;
 
 /// What each level of the evidence must be. `docs/policy.md` lists the keys.
 ///
-/// The default accepts a single report of any guest that allows neither debugging nor migration, and
-/// no chain.
+/// The default accepts nothing until it is given a measurement and a challenge. It then accepts a single
+/// report of a guest that allows neither debugging nor migration, and under AMD's roots only from firmware
+/// with the fixes of AMD's bulletins.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// From the hardware down.
@@ -19,6 +26,7 @@ pub struct Policy {
     min_depth: Option<usize>,
     max_depth: Option<usize>,
     leaf: Leaf,
+    any_tcb: bool,
 }
 
 /// Rules for the last link, on top of those for its level.
@@ -27,24 +35,14 @@ struct Leaf {
     measurement: Option<Measurement>,
     report_data: Option<[u8; 64]>,
     allow_debug: bool,
+    any_measurement: bool,
+    any_challenge: bool,
 }
 
 impl Policy {
     /// Reads a policy file. An error names the line.
     pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
         file::read(bytes)
-    }
-
-    /// The text of a starting policy with one level for each measurement, the SVSM's first.
-    ///
-    /// `nonce` is pinned as the last level's report data and, in a chain, as the anchor's nonce too.
-    pub fn template(measurements: &[Measurement], nonce: Option<&[u8; 64]>) -> String {
-        file::template(measurements, nonce, false)
-    }
-
-    /// The same, for a chain that ends in a `keyed` guest.
-    pub fn keyed_template(measurements: &[Measurement], nonce: Option<&[u8; 64]>) -> String {
-        file::template(measurements, nonce, true)
     }
 
     /// Also demands this measurement of the last link.
@@ -54,7 +52,8 @@ impl Policy {
         self
     }
 
-    /// Also demands this report data of the last link, or this nonce if that link is an anchor.
+    /// Also demands this report data of the last link, or this nonce if that link is an anchor, or this
+    /// `user-data` if it has Azure's claims.
     #[must_use]
     pub fn expect_report_data(mut self, data: [u8; 64]) -> Self {
         self.leaf.report_data = Some(data);
@@ -65,6 +64,27 @@ impl Policy {
     #[must_use]
     pub fn allow_debug(mut self) -> Self {
         self.leaf.allow_debug = true;
+        self
+    }
+
+    /// Waives the need for an identity of the last link, unless it is an SVSM's. It may be any software.
+    #[must_use]
+    pub fn any_measurement(mut self) -> Self {
+        self.leaf.any_measurement = true;
+        self
+    }
+
+    /// Waives the need for a challenge. The evidence may be a replay.
+    #[must_use]
+    pub fn any_challenge(mut self) -> Self {
+        self.leaf.any_challenge = true;
+        self
+    }
+
+    /// Waives the floors from AMD's bulletins. The policy's own `min_tcb` still holds.
+    #[must_use]
+    pub fn any_tcb(mut self) -> Self {
+        self.any_tcb = true;
         self
     }
 }

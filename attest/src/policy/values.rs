@@ -1,7 +1,7 @@
 //! The values in a policy file.
 
-use crate::Product;
 use crate::input::{self, InputError, bail};
+use crate::{LinkKind, Product};
 use serde::de::{DeserializeSeed, Error, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct Hex<const N: usize>(pub [u8; N]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Padded(pub [u8; 64]);
 
-/// 64 bytes, or Turin's 8. Never the zeros of a masked id.
+/// 64 bytes, or 8 from Turin on. Never the zeros of a masked id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChipId(pub [u8; 64]);
 
@@ -40,7 +40,7 @@ impl FromText for ChipId {
     fn from_text(text: &str) -> Result<Self, InputError> {
         let size = input::hex_bytes(text)?.len();
         if Product::ALL.iter().all(|product| product.chip_id_size() != size) {
-            bail!("expected 128 hex digits, or 16 for Turin, found {}", 2 * size);
+            bail!("expected 128 hex digits, or 16 for Turin and Venice, found {}", 2 * size);
         }
         match input::parse_report_data(text)? {
             id if id == [0; 64] => bail!("a chip id of zeros is a masked one, and names no chip"),
@@ -53,7 +53,16 @@ impl FromText for Product {
     fn from_text(text: &str) -> Result<Self, InputError> {
         match Self::from_name(text) {
             Some(product) => Ok(product),
-            None => bail!("{text:?} is none of Milan, Genoa, Bergamo, Siena and Turin"),
+            None => bail!("{text:?} is none of Milan, Genoa, Bergamo, Siena, Turin and Venice"),
+        }
+    }
+}
+
+impl FromText for LinkKind {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        match Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim())) {
+            Some(kind) => Ok(kind),
+            None => bail!("{text:?} is none of report, anchor, vmpl-guest and keyed-guest"),
         }
     }
 }

@@ -67,7 +67,8 @@ pub fn of(link: &Link, product: Option<Product>) -> Vec<Field> {
                 fields.extend([bytes("nonce", nonce), bytes("manifest", manifest)]);
             }
         }
-        Link::Report { claims: Some(claims), .. } => {
+        Link::Report { claims: Some(claims), user_data, .. } => {
+            fields.extend(user_data.map(|data| bytes("user_data", &data)));
             fields.push(text("claims", String::from_utf8_lossy(claims)));
         }
         _ => {}
@@ -96,7 +97,11 @@ fn guest(report: &AttestationReport) -> Vec<Field> {
 
 fn platform(report: &AttestationReport, product: Option<Product>) -> Vec<Field> {
     let mut fields = vec![bytes("chip_id", &report.chip_id)];
-    fields.extend(product.map(|product| text("product", product.to_string().to_lowercase())));
+    match product {
+        Some(product) => fields.push(text("product", product.to_string().to_lowercase())),
+        None if Product::is_unknown(report) => fields.push(text("product", "unknown")),
+        None => {}
+    }
     if report.version >= 3 {
         fields.push(plain("cpuid_family", report.cpuid_family));
         fields.push(plain("cpuid_model", report.cpuid_model));

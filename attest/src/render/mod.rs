@@ -17,6 +17,11 @@ pub(crate) fn document(mut object: Value) -> String {
     format!("{object:#}\n")
 }
 
+/// The JSON object for an input that could not be read, so that there is no verdict on the evidence.
+pub fn unreadable_json(error: &str) -> String {
+    document(json!({ "verdict": "unreadable", "error": error }))
+}
+
 /// What evidence says of itself, field by field. Nothing in it has been checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Unverified<'a>(&'a Evidence);
@@ -37,6 +42,9 @@ impl Unverified<'_> {
     /// A guess, for the layout of the TCB.
     fn product(&self) -> Option<Product> {
         let first = &self.0.links()[0];
+        if Product::is_unknown(first.report()) {
+            return None;
+        }
         let certified = |der: &Vec<u8>| Certificate::from_der(der).ok()?.product();
         Product::claimed_by(first.report()).or_else(|| first.certificates().iter().find_map(certified))
     }
@@ -81,6 +89,7 @@ impl Verified {
             "links": links_json(self.links(), Some(endorsement.product)),
             "must_trust": self.trusted_parties(),
             "notes": self.notes(),
+            "note_codes": self.note_codes(),
         }))
     }
 }

@@ -33,7 +33,9 @@ impl fmt::Display for Verified {
             }
         }
         list(f, "The leaf must trust:", &self.trusted_parties())?;
-        list(f, "Notes:", &self.notes())
+        let notes: Vec<_> =
+            self.applicable_notes().map(|note| format!("{} [{}]", note.text, note.code)).collect();
+        list(f, "Notes:", &notes)
     }
 }
 
@@ -44,16 +46,28 @@ fn node(link: &Link) -> Vec<String> {
         Link::Report { .. } => "guest",
         Link::Anchor { .. } => "SVSM (anchor)",
         Link::VmplGuest { .. } => "nested vmpl guest",
-        Link::KeyedGuest { anchor: Some(_), .. } => "SVSM in a nested keyed guest",
-        Link::KeyedGuest { .. } => "nested keyed guest",
+        Link::KeyedGuest { anchor: Some(_), .. } => "SVSM in a keyed guest",
+        Link::KeyedGuest { .. } => "keyed guest",
     };
     let requester = if report.vmpl > 3 { "asked by the host".into() } else { format!("VMPL{}", report.vmpl) };
-    let (label, data) = link.nonce().map_or(("report data", link.data()), |nonce| ("nonce", nonce));
-    vec![
+    let label = match link {
+        Link::Report { user_data: Some(_), .. } => "user data",
+        _ if link.nonce().is_some() => "nonce",
+        _ => "report data",
+    };
+    let mut lines = vec![
         format!("{title}: {requester}, policy {:#x}", report.policy.0),
         format!("measurement {}", hex::encode(report.measurement)),
-        format!("{label:<11} {}", hex::encode(data)),
-    ]
+        format!("{label:<11} {}", hex::encode(link.data())),
+    ];
+    if report.id_key_digest != [0; 48] {
+        let key = hex::encode(report.id_key_digest);
+        lines.push(format!("signed by   {key}, security version {}", report.guest_svn));
+    }
+    if let Link::KeyedGuest { .. } = link {
+        lines.push("bond        mutual endorsement with the SVSM above, on one chip; not containment".into());
+    }
+    lines
 }
 
 fn list(f: &mut fmt::Formatter<'_>, title: &str, items: &[String]) -> fmt::Result {

@@ -18,10 +18,9 @@ impl Parent {
     /// `None` unless the host's certificate table is one for a `keyed` guest.
     pub fn in_table(table: &[u8]) -> Result<Option<Self>, Error> {
         let item = |guid| Ok(pki::table_items(table, guid).map_err(Error::Certificates)?.first().copied());
-        let (Some(endorsement), Some(evidence)) = (item(ENDORSEMENT)?, item(PARENT_EVIDENCE)?) else {
-            return Ok(None);
-        };
+        let Some(endorsement) = item(ENDORSEMENT)? else { return Ok(None) };
         let malformed = |what: &str| Error::Answer(format!("the host supplied {what}"));
+        let evidence = item(PARENT_EVIDENCE)?.ok_or_else(|| malformed("an endorsement but no parent"))?;
         let endorsement = Endorsement::read_from_bytes(endorsement)
             .map_err(|_| malformed("an endorsement of another size"))?;
         let evidence = Evidence::parse(evidence).map_err(Error::Certificates)?;

@@ -2,9 +2,11 @@
 
 mod device;
 mod keyed;
+#[cfg(test)]
+mod tests;
 mod tsm;
 
-use crate::{Evidence, InputError, pki};
+use crate::{Evidence, InputError, Link, pki};
 use keyed::Parent;
 use snp_abi::cert_table::PARENT_EVIDENCE;
 use snp_abi::chain::anchor_report_data;
@@ -19,7 +21,8 @@ use zerocopy::FromBytes;
 pub enum Interface {
     /// configfs-tsm, since Linux 6.7. From 6.11 it reaches an SVSM.
     Configfs,
-    /// `/dev/sev-guest`. It reaches only the AMD-SP, so it gives no anchor.
+    /// `/dev/sev-guest`. It reaches only the AMD-SP, so it gives no anchor. Naming it is the one way
+    /// to get a report that no SVSM vouches for from a level above VMPL0.
     Device,
 }
 
@@ -33,6 +36,13 @@ pub enum Error {
     /// There is no SVSM, or it does not answer for nested-svsm's attestation service.
     #[error("no SVSM with nested-svsm's attestation service answers at this level")]
     NoAnchor,
+    /// Something more privileged runs in this VM, and it gave neither an anchor nor a chain.
+    #[error(
+        "got no anchor and no chain, only a report at VMPL{0}, which proves less: the SVSM failed or is not \
+         nested-svsm, the host withheld the links above, or configfs is not mounted at /sys/kernel/config; \
+         `--via device` asks for such a report"
+    )]
+    Weaker(u32),
     /// The kernel refused an access.
     #[error("cannot use {}", path.display())]
     #[non_exhaustive]
@@ -61,20 +71,31 @@ pub fn random_nonce() -> io::Result<[u8; 64]> {
     Ok(nonce)
 }
 
-/// This level's evidence over `nonce`: the anchor in L1, the whole chain in a nested Linux guest, and
-/// elsewhere a hardware report.
+/// This level's evidence over `nonce`: the anchor in L1, the whole chain in a nested Linux guest, and a
+/// hardware report in a guest at VMPL0. It fails rather than give less, unless `interface` is the device.
 ///
 /// With no `interface`, it uses configfs-tsm if that is mounted, and otherwise the device.
 pub fn evidence(nonce: &[u8; 64], interface: Option<Interface>) -> Result<Evidence, Error> {
     match interface {
         Some(Interface::Configfs) => match anchor(nonce) {
-            Err(Error::NoAnchor) => own_report(tsm::report, nonce),
+            // The kernel does not tell a nested guest, which may not ask, from an SVSM that failed.
+            Err(Error::NoAnchor) => own_report(tsm::report, nonce).and_then(complete),
             result => result,
         },
         Some(Interface::Device) => own_report(device::report, nonce),
         None if Path::new(tsm::ROOT).exists() => evidence(nonce, Some(Interface::Configfs)),
-        None if Path::new(device::PATH).exists() => evidence(nonce, Some(Interface::Device)),
+        None if Path::new(device::PATH).exists() => own_report(device::report, nonce).and_then(complete),
         None => Err(Error::Unavailable("configfs-tsm and no /dev/sev-guest")),
+    }
+}
+
+/// Refuses a report from above VMPL0 unless an SVSM signed it as its guest's.
+fn complete(evidence: Evidence) -> Result<Evidence, Error> {
+    match evidence.links().last() {
+        Some(Link::Report { report, .. } | Link::KeyedGuest { report, .. }) if report.vmpl > 0 => {
+            Err(Error::Weaker(report.vmpl))
+        }
+        _ => Ok(evidence),
     }
 }
 
@@ -93,7 +114,7 @@ pub fn anchor(nonce: &[u8; 64]) -> Result<Evidence, Error> {
 }
 
 /// A nested guest's host supplies the links above it, in place of certificates.
-fn own_report(ask: fn(&[u8; 64]) -> Result<Answer, Error>, nonce: &[u8; 64]) -> Result<Evidence, Error> {
+fn own_report(ask: impl Fn(&[u8; 64]) -> Result<Answer, Error>, nonce: &[u8; 64]) -> Result<Evidence, Error> {
     let answer = ask(nonce)?;
     // The parent's key comes only with a report, so a `keyed` guest asks twice.
     if let Some(parent) = Parent::in_table(&answer.table)? {
@@ -105,10 +126,14 @@ fn own_report(ask: fn(&[u8; 64]) -> Result<Answer, Error>, nonce: &[u8; 64]) -> 
     let parent =
         parents.first().map(|file| Evidence::parse(file)).transpose().map_err(Error::Certificates)?;
     let (report, certificates) = answer.check(nonce)?;
-    Ok(match parent {
-        Some(parent) => parent.with_vmpl_guest(&report),
-        None => Evidence::report(&report, certificates),
-    })
+    match parent {
+        // No `vmpl` guest's report has VMPL0.
+        Some(_) if report.vmpl == 0 => {
+            Err(Error::Answer("the host supplied a parent but no endorsement".into()))
+        }
+        Some(parent) => Ok(parent.with_vmpl_guest(&report)),
+        None => Ok(Evidence::report(&report, certificates)),
+    }
 }
 
 /// What either interface returns.

@@ -2,14 +2,14 @@
 
 use crate::fixture::*;
 use nsvsm_attest::Check::{self, *};
-use nsvsm_attest::{Evidence, Policy};
+use nsvsm_attest::Evidence;
 use snp_abi::report::{KeyInfo, TcbVersion};
 use snp_test_ca::{Authority, Chip, Endorsement, Product, Role};
 
 const VLEK_SIGNED: KeyInfo = KeyInfo(1 << 2);
 
 fn verdict(evidence: &Evidence) -> Vec<Check> {
-    failed(verifier().verify(evidence, &Policy::default()))
+    failed(verifier().verify(evidence, &waived()))
 }
 
 fn verdict_with(change: impl FnOnce(&mut Leaf)) -> Vec<Check> {
@@ -100,7 +100,7 @@ fn dates_are_inclusive() {
     assert_eq!(valid(0, NOW.1 - 1), [Expired]);
     assert_eq!(valid(NOW.1 + 1, NOW.1 + 2), [NotYetValid]);
     let too_late = verifier().at(nsvsm_attest::parse_time("2049-06-01").unwrap());
-    assert_eq!(failed(too_late.verify(&report_with(|_| {}), &Policy::default())), [Expired; 3]);
+    assert_eq!(failed(too_late.verify(&report_with(|_| {}), &waived())), [Expired; 3]);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_vlek_needs_an_asvk_and_a_report_that_names_it() {
     assert_eq!(verdict(&leaf.under(&[&ASVK])), [KeyKind]);
     leaf.report.key_info = VLEK_SIGNED;
     assert_eq!(verdict(&leaf.under(&[&ASK])), [KeyKind]);
-    let verified = verifier().verify(&leaf.under(&[&ASVK, &ASK]), &Policy::default()).unwrap();
+    let verified = verifier().verify(&leaf.under(&[&ASVK, &ASK]), &waived()).unwrap();
     assert!(verified.to_string().contains(r"(cloud\u{1b}[2J)"), "{verified}");
 }
 
@@ -145,7 +145,7 @@ fn amds_names_do_not_make_amds_root() {
         Leaf::new().under(&[&ark.subordinate("SEV-Milan", ASK_SERIAL, Role::Intermediate, b""), &ark]);
     assert_eq!(verdict(&evidence), [UntrustedRoot]);
     let named = amd_only().trust_root(ark.certificate()).unwrap();
-    assert!(!named.verify(&evidence, &Policy::default()).unwrap().is_amd_rooted());
+    assert!(!named.verify(&evidence, &waived()).unwrap().is_amd_rooted());
 }
 
 #[test]
@@ -160,9 +160,8 @@ fn only_a_sound_root_can_be_named() {
 #[test]
 fn a_revocation_list_must_be_current_signed_and_silent_on_the_ask() {
     let evidence = Leaf::new().under(&[&ASK]);
-    let with = |list: Vec<u8>| {
-        failed(verifier().revocation_list(&list).unwrap().verify(&evidence, &Policy::default()))
-    };
+    let with =
+        |list: Vec<u8>| failed(verifier().revocation_list(&list).unwrap().verify(&evidence, &waived()));
     let current = || NOW.1 - 10..NOW.1 + 10;
     assert_eq!(with(ARK.revocation_list(&[0, ASK_SERIAL + 1], current())), []);
     assert_eq!(with(ARK.revocation_list(&[5, ASK_SERIAL], current())), [Revoked]);
@@ -182,5 +181,5 @@ fn the_right_certificate_is_found_among_others() {
         [CHIP.certificates().concat(), expired.certificate(&ASK), Leaf::new().certificate(&ASK)].concat();
     let verifier = verifier().certificates(&offered).unwrap().certificates(ASK.certificate()).unwrap();
     let evidence = Evidence::report(&expired.signed_report(), vec![]);
-    assert_eq!(failed(verifier.verify(&evidence, &Policy::default())), []);
+    assert_eq!(failed(verifier.verify(&evidence, &waived())), []);
 }

@@ -60,7 +60,7 @@ fn another_image_or_nonce_is_refused_with_both_values() {
     assert_eq!(verdict(&chain_with(|anchor, _| anchor.measurement[47] ^= 1)), [Measurement]);
     assert_eq!(verdict(&chain_with(|_, guest| guest.report_data[63] ^= 1)), [ReportData]);
     let other_nonce = Policy::parse(Policy::template(&[SVSM, GUEST], Some(&[8; 64])).as_bytes()).unwrap();
-    assert_eq!(failed(verifier().verify(&chain(), &other_nonce)), [Nonce, ReportData]);
+    assert_eq!(failed(verifier().verify(&chain(), &other_nonce)), [ReportData]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn reordered_dropped_and_spliced_links_have_their_own_reasons() {
 #[test]
 fn a_nested_report_does_not_pass_as_the_hardwares() {
     let alone = Evidence::report(chain().links()[1].report(), CHIP.certificates());
-    assert_eq!(failed(verifier().verify(&alone, &Policy::default())), [ReportSignature]);
+    assert_eq!(failed(verifier().verify(&alone, &waived())), [ReportSignature]);
 }
 
 #[test]
@@ -165,15 +165,15 @@ fn every_changed_byte_of_any_certificate_is_refused() {
 fn a_chain_needs_an_expected_svsm_and_an_expected_depth() {
     let check = |evidence: &Evidence, policy: Policy| failed(verifier().verify(evidence, &policy));
     let svsm_only = format!("[[level]]\nmeasurements = '{}'", hex::encode(SVSM));
-    assert_eq!(check(&chain(), Policy::default()), [UnpinnedSvsm, Depth]);
-    assert_eq!(check(&chain(), Policy::default().expect_measurement(GUEST)), [UnpinnedSvsm]);
+    assert_eq!(check(&chain(), waived()), [UnpinnedSvsm, Depth]);
+    assert_eq!(check(&chain(), waived().expect_measurement(GUEST)), [UnpinnedSvsm]);
     assert_eq!(check(&chain(), policy(&svsm_only)), [Depth]);
     assert_eq!(check(&chain(), policy(&svsm_only).expect_measurement(GUEST)), []);
     assert_eq!(check(&chain(), policy(&format!("max_depth = 2\n{svsm_only}"))), []);
 
     let anchor = spliced(&[(&chain(), 0)]);
-    assert_eq!(check(&anchor, Policy::default()), [UnpinnedSvsm]);
-    assert_eq!(check(&anchor, Policy::default().expect_measurement(SVSM).expect_report_data(NONCE)), []);
+    assert_eq!(check(&anchor, waived()), [UnpinnedSvsm]);
+    assert_eq!(check(&anchor, waived().expect_measurement(SVSM).expect_report_data(NONCE)), []);
     assert_eq!(check(&anchor, policy(&svsm_only).expect_report_data([1; 64])), [Nonce]);
     assert_eq!(check(&anchor, policy(&svsm_only).expect_measurement(GUEST)), [Measurement]);
     assert_eq!(check(&anchor, policy(&format!("min_depth = 1\n{svsm_only}\n[[level]]"))), []);

@@ -35,8 +35,18 @@ pub fn verifier() -> Verifier {
     amd_only().trust_root(CHIP.root_pem().as_bytes()).unwrap().trust_root(ARK.certificate()).unwrap()
 }
 
+/// These rules, with no need for an identity or a challenge.
 pub fn policy(text: &str) -> Policy {
+    strict(text).any_measurement().any_challenge()
+}
+
+pub fn strict(text: &str) -> Policy {
     Policy::parse(format!("version = 1\n{text}").as_bytes()).unwrap()
+}
+
+/// For tests of something else than the three required appraisals.
+pub fn waived() -> Policy {
+    Policy::default().any_measurement().any_challenge().any_tcb()
 }
 
 /// Pins both measurements and the nonce.

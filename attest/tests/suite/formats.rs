@@ -135,7 +135,7 @@ fn certificates_read_the_same_in_every_form() {
     forms.extend(saved(&format!("subject=0\n{ark}{vcek}\ntext\n{ask}")));
     forms.extend(saved(&format!("{ask}{vcek}").replace('\n', "")));
     for form in forms {
-        assert_eq!(failed(verifier().certificates(&form).unwrap().verify(&evidence, &Policy::default())), []);
+        assert_eq!(failed(verifier().certificates(&form).unwrap().verify(&evidence, &waived())), []);
     }
 }
 

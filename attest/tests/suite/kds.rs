@@ -2,7 +2,7 @@
 
 use crate::fixture::*;
 use nsvsm_attest::kds::{Client, Error};
-use nsvsm_attest::{Evidence, Policy, Product};
+use nsvsm_attest::{Evidence, Product};
 use snp_abi::report::{KeyInfo, TcbVersion};
 use snp_test_ca::pem;
 use std::io::{BufRead, BufReader, Write};
@@ -71,7 +71,7 @@ fn what_is_fetched_verifies_the_report() {
     let verifier =
         verifier().certificates(&fetched.vcek.unwrap()).unwrap().certificates(&fetched.chain).unwrap();
     let verifier = verifier.revocation_list(&fetched.crl).unwrap();
-    assert_eq!(failed(verifier.verify(&bare(&leaf), &Policy::default())), []);
+    assert_eq!(failed(verifier.verify(&bare(&leaf), &waived())), []);
 }
 
 #[test]
@@ -92,6 +92,26 @@ fn turin_siena_and_vleks_have_their_own_urls() {
     assert_eq!(asked(|leaf| leaf.report.cpuid_model = 0xa0, 0)[2], "/vcek/v1/Genoa/crl");
     let vlek = asked(|leaf| leaf.report.key_info = KeyInfo(1 << 2), 1);
     assert_eq!(vlek, ["/vlek/v1/Milan/cert_chain", "/vlek/v1/Milan/crl"]);
+}
+
+#[test]
+fn venice_is_asked_for_as_venice_and_an_unknown_processor_not_at_all() {
+    let mut leaf = Leaf::new();
+    leaf.report.cpuid_family = 0x1a;
+    leaf.report.reported_tcb = TcbVersion { bytes: [5, 6, 7, 0, 0, 0, 0, 0] };
+    for model in [0x5f, 0xc0] {
+        leaf.report.cpuid_model = model;
+        let server = Server::start(good_replies(&leaf));
+        server.client.fetch(&bare(&leaf)).unwrap();
+        let chip = hex::encode(&CHIP.id()[..8]);
+        assert_eq!(server.asked()[0], format!("/vcek/v1/Venice/{chip}?fmcSPL=5&teeSPL=6&snpSPL=7"));
+    }
+    leaf.report.cpuid_model = 0x70;
+    let server = Server::start(good_replies(&leaf));
+    assert_error(server.client.fetch(&bare(&leaf)), "unknown (family 0x1a, model 0x70");
+    assert!(server.asked().is_empty());
+    let shown = leaf.under(&[&ASK]).show().to_string();
+    assert!(shown.contains("unknown") && shown.contains("0506070000000000"), "{shown}");
 }
 
 #[test]

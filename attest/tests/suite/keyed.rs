@@ -57,8 +57,11 @@ fn keyed_policy(levels: &[[u8; 48]]) -> Policy {
 }
 
 fn verdict(evidence: &Evidence) -> Vec<Check> {
-    let levels: &[_] = if evidence.links().len() == 2 { &[SVSM, GUEST] } else { &[SVSM, INNER_SVSM, GUEST] };
-    failed(verifier().verify(&Evidence::parse(evidence.to_json().as_bytes()).unwrap(), &keyed_policy(levels)))
+    let policy = match evidence.links().len() {
+        2 => keyed_policy(&[SVSM, GUEST]),
+        _ => Policy::parse(Policy::template(&[SVSM, INNER_SVSM, GUEST], Some(&NONCE)).as_bytes()).unwrap(),
+    };
+    failed(verifier().verify(&Evidence::parse(evidence.to_json().as_bytes()).unwrap(), &policy))
 }
 
 fn edited(evidence: &Evidence, edit: impl FnOnce(&mut Vec<Value>)) -> String {
@@ -73,13 +76,16 @@ fn chains_of_two_and_three_links_verify() {
     assert_eq!(verdict(&three_links(binding(), |report| CHIP.sign(&report))), []);
 
     let text = verifier().verify(&keyed_with(|_| {}), &keyed_policy(&[SVSM, GUEST])).unwrap().to_string();
-    assert!(text.contains("nested keyed guest") && text.contains("not containment"), "{text}");
+    assert!(
+        text.contains("keyed guest: VMPL0") && text.contains("mutual endorsement with the SVSM above"),
+        "{text}"
+    );
     assert!(text.contains(&hex::encode(NONCE)) && !text.contains("shares L1's memory key"), "{text}");
 }
 
 #[test]
 fn a_keyed_guest_cannot_stand_in_for_a_vmpl_guest_or_escape_the_first_levels_platform_rules() {
-    assert_eq!(failed(verifier().verify(&keyed_with(|_| {}), &chain_policy())), [Keyed]);
+    assert_eq!(failed(verifier().verify(&keyed_with(|_| {}), &chain_policy())), [LinkKind, Vmpl, Keyed]);
     let rules = format!(
         "[[level]]\nmeasurements = '{}'\nrequire_ciphertext_hiding = true\n[[level]]\nallow_keyed = true",
         hex::encode(SVSM)

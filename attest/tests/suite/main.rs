@@ -10,3 +10,4 @@ mod kds;
 mod keyed;
 mod policy;
 mod real;
+mod required;

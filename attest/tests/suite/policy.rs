@@ -12,16 +12,13 @@ fn verdict(rules: &str, change: impl FnOnce(&mut AttestationReport)) -> Vec<Chec
 }
 
 #[test]
-fn a_single_report_with_no_expectation_is_accepted_with_notes() {
-    let notes = verifier().verify(&report_with(|_| {}), &Policy::default()).unwrap().notes().join("\n");
-    assert!(notes.contains("No measurement") && notes.contains("replay"), "{notes}");
-}
-
-#[test]
 fn each_rule_accepts_one_report_and_refuses_another() {
     let listed = |key: &str, size| format!("{key} = ['{}', '{}']", "11".repeat(size), "AB".repeat(size));
     let no_smt: Change = |r| r.policy = GuestPolicy::MUST_BE_ONE;
-    let cases: [(&str, Change, Change, Check); 14] = [
+    let cases: [(&str, Change, Change, Check); 17] = [
+        ("kinds = ['anchor', 'Report']\nvmpl = 0", |_| {}, |r| r.vmpl = 1, Vmpl),
+        (&listed("family_ids", 16), |r| r.family_id = [0xab; 16], |_| {}, FamilyId),
+        (&listed("image_ids", 16), |r| r.image_id = [0xab; 16], |_| {}, ImageId),
         (&listed("measurements", 48), |r| r.measurement = [0xab; 48], |_| {}, Measurement),
         (&listed("report_data", 64), |r| r.report_data = [0x11; 64], |_| {}, ReportData),
         ("report_data = '0x73'", |r| r.report_data[1..].fill(0), |_| {}, ReportData),
@@ -87,7 +84,7 @@ fn what_is_unsafe_is_refused_until_allowed() {
         ("allow_masked_chip_id", |r| r.chip_id = [0; 64], ChipIdMasked),
     ];
     for (key, change, check) in cases {
-        assert_eq!(failed(verifier().verify(&report_with(change), &Policy::default())), [check]);
+        assert_eq!(failed(verifier().verify(&report_with(change), &waived())), [check]);
         assert_eq!(verdict(&format!("{key} = true"), change), []);
     }
 }
@@ -120,6 +117,7 @@ fn a_mistake_is_named_with_its_line() {
         ("version = 1\n[[level]]\nchip_ids = '0000000000000000'", "line 3: a chip id of zeros"),
         ("version = 1\n[[level]]\nvmpl = [0, 4]", "line 3: expected a VMPL from 0 to 3"),
         ("version = 1\n[[level]]\nproducts = 'Rome'", "line 3: \"Rome\" is none of"),
+        ("version = 1\n[[level]]\nkinds = 'svsm'", "line 3: \"svsm\" is none of"),
         ("version = 1\n[[level]]\nallow_debug = 'no'", "line 3: invalid type"),
         ("version = 1\n[[level]]\nvmpl = 1\nvmpl = 2", "line 4: duplicate key"),
         (

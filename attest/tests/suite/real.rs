@@ -1,9 +1,9 @@
 //! Evidence from real hardware, which lies beside the checkout in `../shared/data`.
 
-use crate::fixture::{amd_only, failed, flipped};
+use crate::fixture::{NOW, amd_only, failed, flipped, waived};
 use crate::formats::wrappings;
 use nsvsm_attest::Check::*;
-use nsvsm_attest::{Evidence, Policy, Verifier, parse_time};
+use nsvsm_attest::{Evidence, Expected, Policy, Verifier, parse_report_data, parse_time};
 use serde_json::Value;
 use snp_abi::report::SIGNED_SIZE;
 use std::fs;
@@ -79,13 +79,12 @@ fn every_case_gives_its_fields_and_verdict_in_every_wrapping() {
             if !file.is_ascii() {
                 assert!(wrappings(&file).iter().all(|form| Evidence::parse(form).as_ref() == Ok(&evidence)));
             }
-            assert_eq!(failed(verifier.verify(&evidence, &Policy::default())), [MissingCertificate]);
+            assert_eq!(failed(verifier.verify(&evidence, &waived())), [MissingCertificate]);
             for certificate in &certificates {
                 let verifier = verifier.clone().certificates(certificate).unwrap();
                 let expected = if name.contains("debug") { &[Debug][..] } else { &[] };
-                assert_eq!(failed(verifier.verify(&evidence, &Policy::default())), expected, "{name}");
-                let found =
-                    json(verifier.verify(&evidence, &Policy::default().allow_debug()).unwrap().to_json());
+                assert_eq!(failed(verifier.verify(&evidence, &waived())), expected, "{name}");
+                let found = json(verifier.verify(&evidence, &waived().allow_debug()).unwrap().to_json());
                 assert_fields(&found, &case);
                 assert_eq!((&found["root"], &found["product"]), (&"amd".into(), &case["product"]));
                 if *certificate
@@ -99,6 +98,37 @@ fn every_case_gives_its_fields_and_verdict_in_every_wrapping() {
             }
         }
     }
+}
+
+#[test]
+fn no_real_report_passes_on_its_certificate_alone() {
+    let Some(data) = Data::find() else { return };
+    let cases: Vec<Value> = serde_json::from_slice(&data.read("reports/index.json")).unwrap();
+    for case in cases.iter().filter(|case| case["signer"] == "vcek" && !case["product"].is_null()) {
+        let name = case["case"].as_str().unwrap();
+        let verifier = data.verifier(NOW.0, &[&format!("reports/{name}/vcek.der")]);
+        let verdict = |policy: Policy| failed(verifier.verify(&data.report(name), &policy.allow_debug()));
+        // All of them are older than the newest bulletin.
+        assert_eq!(verdict(Policy::default()), [NoIdentity, VulnerableTcb, NoChallenge], "{name}");
+        assert_eq!(verdict(Policy::default().any_measurement().any_challenge()), [VulnerableTcb]);
+
+        let challenge = parse_report_data(case["report_data"].as_str().unwrap()).unwrap();
+        let like = Policy::write(&Expected::like(&data.report(name)), Some(&challenge));
+        assert_eq!(verdict(Policy::parse(like.as_bytes()).unwrap().any_tcb()), [], "{like}");
+    }
+}
+
+#[test]
+fn naming_amds_root_does_not_lift_its_floors() {
+    let Some(data) = Data::find() else { return };
+    let verifier = data.verifier(NOW.0, &["reports/milan-v3-dstack/vcek.der"]);
+    let verifier = verifier.trust_root(&data.read("amd/milan/ark.pem")).unwrap();
+    let policy = Policy::default().any_measurement().any_challenge();
+    let refusal = verifier.verify(&data.report("milan-v3-dstack"), &policy).unwrap_err();
+    assert_eq!(
+        refusal.failures()[0].expected,
+        "at least snp 31 (AMD-SB-3059) and microcode 222 (AMD-SB-3027)"
+    );
 }
 
 #[test]
@@ -120,8 +150,7 @@ fn each_of_the_672_signed_bytes_matters() {
 fn the_vlek_needs_its_asvk_and_has_expired() {
     let Some(data) = Data::find() else { return };
     let both = ["reports/milan-v3-vlek/vlek.der", "amd/milan/asvk.pem"];
-    let verdict =
-        |verifier: Verifier| failed(verifier.verify(&data.report("milan-v3-vlek"), &Policy::default()));
+    let verdict = |verifier: Verifier| failed(verifier.verify(&data.report("milan-v3-vlek"), &waived()));
     assert_eq!(verdict(data.verifier("2025-06-01", &both)), []);
     assert_eq!(verdict(data.verifier("2025-06-01", &both).at(std::time::SystemTime::now())), [Expired]);
     assert_eq!(verdict(data.verifier("2025-06-01", &both[..1])), [MissingIssuer]);
@@ -133,7 +162,7 @@ fn amds_revocation_list_is_stale_and_only_for_milan() {
     let verdict = |date, case| {
         let verifier = data.verifier(date, &[&format!("reports/{case}/vcek.der")]);
         let verifier = verifier.revocation_list(&data.read("amd/milan/crl.der")).unwrap();
-        failed(verifier.verify(&data.report(case), &Policy::default()))
+        failed(verifier.verify(&data.report(case), &waived()))
     };
     assert_eq!(verdict("2023-05-01", "milan-v2-virtee"), []);
     assert_eq!(verdict("2026-07-01", "milan-v2-virtee"), [CrlStale]);
@@ -144,10 +173,7 @@ fn amds_revocation_list_is_stale_and_only_for_milan() {
 fn an_earlier_ask_does_no_harm_and_another_chips_vcek_does_no_good() {
     let Some(data) = Data::find() else { return };
     let verdict = |certificates: &[&str]| {
-        failed(
-            data.verifier("2026-07-01", certificates)
-                .verify(&data.report("genoa-v5-oak"), &Policy::default()),
-        )
+        failed(data.verifier("2026-07-01", certificates).verify(&data.report("genoa-v5-oak"), &waived()))
     };
     assert_eq!(verdict(&["amd/genoa/ask-earlier-020001.pem", "reports/genoa-v5-oak/vcek.der"]), []);
     assert_eq!(
@@ -162,8 +188,5 @@ fn changed_hcl_claims_are_refused() {
     let mut wrapper = data.read("reports/milan-v3-azure-hcl/hcl.bin");
     wrapper[1300] ^= 1;
     let verifier = data.verifier("2026-07-01", &["reports/milan-v3-azure-hcl/vcek.der"]);
-    assert_eq!(
-        failed(verifier.verify(&Evidence::parse(&wrapper).unwrap(), &Policy::default())),
-        [ClaimsHash]
-    );
+    assert_eq!(failed(verifier.verify(&Evidence::parse(&wrapper).unwrap(), &waived())), [ClaimsHash]);
 }

@@ -1,0 +1,97 @@
+//! What a verdict left unchecked, and what evidence of its kind cannot prove.
+
+use crate::policy::hides_ciphertext;
+use crate::{Link, Product, Verified};
+
+/// A remark on a verdict.
+pub(crate) struct Note {
+    /// Stable, for programs.
+    pub code: &'static str,
+    pub text: &'static str,
+}
+
+impl Verified {
+    /// What was not checked, and what evidence of this kind cannot prove, for people to read.
+    pub fn notes(&self) -> Vec<String> {
+        self.applicable_notes().map(|note| note.text.into()).collect()
+    }
+
+    /// The stable name of each of [`Verified::notes`], in the same order. `docs/attest.md` lists them.
+    pub fn note_codes(&self) -> Vec<&'static str> {
+        self.applicable_notes().map(|note| note.code).collect()
+    }
+
+    pub(crate) fn applicable_notes(&self) -> impl Iterator<Item = Note> {
+        let is_nested = matches!(self.links().last(), Some(Link::VmplGuest { .. }));
+        let vm = self.innermost_vm();
+        let is_keyed = matches!(vm, Link::KeyedGuest { .. });
+        let note = |applies: bool, code, text| applies.then_some(Note { code, text });
+        [
+            note(
+                self.gaps.identity,
+                "any-measurement",
+                "No measurement was expected of the leaf, so it may be any software.",
+            ),
+            note(
+                self.gaps.challenge,
+                "any-challenge",
+                "No report data was expected of the leaf, so this may be a replay.",
+            ),
+            note(
+                self.gaps.bulletins,
+                "any-tcb",
+                "The firmware is not shown to have the fixes of AMD's bulletins, so the host may break in.",
+            ),
+            note(
+                !self.is_amd_rooted() && !self.gaps.has_own_floor,
+                "no-tcb-floor",
+                "AMD's TCB floors do not apply under this root, and the policy sets none.",
+            ),
+            note(
+                Product::is_unknown(self.links()[0].report()),
+                "unknown-processor",
+                "The report's processor is unknown. The product is that of its certificates.",
+            ),
+            note(!self.authentic.revocation_checked, "no-revocation-list", "No revocation list was given."),
+            note(
+                self.leaf().vmpl > 3,
+                "host-requested",
+                "The host asked for this report, so the guest did not choose its data.",
+            ),
+            note(
+                is_nested && !hides_ciphertext(vm.report()),
+                "visible-ciphertext",
+                "The guest shares L1's memory key and ciphertext is visible: L1 and the host together can \
+                 test guesses at its memory.",
+            ),
+            note(
+                is_nested,
+                "memory-map",
+                "The guest must stay inside its measured memory map: L1 can plant pages outside it.",
+            ),
+            note(
+                is_nested,
+                "guest-reaches-host",
+                "Only private memory is protected from the guest: it can speak to the host itself.",
+            ),
+            note(
+                vm.nonce().is_some() && !is_nested,
+                "l1-kernel",
+                "L1's kernel is not measured unless the image carries kernel hashes that OVMF enforces. \
+                 Its ACPI tables never are.",
+            ),
+            note(
+                is_keyed,
+                "keyed-not-contained",
+                "A keyed link proves mutual endorsement on one chip, not containment.",
+            ),
+            note(
+                is_keyed && vm.nonce().is_none(),
+                "keyed-kernel",
+                "A keyed guest's kernel and ACPI tables are measured only if its image holds them.",
+            ),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}

@@ -1,0 +1,115 @@
+//! What every verdict needs, however little the policy says. Each has a waiver of its own.
+
+use super::Policy;
+use super::bulletins::{self, Floor};
+use super::file::Level;
+use crate::product::{Cpuid, Tcb};
+use crate::refusal::{Check, Findings};
+use crate::{Link, Product};
+use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, PlatformInfo};
+
+/// Whether the level names who signed the guest, and how old a version it accepts.
+fn names_signer(level: &Level, report: &AttestationReport) -> bool {
+    // Every unsigned guest has a key digest of zeros.
+    let by_id_key = level.id_keys.is_some() && report.id_key_digest != [0; 48];
+    let by_author = level.author_keys.is_some() && report.key_info.contains(KeyInfo::AUTHOR_KEY);
+    (by_id_key || by_author) && level.min_guest_svn.is_some()
+}
+
+impl Policy {
+    /// Demands that something says what the link runs. Returns whether that was waived.
+    pub(super) fn require_identity(
+        &self,
+        level: &Level,
+        link: &Link,
+        is_leaf: bool,
+        findings: &mut Findings,
+    ) -> bool {
+        let report = link.report();
+        if level.measurements.is_some() || is_leaf && self.leaf.measurement.is_some() {
+            return false;
+        }
+        let found = format!("measurement {}", hex::encode(report.measurement));
+        if link.is_svsm() {
+            // The signer's other images could run at VMPL0 too, and there vouch for any key.
+            if !names_signer(level, report) || level.image_ids.is_none() || report.image_id == [0; 16] {
+                let expected = "a measurement, or a signer with an image id and a least security version";
+                findings.fail(Check::UnpinnedSvsm, expected, found);
+            }
+        } else if !names_signer(level, report) {
+            if self.leaf.any_measurement || level.any_measurement {
+                return true;
+            }
+            let expected = "a measurement, or a signer with a least security version";
+            findings.fail(Check::NoIdentity, expected, found);
+        }
+        false
+    }
+
+    /// Demands that the last link answers a challenge. Returns whether that was waived.
+    pub(super) fn require_challenge(&self, level: &Level, leaf: &Link, findings: &mut Findings) -> bool {
+        if level.report_data.is_some() || level.nonce.is_some() || self.leaf.report_data.is_some() {
+            return false;
+        }
+        let is_waived = self.leaf.any_challenge || level.any_challenge;
+        if !is_waived {
+            let found = format!("data {}", hex::encode(leaf.data()));
+            findings.fail(Check::NoChallenge, "a challenge that the last link must answer", found);
+        }
+        is_waived
+    }
+
+    /// Holds a report that one of AMD's chips signed against the bulletins. Returns whether it passed only
+    /// by a waiver.
+    pub(super) fn require_tcb(
+        &self,
+        report: &AttestationReport,
+        product: Product,
+        findings: &mut Findings,
+    ) -> bool {
+        let lowest = product.lowest_tcb(report);
+        let floors = [bulletins::snp(product), bulletins::microcode(report)];
+        let is_missed =
+            |floor: &&Floor| lowest.level(floor.component).is_some_and(|found| found < floor.level);
+        let describe =
+            |floor: &Floor| format!("{} {} ({})", floor.component.name(), floor.level, floor.bulletin);
+        let missed: Vec<_> = floors.iter().flatten().filter(is_missed).map(describe).collect();
+
+        let (check, expected, found) = if !missed.is_empty() {
+            (Check::VulnerableTcb, format!("at least {}", missed.join(" and ")), lowest.to_string())
+        } else if floors.contains(&None) && !self.has_floor_on(&lowest) {
+            let processor = Cpuid::of(report).map_or("no CPUID".into(), |cpuid| cpuid.to_string());
+            let found = format!("{product} with {processor}, at {lowest}");
+            (Check::UnknownTcb, "a processor that has a floor".into(), found)
+        } else {
+            return false;
+        };
+        let is_waived = self.any_tcb || self.levels.iter().any(|level| level.any_tcb);
+        if !is_waived {
+            findings.fail(check, expected, found);
+        }
+        is_waived
+    }
+
+    /// Whether the first level, whose platform rules hold for every link, bounds any part of `tcb`.
+    fn has_floor_on(&self, tcb: &Tcb) -> bool {
+        self.levels.first().is_some_and(|first| first.bounds(tcb))
+    }
+
+    /// Demands that the host cannot see the ciphertext of the VM in which a `vmpl` guest runs.
+    pub(super) fn require_hidden_ciphertext(&self, vm: &AttestationReport, findings: &mut Findings) {
+        if !hides_ciphertext(vm) && !self.levels.iter().any(|level| level.allow_visible_ciphertext) {
+            let found = format!("guest policy {:#x}, platform info {:#x}", vm.policy.0, vm.platform_info.0);
+            findings.fail(Check::VisibleCiphertext, "guest policy bit 24 or platform info bit 4 set", found);
+        }
+    }
+}
+
+/// Whether the platform hides this VM's ciphertext: it says so, or the launch would have failed without.
+pub(crate) fn hides_ciphertext(vm: &AttestationReport) -> bool {
+    vm.policy.contains(GuestPolicy::CIPHERTEXT_HIDING)
+        || vm.platform_info.contains(PlatformInfo::CIPHERTEXT_HIDING)
+}
+
+#[cfg(test)]
+mod tests;
