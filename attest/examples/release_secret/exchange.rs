@@ -3,13 +3,18 @@
 //!
 //! Because the report covers the guest's key, whoever relays the messages, L1 included, cannot read the
 //! secret. The guest does not learn who the service is: a real one would pin its key in the image.
+//!
+//! That holds only for a guest that made the key itself. One that attests 64 bytes of L1's choosing can be
+//! given the hash of L1's key, and no verifier can tell. The service refuses every link that is known to do
+//! so, and the policy must not name any other.
 
 use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce};
 use aws_lc_rs::agreement::{EphemeralPrivateKey, UnparsedPublicKey, X25519, agree_ephemeral};
 use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
 use aws_lc_rs::rand::SystemRandom;
-use nsvsm_attest::{Evidence, MAX_INPUT_SIZE, Policy, Verifier, request};
+use nsvsm_attest::{Evidence, Link, MAX_INPUT_SIZE, Policy, Verified, Verifier, request};
 use sha2::{Digest, Sha512};
+use snp_abi::report::GuestPolicy;
 use std::error::Error;
 use std::io::{Read, Write};
 use std::time::SystemTime;
@@ -29,11 +34,12 @@ impl Service {
     pub fn release(&self, peer: &mut (impl Read + Write)) -> Result<()> {
         let challenge = request::random_nonce()?;
         send(peer, &challenge)?;
-        let guest_key = receive(peer)?;
+        let guest_key = receive_exactly::<32>(peer)?;
         let evidence = Evidence::parse(&receive(peer)?)?;
 
         let policy = self.policy.clone().expect_report_data(binding(&challenge, &guest_key));
         let verified = self.verifier.at(SystemTime::now()).verify(&evidence, &policy)?;
+        check_keeps_secrets(&verified)?;
 
         let (private, public) = key_pair()?;
         let mut sealed = self.secret.clone();
@@ -46,12 +52,32 @@ impl Service {
     }
 }
 
+/// A policy may waive more than a secret can bear.
+fn check_keeps_secrets(verified: &Verified) -> Result<()> {
+    let report = verified.leaf();
+    let last = verified.links().last();
+    let reason = if report.policy.contains(GuestPolicy::DEBUG) {
+        "it allows debugging"
+    } else if verified.note_codes().contains(&"any-measurement") {
+        "it may be any software"
+    } else if last.is_some_and(Link::is_svsm) {
+        "it is an SVSM, which attests whatever L1 asks"
+    } else if report.vmpl != 0 && !matches!(last, Some(Link::VmplGuest { .. })) {
+        "L1 or the host asked for this report"
+    } else if matches!(last, Some(Link::Report { claims: Some(_), .. })) {
+        "it is a paravisor, which attests whatever its guest asks"
+    } else {
+        return Ok(());
+    };
+    Err(format!("the guest gets no secret: {reason}").into())
+}
+
 /// The guest's side. `attest` gives its evidence over the report data.
 pub fn ask(
     peer: &mut (impl Read + Write),
     attest: impl FnOnce(&[u8; 64]) -> Result<Evidence>,
 ) -> Result<Vec<u8>> {
-    let challenge = receive(peer)?;
+    let challenge = receive_exactly::<64>(peer)?;
     let (private, public) = key_pair()?;
     send(peer, &public)?;
     send(peer, attest(&binding(&challenge, &public))?.to_json().as_bytes())?;
@@ -86,6 +112,11 @@ fn send(peer: &mut impl Write, message: &[u8]) -> Result<()> {
     Ok(peer.write_all(message)?)
 }
 
+/// Fixed sizes leave one way to read the bytes that `binding` hashes.
+fn receive_exactly<const N: usize>(peer: &mut impl Read) -> Result<[u8; N]> {
+    Ok(receive(peer)?.try_into().map_err(|_| format!("expected a message of {N} bytes"))?)
+}
+
 fn receive(peer: &mut impl Read) -> Result<Vec<u8>> {
     let mut size = [0; 4];
     peer.read_exact(&mut size)?;
@@ -99,39 +130,4 @@ fn receive(peer: &mut impl Read) -> Result<Vec<u8>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use nsvsm_attest::{Check, Refusal};
-    use snp_test_ca::{Boot, Chip};
-    use std::os::unix::net::UnixStream;
-    use std::thread;
-
-    #[test]
-    fn only_the_expected_nested_guest_gets_the_secret() {
-        let (chip, boot) = (Chip::from_seed(b"example", 2048), Boot::from_seed(b"example"));
-        let (svsm, guest, nonce) = ([1; 48], [2; 48], [0; 64]);
-        let service = Service {
-            verifier: Verifier::new(SystemTime::now()).trust_root(chip.ark_der()).unwrap(),
-            policy: Policy::parse(Policy::template(&[svsm, guest], None).as_bytes()).unwrap(),
-            secret: b"the secret".into(),
-        };
-        let exchange = |measurement, replayed: Option<[u8; 64]>| {
-            let attest = |data: &[u8; 64]| {
-                let anchor = chip.sign(&boot.anchor_report(&chip, svsm, &nonce));
-                let leaf = boot.sign(&boot.guest_report(&chip, measurement, replayed.unwrap_or(*data)));
-                Ok(Evidence::anchor(&anchor, &nonce, boot.manifest(), chip.certificates())
-                    .with_vmpl_guest(&leaf))
-            };
-            let (near, mut far) = UnixStream::pair().unwrap();
-            thread::scope(|scope| {
-                let served = scope.spawn(|| service.release(&mut { near }));
-                let secret = ask(&mut far, attest).ok();
-                let refusal = served.join().unwrap().err().map(|error| error.downcast::<Refusal>().unwrap());
-                (secret, refusal.map(|refusal| refusal.failures()[0].check))
-            })
-        };
-        assert_eq!(exchange(guest, None), (Some(b"the secret".into()), None));
-        assert_eq!(exchange([3; 48], None), (None, Some(Check::Measurement)));
-        assert_eq!(exchange(guest, Some([4; 64])), (None, Some(Check::ReportData)));
-    }
-}
+mod tests;
