@@ -1,17 +1,17 @@
 //! `nsvsm attest` on files: options, exit codes and output. The library's own tests cover each refusal.
 
-use crate::harness::{Finished, Folder, NSVSM, tiny_image};
-use igvm_images::Plan;
-use nsvsm_attest::Evidence;
+use crate::harness::{Finished, Folder, NSVSM};
 use serde_json::Value;
 use snp_abi::report::GuestPolicy;
-use snp_test_ca::{Authority, Boot, Chip, pem};
+use snp_test_ca::{Authority, Chip, pem};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::LazyLock;
 use std::thread;
 use zerocopy::IntoBytes;
+
+mod policy;
 
 const SEED: &[u8] = b"cli";
 const RSA_BITS: usize = 2048;
@@ -40,32 +40,6 @@ fn folder_with_report() -> Folder {
 }
 
 #[test]
-fn a_policy_from_images_accepts_their_chain_and_no_other() {
-    let (folder, boot, nonce) = (folder_with_report(), Boot::from_seed(SEED), [7; 64]);
-    let [svsm, guest, _] = ["svsm.igvm", "guest.igvm", "other.igvm"].map(|name| {
-        folder.write(name, tiny_image(name.as_bytes()));
-        Plan::from_igvm(&folder.read(name)).unwrap().measure()
-    });
-    let anchor = CHIP.sign(&boot.anchor_report(&CHIP, svsm, &nonce));
-    let evidence = Evidence::anchor(&anchor, &nonce, boot.manifest(), CHIP.certificates())
-        .with_vmpl_guest(&boot.sign(&boot.guest_report(&CHIP, guest, nonce)));
-    folder.write("evidence.json", evidence.to_json());
-    let verify = |options| attest(&folder, &format!("verify evidence.json {options}"));
-
-    attest(&folder, &format!("policy svsm.igvm guest.igvm --nonce {} -o good", hex::encode(nonce))).exits(0);
-    verify("--policy good --trust-root root.pem").exits(0).prints("(the emulator's), not AMD's");
-    verify("--policy good --cert root.pem").exits(1).prints("[untrusted-root]");
-    verify("--trust-root root.pem").exits(1).prints("[unpinned-svsm]");
-    verify("--policy good --trust-root root.pem --report-data 08").exits(1).prints("[report-data]");
-
-    folder.write("other", attest(&folder, "policy svsm.igvm other.igvm").exits(0).stdout);
-    let refusal = json(verify("--policy other --trust-root root.pem --json").exits(1));
-    assert_eq!(refusal["verdict"], "refused");
-    assert_eq!(refusal["failures"][0]["check"], "measurement");
-    assert_eq!(refusal["failures"][0]["found"], hex::encode(guest));
-}
-
-#[test]
 fn each_option_of_verify_takes_effect() {
     let folder = folder_with_report();
     let verify =
@@ -74,13 +48,23 @@ fn each_option_of_verify_takes_effect() {
     verify("--cert table.bin").exits(1).prints("[debug]");
 
     let verify = |options: &str| verify(&format!("--cert table.bin --allow-debug {options}"));
-    verify("--report-data BEEF").exits(0).prints("No measurement was expected").prints("which may debug it");
+    verify("--report-data BEEF").exits(1).prints("is authentic").prints("add --measurement HEX");
+    verify("--any-measurement").exits(1).prints("[no-challenge]").prints("--any-challenge waives");
+    verify("--report-data BEEF --any-measurement")
+        .exits(0)
+        .prints("[any-measurement]")
+        .prints("may debug it");
     verify(&format!("--measurement {}", "ab".repeat(48))).exits(1).prints("[measurement]");
     verify("--at 2019-12-31").exits(1).prints("[certificate-not-yet-valid]");
     folder.write("crl", Authority::root("TEST-ARK-Milan", RSA_BITS, SEED).revocation_list(&[], 0..1));
     verify("--crl crl").exits(1).prints("[crl-stale]");
-    let verdict = json(verify(&format!("--json --measurement {}", "aa".repeat(48))).exits(0));
+    let verdict =
+        json(verify(&format!("--json --any-challenge --any-tcb --measurement {}", "aa".repeat(48))).exits(0));
     assert_eq!([&verdict["verdict"], &verdict["root"], &verdict["product"]], ["verified", "test", "milan"]);
+    assert_eq!(
+        verdict["note_codes"],
+        serde_json::json!(["any-challenge", "no-tcb-floor", "no-revocation-list"])
+    );
 }
 
 #[test]
@@ -112,11 +96,16 @@ fn unreadable_input_is_named_and_exits_with_2() {
         ("verify report.bin --measurement abcd", "expected 96 hex digits"),
         ("verify report.bin --at tomorrow", "expected a date"),
         ("show root.pem", "it is a PEM file"),
-        ("policy report.bin", "not an IGVM file"),
+        ("policy root.pem", "not an IGVM file"),
         ("request --nonce xyz", "not a hex digit"),
     ];
     for (line, message) in cases {
         assert_eq!(attest(&folder, line).exits(2).complains(message).stdout, "");
+        if line.starts_with("verify") || line.starts_with("show") {
+            let output = json(attest(&folder, &format!("{line} --json")).exits(2));
+            assert_eq!(output["verdict"], "unreadable");
+            assert!(output["error"].as_str().unwrap().contains(message), "{output}");
+        }
     }
 }
 
@@ -139,5 +128,6 @@ fn fetch_writes_what_verify_needs_and_then_answers_from_its_cache() {
     server.join().unwrap();
     attest(&folder, &fetch).exits(0);
     let files = "--cert vcek.der --cert cert_chain.pem --crl crl.der";
-    attest(&folder, &format!("verify report.bin {files} --trust-root root.pem --allow-debug")).exits(0);
+    let expected = format!("--measurement {} --report-data beef --allow-debug", "aa".repeat(48));
+    attest(&folder, &format!("verify report.bin {files} --trust-root root.pem {expected}")).exits(0);
 }

@@ -16,7 +16,8 @@ const SCRIPT: &str = r#"
     echo left=$(ls /sys/kernel/config/tsm/report)
     umount /sys/kernel/config
     nsvsm attest request --via configfs || echo unmounted=$?
-    collect fallback --nonce c0ffee"#;
+    if nsvsm attest request --nonce c0ffee -o fallback; then echo "fallback=$(tr -d '\n' <fallback)"
+    else echo fallback=refused; fi"#;
 
 /// Boots `image`, and gives the kind and VMPL of the evidence from configfs-tsm and from the device.
 fn collect(image: &[u8], plan: Plan) -> [(Value, Value); 2] {
@@ -32,13 +33,20 @@ fn collect(image: &[u8], plan: Plan) -> [(Value, Value); 2] {
         attest(&folder, &format!("verify {name} --json --measurement {measurement} {options}"))
     };
     verify("configfs", "--report-data c0ffee").exits(1).prints("untrusted-root");
-    verify("random", "--trust-root root.pem").exits(0);
+    verify("random", "--trust-root root.pem --any-challenge").exits(0);
     verify("random", "--trust-root root.pem --report-data c0ffee").exits(1);
-    let [configfs, device, fallback] = ["configfs", "device", "fallback"].map(|name| {
+    let describe = |name| {
         let link = &json(verify(name, "--trust-root root.pem --report-data c0ffee").exits(0))["links"][0];
         (link["kind"].clone(), link["vmpl"].clone())
-    });
-    assert_eq!(fallback, device);
+    };
+    let [configfs, device] = ["configfs", "device"].map(describe);
+    // The device is used unasked only where it gives as much as configfs-tsm.
+    if configfs == device {
+        assert_eq!(describe("fallback"), device);
+    } else {
+        assert_eq!(run.value("fallback"), "refused");
+        assert!(run.stderr.contains("only a report at VMPL1"), "{}", run.stderr);
+    }
     [configfs, device]
 }
 

@@ -22,7 +22,7 @@ pub struct Arguments {
     /// Where to write vcek.der, cert_chain.pem and crl.der.
     #[arg(long, value_name = "DIR", default_value = ".")]
     out: PathBuf,
-    /// Milan, Genoa, Bergamo, Siena or Turin [default: found from the report].
+    /// Milan, Genoa, Bergamo, Siena, Turin or Venice [default: found from the report].
     #[arg(long, value_name = "NAME", value_parser = product)]
     product: Option<Product>,
     /// The limit on each request, and on the pauses between its retries taken together.
@@ -34,7 +34,7 @@ pub struct Arguments {
 }
 
 fn product(name: &str) -> Result<Product, &'static str> {
-    Product::from_name(name).ok_or("expected Milan, Genoa, Bergamo, Siena or Turin")
+    Product::from_name(name).ok_or("expected Milan, Genoa, Bergamo, Siena, Turin or Venice")
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {

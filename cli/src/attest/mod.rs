@@ -1,15 +1,19 @@
 //! `nsvsm attest`: collecting, reading and verifying evidence.
 
 mod fetch;
+mod levels;
+mod policy;
 mod request;
 mod verify;
+
+#[allow(unused_imports)]
+pub(crate) use levels::{Choices, levels_of_images};
 
 use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::Context;
 use clap::Subcommand;
-use igvm_images::{MAX_FILE_SIZE, Plan};
-use nsvsm_attest::{Evidence, InputError, MAX_INPUT_SIZE, MAX_LINKS, Policy, parse_report_data};
+use nsvsm_attest::{Evidence, InputError, MAX_INPUT_SIZE, unreadable_json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -26,18 +30,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Writes a starting policy that expects the given images.
-    Policy {
-        /// IGVM files from the hardware down: the SVSM's, then the nested guest's.
-        #[arg(value_name = "IMAGE", required = true, num_args = 1..=MAX_LINKS)]
-        images: Vec<PathBuf>,
-        /// Also expects this nonce, in the anchor and as the last level's report data.
-        #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
-        nonce: Option<[u8; 64]>,
-        /// Where to write the policy [default: standard output].
-        #[arg(short, long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
+    /// Writes a policy that expects the given images, or what a known-good report is of.
+    Policy(policy::Arguments),
     /// Collects the evidence of the guest that it runs in.
     Request(request::Arguments),
     /// Gets a report's certificates and revocation list from AMD's key service.
@@ -46,26 +40,25 @@ pub enum Command {
 
 pub fn run(command: Command) -> Outcome {
     match command {
-        Command::Verify(arguments) => verify::run(&arguments),
-        Command::Show { file, json } => {
-            let evidence = load(&file, Evidence::parse)?;
-            emit(None, &if json { evidence.show().to_json() } else { evidence.show().to_string() })
-        }
-        Command::Policy { images, nonce, output } => {
-            let mut plans = images.iter().map(|image| read_plan(image)).collect::<Result<Vec<_>, _>>()?;
-            let measurements: Vec<_> = plans.iter().map(Plan::measure).collect();
-            let is_keyed = plans.pop().is_some_and(|last| nested_host::Image::from_plan(last).is_err());
-            let template = if is_keyed { Policy::keyed_template } else { Policy::template };
-            emit(output.as_deref(), &template(&measurements, nonce.as_ref()))
-        }
+        Command::Verify(arguments) => explained(verify::run(&arguments), arguments.json),
+        Command::Show { file, json } => explained(show(&file, json), json),
+        Command::Policy(arguments) => policy::run(&arguments),
         Command::Request(arguments) => request::run(&arguments),
         Command::Fetch(arguments) => fetch::run(&arguments),
     }
 }
 
-fn read_plan(image: &Path) -> Result<Plan, Failure> {
-    let plan = Plan::from_igvm(&files::read(image, MAX_FILE_SIZE)?);
-    plan.with_context(|| format!("cannot measure {}", image.display())).or_bad_input()
+fn show(file: &Path, json: bool) -> Outcome {
+    let evidence = load(file, Evidence::parse)?;
+    emit(None, &if json { evidence.show().to_json() } else { evidence.show().to_string() })
+}
+
+/// Whoever asked for JSON gets it for unreadable input too.
+fn explained(outcome: Outcome, json: bool) -> Outcome {
+    if let (Err(Failure::BadInput(error)), true) = (&outcome, json) {
+        emit(None, &unreadable_json(&format!("{error:#}")))?;
+    }
+    outcome
 }
 
 /// Reads a file and parses it. An error names the file.

@@ -24,7 +24,7 @@ pub struct Arguments {
 enum Via {
     /// configfs-tsm, which gives the anchor under the SVSM.
     Configfs,
-    /// /dev/sev-guest, which always gives a single hardware report.
+    /// /dev/sev-guest, which gives no anchor. In L1 that leaves a single report at VMPL1.
     Device,
 }
 
@@ -36,8 +36,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
     });
     let evidence = request::evidence(&nonce, interface)?;
     let first = &evidence.links()[0];
-    if arguments.via.is_none() && matches!(first, Link::Report { report, .. } if report.vmpl > 0) {
-        eprintln!("note: found no anchor, so this is a single report at VMPL{}", first.report().vmpl);
+    if let Link::Report { report, .. } = first {
+        eprintln!("note: this is a single report at VMPL{}, with no anchor and no chain", report.vmpl);
     }
     if first.certificates().is_empty() {
         eprintln!("note: the host supplied no certificates; `nsvsm attest fetch` gets them");

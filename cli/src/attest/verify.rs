@@ -1,9 +1,10 @@
 //! `nsvsm attest verify`.
 
 use super::{emit, load};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, OrBadInput, Outcome};
+use anyhow::Context;
 use clap::Args;
-use nsvsm_attest::{Evidence, Measurement, Policy, Verifier};
+use nsvsm_attest::{Evidence, InputError, Policy, Verifier};
 use nsvsm_attest::{parse_measurement, parse_report_data, parse_time};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,11 +21,11 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The launch measurement that the last link must have, on top of the policy.
-    #[arg(long, value_name = "HEX", value_parser = parse_measurement)]
-    measurement: Option<Measurement>,
-    /// The report data or nonce that the last link must have, on top of the policy. Zeros fill 64 bytes.
-    #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
-    report_data: Option<[u8; 64]>,
+    #[arg(long, value_name = "HEX")]
+    measurement: Option<String>,
+    /// The challenge that the last link must answer, on top of the policy. Zeros fill 64 bytes.
+    #[arg(long, value_name = "HEX")]
+    report_data: Option<String>,
     /// A root to trust as well as AMD's, such as the emulator's. May be repeated.
     #[arg(long, value_name = "FILE")]
     trust_root: Vec<PathBuf>,
@@ -32,14 +33,23 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     crl: Vec<PathBuf>,
     /// Judges dates as of this UTC time, such as 2025-06-01 or 2025-06-01T12:00:00Z [default: now].
-    #[arg(long, value_name = "DATE", value_parser = parse_time)]
-    at: Option<SystemTime>,
+    #[arg(long, value_name = "DATE")]
+    at: Option<String>,
     /// Accepts a last link that allows debugging, which keeps nothing from its host.
     #[arg(long)]
     allow_debug: bool,
-    /// Prints the verdict as JSON.
+    /// Waives the need for an identity: the last link may be any software, though never any SVSM.
     #[arg(long)]
-    json: bool,
+    any_measurement: bool,
+    /// Waives the need for a challenge: the evidence may be a replay.
+    #[arg(long)]
+    any_challenge: bool,
+    /// Waives the TCB floors from AMD's bulletins: the firmware may have known flaws.
+    #[arg(long)]
+    any_tcb: bool,
+    /// Prints the verdict as JSON, even if an input cannot be read.
+    #[arg(long)]
+    pub json: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
@@ -54,7 +64,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn verifier(arguments: &Arguments) -> Result<Verifier, Failure> {
-    let mut verifier = Verifier::new(arguments.at.unwrap_or_else(SystemTime::now));
+    let mut verifier =
+        Verifier::new(value("--at", &arguments.at, parse_time)?.unwrap_or_else(SystemTime::now));
     for path in &arguments.trust_root {
         verifier = load(path, |bytes| verifier.trust_root(bytes))?;
     }
@@ -72,11 +83,26 @@ fn policy(arguments: &Arguments) -> Result<Policy, Failure> {
         Some(path) => load(path, Policy::parse)?,
         None => Policy::default(),
     };
-    if let Some(measurement) = arguments.measurement {
+    if let Some(measurement) = value("--measurement", &arguments.measurement, parse_measurement)? {
         policy = policy.expect_measurement(measurement);
     }
-    if let Some(data) = arguments.report_data {
+    if let Some(data) = value("--report-data", &arguments.report_data, parse_report_data)? {
         policy = policy.expect_report_data(data);
     }
-    Ok(if arguments.allow_debug { policy.allow_debug() } else { policy })
+    let waivers = [
+        arguments.allow_debug.then_some(Policy::allow_debug as fn(Policy) -> Policy),
+        arguments.any_measurement.then_some(Policy::any_measurement),
+        arguments.any_challenge.then_some(Policy::any_challenge),
+        arguments.any_tcb.then_some(Policy::any_tcb),
+    ];
+    Ok(waivers.into_iter().flatten().fold(policy, |policy, waive| waive(policy)))
+}
+
+/// Reads an option here and not in clap, so that `--json` can report a bad value.
+fn value<T>(
+    option: &str,
+    text: &Option<String>,
+    parse: fn(&str) -> Result<T, InputError>,
+) -> Result<Option<T>, Failure> {
+    text.as_deref().map(parse).transpose().with_context(|| format!("cannot read {option}")).or_bad_input()
 }

@@ -1,0 +1,123 @@
+//! From images, or from known-good evidence, to the levels of a policy.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use igvm_images::{Plan, Role};
+use nsvsm_attest::{Evidence, Expected, ImageSigner, LinkKind};
+use snp_abi::report::GuestPolicy;
+
+/// What only the relying party can decide. The default allows none of it.
+#[derive(Args, Clone, Copy, Default)]
+#[command(about = None, long_about = None)]
+pub(crate) struct Choices {
+    /// Accepts keyed guests, whose links prove mutual endorsement on one chip and not containment.
+    #[arg(long)]
+    pub allow_keyed: bool,
+    /// Accepts a last level that allows debugging, which keeps nothing from whoever launched it.
+    #[arg(long)]
+    pub allow_debug: bool,
+    /// Accepts a last image that boots what its digest does not cover, such as plain OVMF.
+    #[arg(long)]
+    pub any_kernel: bool,
+    /// Accepts a vmpl guest on a platform that does not hide ciphertext.
+    #[arg(long)]
+    pub allow_visible_ciphertext: bool,
+    /// Waives the TCB floors from AMD's bulletins.
+    #[arg(long)]
+    pub any_tcb: bool,
+}
+
+/// The levels of a policy for these launches, from the hardware down. Give them to `Policy::write`.
+pub(crate) fn levels_of_images(plans: &[&Plan], choices: Choices) -> Result<Vec<Expected>> {
+    let level = |(index, plan): (usize, &&Plan)| {
+        let is_last = index + 1 == plans.len();
+        let level = level_of_image(plan, index == 0, is_last, choices);
+        level.with_context(|| format!("image {} of {}", index + 1, plans.len()))
+    };
+    with_choices(plans.iter().enumerate().map(level).collect::<Result<_>>()?, choices)
+}
+
+/// The levels of a policy that accepts what `evidence` is of.
+pub(super) fn levels_of_evidence(evidence: &Evidence, choices: Choices) -> Result<Vec<Expected>> {
+    for (index, link) in evidence.links().iter().enumerate() {
+        let report = link.report();
+        ensure!(report.vmpl <= 3, "the host asked for the report of link {index}, so it is no model");
+        check_debugging(report.policy, link.is_svsm(), choices).with_context(|| format!("link {index}"))?;
+    }
+    with_choices(Expected::like(evidence), choices)
+}
+
+fn level_of_image(plan: &Plan, is_first: bool, is_last: bool, choices: Choices) -> Result<Expected> {
+    let role = plan.role();
+    ensure!(is_last || !role.is_nested(), "it is a guest, and only an SVSM has a level below it");
+    ensure!(!is_first || !role.is_vmpl_guest(), "it is a vmpl guest: give the SVSM's image before it");
+    // Firmware with a level below it can only be another SVSM that has this project's services.
+    let is_svsm = !is_last || matches!(role, Role::Svsm { .. });
+    check_debugging(plan.policy, is_svsm, choices)?;
+    if let Some(reason) = unmeasured(role, is_first).filter(|_| is_last && !choices.any_kernel) {
+        bail!("{reason}, so its digest does not say what runs. --any-kernel accepts that");
+    }
+    let kind = match (is_first, is_svsm) {
+        (true, true) => LinkKind::Anchor,
+        (true, false) => LinkKind::Report,
+        _ if role.is_vmpl_guest() => LinkKind::VmplGuest,
+        _ => LinkKind::KeyedGuest,
+    };
+    let mut level = Expected::new(kind, plan.measure());
+    level.signer = signer(plan, &level)?;
+    Ok(level)
+}
+
+/// How the launcher can choose what a last level runs.
+fn unmeasured(role: Role, is_first: bool) -> Option<&'static str> {
+    match role {
+        Role::Firmware => Some("it is firmware that may boot any kernel"),
+        Role::Svsm { kernel_hashes: false, .. } => {
+            Some("it is the SVSM with no kernel hashes and no guest below it")
+        }
+        Role::Svsm { .. } if !is_first => Some("its kernel runs ACPI code that L1 supplies"),
+        Role::Svsm { .. } | Role::CooperatingGuest | Role::VmplLinux | Role::KeyedLinux => None,
+    }
+}
+
+fn check_debugging(policy: GuestPolicy, is_svsm: bool, choices: Choices) -> Result<()> {
+    if policy.contains(GuestPolicy::DEBUG) {
+        ensure!(!is_svsm, "it is an SVSM that allows debugging, which exposes its key: no policy accepts it");
+        ensure!(
+            choices.allow_debug,
+            "it allows debugging, so whoever launches it can read and steer it. --allow-debug accepts that"
+        );
+    }
+    Ok(())
+}
+
+fn signer(plan: &Plan, level: &Expected) -> Result<Option<ImageSigner>> {
+    let Some(identity) = plan.identity() else { return Ok(None) };
+    identity.verify().context("its ID block would not launch")?;
+    ensure!(identity.block.measurement == level.measurement, "its ID block is for another launch digest");
+    Ok(Some(ImageSigner {
+        id_key: identity.id_key_digest(),
+        author_key: identity.author_key_digest(),
+        family_id: identity.block.family_id,
+        image_id: identity.block.image_id,
+        guest_svn: identity.block.guest_svn,
+    }))
+}
+
+fn with_choices(mut levels: Vec<Expected>, choices: Choices) -> Result<Vec<Expected>> {
+    if let Some(index) = levels.iter().position(Expected::is_keyed).filter(|_| !choices.allow_keyed) {
+        bail!(
+            "level {} is a keyed guest. Its link proves mutual endorsement on one chip, not that it runs \
+             inside the SVSM's VM. --allow-keyed accepts that",
+            index + 1
+        );
+    }
+    if let Some(first) = levels.first_mut() {
+        first.any_tcb = choices.any_tcb;
+    }
+    if let Some(last) = levels.last_mut() {
+        last.allow_debug = choices.allow_debug;
+        last.allow_visible_ciphertext = choices.allow_visible_ciphertext;
+    }
+    Ok(levels)
+}

@@ -1,0 +1,88 @@
+//! `nsvsm attest policy`.
+
+use super::emit;
+use super::levels::{Choices, levels_of_evidence, levels_of_images};
+use crate::failure::{OrBadInput, Outcome};
+use crate::files;
+use crate::image::LoaderOptions;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Args, value_parser};
+use igvm_images::{MAX_FILE_SIZE, Plan};
+use nsvsm_attest::{Evidence, Expected, MAX_LINKS, Policy, parse_report_data};
+use std::path::{Path, PathBuf};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Images from the hardware down, each an IGVM file or a plain OVMF. Or one known-good report or
+    /// evidence file.
+    #[arg(value_name = "FILE", required = true, num_args = 1..=MAX_LINKS)]
+    inputs: Vec<PathBuf>,
+    /// Also expects this challenge of the last level.
+    #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
+    nonce: Option<[u8; 64]>,
+    /// How many vCPUs a plain OVMF starts with, which is part of its digest. They are EPYC-Milan.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    vcpus: Option<u16>,
+    #[command(flatten)]
+    loader: LoaderOptions,
+    #[command(flatten)]
+    choices: Choices,
+    /// Where to write the policy [default: standard output].
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+enum Input {
+    Igvm(Plan),
+    Ovmf(Plan),
+    Evidence(Evidence),
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let mut inputs = Vec::new();
+    for (index, path) in arguments.inputs.iter().enumerate() {
+        let input = arguments.read(path, &files::read(path, MAX_FILE_SIZE)?, index == 0);
+        inputs.push(input.with_context(|| format!("cannot use {}", path.display())).or_bad_input()?);
+    }
+    let levels = arguments.levels(&inputs).or_bad_input()?;
+    if let [Input::Evidence(_)] = inputs[..] {
+        eprintln!("note: this takes the report on trust, and cannot tell whether its digest covers a kernel");
+    }
+    emit(arguments.output.as_deref(), &Policy::write(&levels, arguments.nonce.as_ref()))
+}
+
+impl Arguments {
+    fn read(&self, path: &Path, bytes: &[u8], is_first: bool) -> Result<Input> {
+        if bytes.starts_with(b"IGVM") {
+            // L1 launches every image but the first, and keeps the file's order.
+            let plan = if is_first { self.loader.predict(path, bytes) } else { Plan::from_igvm(bytes) };
+            return Ok(Input::Igvm(plan?));
+        }
+        match (Plan::from_ovmf(bytes, self.vcpus.unwrap_or(1)), self.vcpus) {
+            (Ok(plan), Some(_)) => Ok(Input::Ovmf(plan)),
+            (Ok(_), None) => bail!("a plain OVMF's digest depends on its number of vCPUs: give --vcpus"),
+            (Err(as_ovmf), _) => Evidence::parse(bytes).map(Input::Evidence).map_err(|as_report| {
+                anyhow!("it is not an IGVM file, nor a plain OVMF ({as_ovmf}), nor a report ({as_report})")
+            }),
+        }
+    }
+
+    fn levels(&self, inputs: &[Input]) -> Result<Vec<Expected>> {
+        let ends_in_ovmf = matches!(inputs.last(), Some(Input::Ovmf(_)));
+        ensure!(self.vcpus.is_none() || ends_in_ovmf, "--vcpus is for a plain OVMF as the last level");
+        if let [Input::Evidence(evidence)] = inputs {
+            return levels_of_evidence(evidence, self.choices);
+        }
+        let mut plans = Vec::new();
+        for (index, input) in inputs.iter().enumerate() {
+            plans.push(match input {
+                Input::Ovmf(_) if index + 1 < inputs.len() => {
+                    bail!("a plain OVMF can only be the last level")
+                }
+                Input::Igvm(plan) | Input::Ovmf(plan) => plan,
+                Input::Evidence(_) => bail!("a report or evidence describes every level: give it alone"),
+            });
+        }
+        levels_of_images(&plans, self.choices)
+    }
+}
