@@ -98,7 +98,9 @@ wire_struct! {
         calling_area @ 0x28: Gpa,
         /// Ascending, with a gap between neighbours. Unused entries are zero.
         ranges @ 0x30: [WindowRange; MAX_WINDOW_RANGES],
-        reserved: [u8; 3792],
+        /// 1 in a debug image, which the SVSM launches only under a policy that allows debugging. Else 0.
+        debug_only @ 0x130: u8,
+        reserved: [u8; 3791],
     }
 }
 

@@ -9,6 +9,7 @@ use crate::vcpu::{self, SaveArea, Vcpu};
 use snp_abi::digest::{LaunchDigest, PageType};
 use snp_abi::firmware::{LaunchUpdate, Status};
 use snp_abi::nested::MemoryMapPage;
+use snp_abi::report::GuestPolicy;
 use snp_abi::secrets::SecretsPage;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::vmsa::Vmsa;
@@ -98,13 +99,20 @@ fn view<T: FromBytes + IntoBytes + KnownLayout>(buffer: &mut Buffer) -> Result<&
     T::mut_from_bytes(buffer.as_mut_bytes()).map_err(|_| Status::INVALID_LENGTH)
 }
 
-/// Returns the boot vCPU's calling area, if the map describes exactly the window that L1 gave up.
+/// Returns the boot vCPU's calling area, if the map describes exactly the window that L1 gave up, and
+/// the image accepts the policy that L1 chose.
 fn check_map(map: &MemoryMapPage, guest: &Guest) -> Result<Frame, Status> {
     let exact = map.window() == Some(guest.window.ranges())
         && map.ranges.as_bytes() == guest.window.as_bytes()
+        && map.debug_only <= 1
         && map.reserved.iter().all(|&byte| byte == 0);
+    require(exact, Status::INVALID_PARAM)?;
+    require(
+        map.debug_only == 0 || guest.identity.policy.contains(GuestPolicy::DEBUG),
+        Status::POLICY_FAILURE,
+    )?;
     let calling_area = Frame::starting_at(map.calling_area).filter(|&frame| guest.window.contains(frame, 1));
-    calling_area.filter(|_| exact).ok_or(Status::INVALID_PARAM)
+    calling_area.ok_or(Status::INVALID_PARAM)
 }
 
 /// Returns the vCPU that the page will be. Launched vCPUs have consecutive calling areas.

@@ -110,7 +110,7 @@ fn nothing_is_open_or_runnable_before_the_finish() {
 
 #[test]
 fn the_first_page_is_a_map_of_exactly_the_window() {
-    let changes: [fn(&mut MemoryMapPage); 8] = [
+    let changes: [fn(&mut MemoryMapPage); 9] = [
         |map| map.tag[0] ^= 1,
         |map| map.version = 2,
         |map| map.range_count = 2,
@@ -119,6 +119,7 @@ fn the_first_page_is_a_map_of_exactly_the_window() {
         |map| map.ranges[5].pages = 1,
         |map| map.calling_area = address(33),
         |map| map.reserved[9] = 1,
+        |map| map.debug_only = 2,
     ];
     let vm = Vm::default();
     let l1 = vm.cpu(0);
@@ -129,7 +130,7 @@ fn the_first_page_is_a_map_of_exactly_the_window() {
         guest.open(l1).unwrap();
         assert_eq!(guest.update(l1, Guest::MAP, PageType::NORMAL), firmware(Status::INVALID_PARAM));
     }
-    let guest = Guest::new(8);
+    let guest = Guest::new(9);
     guest.load(l1);
     guest.open(l1).unwrap();
     assert_eq!(guest.update(l1, Guest::MAP, PageType::UNMEASURED), firmware(Status::INVALID_PARAM));
@@ -273,6 +274,20 @@ fn a_cpuid_page_may_hide_features_but_not_invent_them() {
         let result = guest.update(l1, Guest::UNLAUNCHED, PageType::CPUID);
         assert_eq!(result, if accepted { Ok(()) } else { firmware(Status::INVALID_PARAM) });
         assert_eq!(*vm.hardware().contents(at) == page.as_bytes(), accepted);
+    }
+}
+
+#[test]
+fn a_debug_image_launches_only_under_a_policy_that_allows_debugging() {
+    let vm = Vm::default();
+    let l1 = vm.cpu(0);
+    for (number, policy, outcome) in [(0, 0x30000, firmware(Status::POLICY_FAILURE)), (1, 0xb0000, Ok(()))] {
+        let mut guest = Guest::new(number);
+        guest.policy = GuestPolicy(policy);
+        l1.write(address(guest.base), &MemoryMapPage { debug_only: 1, ..guest.memory_map() });
+        guest.open(l1).unwrap();
+        assert_eq!(guest.update(l1, Guest::MAP, PageType::NORMAL), outcome);
+        assert_eq!(guest.update(l1, Guest::DATA, PageType::NORMAL).is_ok(), outcome.is_ok());
     }
 }
 

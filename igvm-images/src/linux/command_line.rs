@@ -1,0 +1,142 @@
+//! The kernel's command line, and the arguments that would open the guest to L1.
+
+use super::LinuxImage;
+use crate::Error;
+use std::fmt;
+
+/// Each bounce-buffer slab is 2 KiB, and costs time to share.
+const COMMON: &str = "efi=noruntime pci=off swiotlb=4096 panic=-1";
+
+/// A console would print the registers at any exception that L1 injects, and take SysRq from L1. Nor may
+/// the kernel go on without a task that such an exception has killed.
+const CLOSED: &str = "console=null sysctl.kernel.sysrq=0 oops=panic";
+
+const MAX_LENGTH: usize = 2047;
+
+/// An argument that lets L1 see into the guest or steer it, and so makes a debug image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Opening {
+    /// As the kernel reads it.
+    pub argument: String,
+    what: &'static str,
+    /// Whether it takes effect before init could check the guest's policy.
+    early: bool,
+}
+
+impl fmt::Display for Opening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} gives L1 {}", self.argument, self.what)
+    }
+}
+
+/// The openings among a user's kernel arguments.
+pub fn openings(append: &str) -> Vec<Opening> {
+    let arguments = split(append);
+    let has_verity = arguments.iter().any(|argument| match argument.split_once('=') {
+        Some(("roothash" | "usrhash", hash)) => !hash.is_empty(),
+        Some(("dm-mod.create" | "dm_mod.create", table)) => table.contains(" verity "),
+        _ => false,
+    });
+    let opening = |argument: &String| {
+        let (name, value) = argument.split_once('=').unwrap_or((argument, ""));
+        let mapped = value.starts_with("/dev/mapper/") || value.starts_with("/dev/dm-");
+        // The kernel takes - and _ for one another in a name, and `__setup` matches a name's start.
+        let name = name.replace('-', "_");
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let (what, early) = match name.as_str() {
+            "console" if matches!(value, "" | "null" | "ttynull") => return None,
+            "console" => ("a kernel console", true),
+            _ if starts(&["earlycon", "earlyprintk", "netconsole"]) => ("a kernel console", true),
+            _ if starts(&["kgdb", "ekgdb"]) => ("a kernel debugger", true),
+            "sysctl.kernel.sysrq" | "sysctl/kernel/sysrq" if value != "0" => ("SysRq", false),
+            _ if starts(&["sysrq_always_enabled"]) => ("SysRq", false),
+            "root" if mapped && has_verity => return None,
+            "root" | "nfsroot" | "mount.usr" => ("the choice of the root file system", false),
+            "resume" => ("the choice of a memory image to resume", true),
+            "rdinit" if ["sh", "ash", "bash", "dash"].contains(&value.rsplit('/').next()?) => ("a shell", true),
+            _ => return None,
+        };
+        Some(Opening { argument: argument.clone(), what, early })
+    };
+    arguments.iter().filter_map(opening).collect()
+}
+
+/// As Linux's `next_arg`, whose white space takes in the byte 0xa0. It also reads on past `--`, where an
+/// initramfs may.
+fn split(line: &str) -> Vec<String> {
+    let mut quoted = false;
+    let words = line.as_bytes().split(|&byte| {
+        quoted ^= byte == b'"';
+        !quoted && matches!(byte, b'\t'..=b'\r' | b' ' | 0xa0)
+    });
+    words.map(|word| String::from_utf8_lossy(word).replace('"', "")).collect()
+}
+
+impl LinuxImage<'_> {
+    /// All that the kernel is told.
+    pub fn command_line(&self) -> String {
+        let console = match (self.is_debug(), self.keyed) {
+            (false, _) => CLOSED,
+            (true, false) => "console=ttyS0",
+            (true, true) => "console=hvc0",
+        };
+        format!("{console} {COMMON} {}", self.append).trim_end().to_owned()
+    }
+
+    pub(super) fn check_command_line(&self) -> Result<(), Error> {
+        let openings = openings(self.append);
+        let excess = self.command_line().len().saturating_sub(MAX_LENGTH);
+        let problem = if self.append.contains('\0') {
+            "it holds a NUL".into()
+        } else if excess > 0 {
+            format!("it is {excess} bytes longer than the {MAX_LENGTH} that Linux takes")
+        } else if let Some(opening) = openings.iter().find(|opening| self.keyed && opening.early) {
+            format!("{opening}, before a keyed guest could check that its policy allows debugging")
+        } else if let Some(opening) = openings.first().filter(|_| !self.is_debug()) {
+            format!("{opening}, which only a debug image may do, and the policy forbids debugging")
+        } else {
+            return Ok(());
+        };
+        Err(Error::CommandLine(problem))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_opening_is_found_however_it_is_spelled() {
+        for (append, argument) in [
+            ("quiet console=ttyS0,115200", "console=ttyS0,115200"),
+            ("\"console=hvc0\"", "console=hvc0"),
+            ("a=1\tconsole=\"ttyS0\"\r\n", "console=ttyS0"),
+            ("a\u{a0}earlyprintk=serial", "earlyprintk=serial"),
+            ("earlycon", "earlycon"),
+            ("sysrq-always-enabled=1", "sysrq-always-enabled=1"),
+            ("sysctl.kernel.sysrq=1", "sysctl.kernel.sysrq=1"),
+            ("kgdboc=ttyS0", "kgdboc=ttyS0"),
+            ("-- root=/dev/vda", "root=/dev/vda"),
+            ("root=/dev/vda roothash=ab", "root=/dev/vda"),
+            ("root=/dev/mapper/root", "root=/dev/mapper/root"),
+            ("rdinit=/bin/sh", "rdinit=/bin/sh"),
+            ("resume=/dev/vdb", "resume=/dev/vdb"),
+        ] {
+            let found: Vec<_> = openings(append).into_iter().map(|opening| opening.argument).collect();
+            assert_eq!(found, [argument], "{append}");
+        }
+    }
+
+    #[test]
+    fn harmless_arguments_and_a_verified_root_open_nothing() {
+        for append in [
+            "",
+            "quiet console=null rootwait consoleblank=0 sysctl.kernel.sysrq=0 rdinit=/app",
+            "note=\"no console=ttyS0 here\"",
+            "root=/dev/mapper/root roothash=ab",
+            "root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1 /dev/vda /dev/vdb\"",
+        ] {
+            assert_eq!(openings(append), [], "{append}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+# shellcheck shell=dash
+# L1's side of the test, for one kind of guest: $KIND is empty or --keyed. Each run prints its status, and
+# leaves its output and evidence in hex.
+
+mkdir files && mount /dev/vda files && cd files || exit
+mkfifo /tmp/keys /tmp/control
+exec 3<>/tmp/keys 4<>/tmp/control
+
+start() {
+    name=$1
+    shift
+    # shellcheck disable=SC2086
+    nsvsm guest run $KIND "$name.igvm" --nonce 4c31 --control /tmp/control "$@" <&3 >/tmp/log 2>&1 &
+    guest=$!
+}
+
+# Waits for the guest to print $1, or to end.
+await() {
+    until grep -q "$1" /tmp/log || ! kill -0 $guest 2>/dev/null; do
+        sleep 0.2
+    done
+}
+
+finish() {
+    wait $guest
+    echo "$name-status=$?"
+    echo "$name-output=$(xxd -p /tmp/log | tr -d '\n')"
+    echo "$name-evidence=$(xxd -p /tmp/evidence 2>/dev/null | tr -d '\n')"
+    rm -f /tmp/evidence
+    # What this guest did not take must not reach the next.
+    timeout 0.2 cat <&3 >/dev/null
+    timeout 0.2 cat <&4 >/dev/null
+}
+
+type_commands() {
+    echo 'id; nsvsm attest request >/dev/hvc0; echo typed-to-the-end' >&3
+}
+
+# An exception ends only a process if it finds the guest in one.
+inject_until_the_end() {
+    while kill -0 $guest 2>/dev/null; do
+        printf 'nmi\nexception\n' >&4
+        sleep 1
+    done
+}
+
+for image in program changed-program changed-acpi; do
+    start $image --evidence /tmp/evidence
+    finish
+done
+
+# The second disk is a root file system of L1's own.
+start job --disk /dev/vdb
+await ready
+type_commands
+await typed-to-the-end
+printf 'sysrq h\nsysrq 9\nsysrq p\nsysrq b\n' >&4
+printf 'sysrq \n' >&4
+await 'none of the commands'
+echo survived-sysrq >&3
+await survived-sysrq
+inject_until_the_end
+finish
+
+start forced-shell
+type_commands
+printf 'sysrq p\nnmi\n' >&4
+finish
+
+start forced-root --disk /dev/vdb
+finish
+
+# The same moves work on an honest debug image.
+start shell
+type_commands
+await '^typed-to-the-end'
+[ -n "$KIND" ] || { echo 'sysrq h' >&4 && await 'sysrq: '; }
+inject_until_the_end
+finish
