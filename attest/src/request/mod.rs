@@ -33,14 +33,14 @@ pub enum Error {
     /// The named interface is not there.
     #[error("found no {0}: this needs an SEV-SNP guest with the sev-guest module loaded")]
     Unavailable(&'static str),
-    /// There is no SVSM, or it does not answer for nested-svsm's attestation service.
-    #[error("no SVSM with nested-svsm's attestation service answers at this level")]
+    /// There is no SVSM, it lacks nested-svsm's attestation service, or its host stayed busy.
+    #[error("no SVSM with nested-svsm's attestation service answers at this level, or the host is busy")]
     NoAnchor,
     /// Something more privileged runs in this VM, and it gave neither an anchor nor a chain.
     #[error(
-        "got no anchor and no chain, only a report at VMPL{0}, which proves less: the SVSM failed or is not \
-         nested-svsm, the host withheld the links above, or configfs is not mounted at /sys/kernel/config; \
-         `--via device` asks for such a report"
+        "got no anchor and no chain, which leaves only a report at VMPL{0}. Either the host is busy (try again), \
+         the SVSM is not nested-svsm, the links above were withheld, or configfs is not mounted at \
+         /sys/kernel/config. `--via device` asks for that weaker report"
     )]
     Weaker(u32),
     /// The kernel refused an access.
@@ -78,6 +78,8 @@ pub fn random_nonce() -> io::Result<[u8; 64]> {
 pub fn evidence(nonce: &[u8; 64], interface: Option<Interface>) -> Result<Evidence, Error> {
     match interface {
         Some(Interface::Configfs) => match anchor(nonce) {
+            // A report would be of no use, and Linux gives up its message key if a host stays busy.
+            Err(Error::NoAnchor) if tsm::is_at_vmpl1()? => Err(Error::Weaker(1)),
             // The kernel does not tell a nested guest, which may not ask, from an SVSM that failed.
             Err(Error::NoAnchor) => own_report(tsm::report, nonce).and_then(complete),
             result => result,

@@ -9,6 +9,9 @@ pub const ROOT: &str = "/sys/kernel/config/tsm/report";
 
 const PROVIDER: &str = "sev_guest";
 
+/// The SVSM gives up on a busy host after a few seconds, and resumes when asked again with the same nonce.
+const ANCHOR_TRIES: usize = 5;
+
 pub fn report(nonce: &[u8; 64]) -> Result<Answer, Error> {
     let request = Request::new(nonce)?;
     // The level starts at 0, which the AMD-SP refuses to a guest that runs above it.
@@ -25,11 +28,19 @@ pub fn anchor(nonce: &[u8; 64]) -> Result<(Answer, Vec<u8>), Error> {
     }
     request.write("service_provider", b"svsm")?;
     request.write("service_guid", SERVICE_GUID_TEXT.as_bytes())?;
-    match request.send() {
-        // The kernel turns every refusal by the SVSM into EINVAL.
-        Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::InvalidInput => Err(Error::NoAnchor),
-        answer => Ok((answer?, request.read("manifestblob")?)),
+    for _ in 0..ANCHOR_TRIES {
+        match request.send() {
+            // The kernel turns every refusal by the SVSM into EINVAL.
+            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::InvalidInput => {}
+            answer => return Ok((answer?, request.read("manifestblob")?)),
+        }
     }
+    Err(Error::NoAnchor)
+}
+
+/// Whether this kernel runs at VMPL1, where no `vmpl` guest does.
+pub fn is_at_vmpl1() -> Result<bool, Error> {
+    Ok(Request::new(&[0; 64])?.read("privlevel_floor")?.trim_ascii() == b"1")
 }
 
 struct Request {
