@@ -72,6 +72,7 @@ checks! {
     Keyed "keyed" "the guest is a keyed one, which need not run inside its parent's VM",
     UnpinnedSvsm "unpinned-svsm" "the policy does not say which SVSM to trust",
     NoIdentity "no-identity" "nothing says which software to expect, so any would pass",
+    UnpinnedSigner "unpinned-signer" "both images are signed, so their signers can read what the guest seals",
     NoChallenge "no-challenge" "nothing says which challenge to expect, so a replay would pass",
     VulnerableTcb "vulnerable-tcb" "the firmware has flaws that AMD has published and fixed",
     UnknownTcb "unknown-tcb" "no TCB floor is known for this processor",
@@ -108,6 +109,9 @@ impl Check {
             Self::NoIdentity => {
                 "add --measurement HEX, or --policy with `measurements` or with `id_keys` and \
                  `min_guest_svn`; --any-measurement waives this"
+            }
+            Self::UnpinnedSigner => {
+                "add `id_keys` or `author_keys` to this link's level; `nsvsm attest policy` writes them"
             }
             Self::NoChallenge => {
                 "add --report-data HEX with the challenge that you sent; --any-challenge waives this"
@@ -239,7 +243,8 @@ impl Findings {
     }
 
     /// `value`, if nothing failed. Whoever has no value has recorded why.
-    pub fn conclude<T>(self, value: Option<T>) -> Result<T, Refusal> {
+    pub fn conclude<T>(mut self, value: Option<T>) -> Result<T, Refusal> {
+        self.failures.sort_by_key(|failure| failure.link);
         value
             .filter(|_| self.failures.is_empty())
             .ok_or(Refusal { authentic: self.authentic, failures: self.failures })

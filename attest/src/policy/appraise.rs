@@ -55,6 +55,9 @@ impl Policy {
                 }
             }
         }
+        if !gaps.identity {
+            self.require_signers(links, &mut findings);
+        }
         self.check_depth(links.len(), &mut findings);
         findings.conclude(Some(Verified { authentic, gaps }))
     }

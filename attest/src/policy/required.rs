@@ -6,14 +6,20 @@ use super::file::Level;
 use crate::product::{Cpuid, Tcb};
 use crate::refusal::{Check, Findings};
 use crate::{Link, Product};
-use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, PlatformInfo};
+use snp_abi::report::{AttestationReport, GuestPolicy, PlatformInfo};
+
+fn is_signed(report: &AttestationReport) -> bool {
+    report.id_key_digest != [0; 48]
+}
+
+/// Whether the guest is signed, and the level says by whom.
+fn pins_key(level: &Level, report: &AttestationReport) -> bool {
+    is_signed(report) && (level.id_keys.is_some() || level.author_keys.is_some())
+}
 
 /// Whether the level names who signed the guest, and how old a version it accepts.
 fn names_signer(level: &Level, report: &AttestationReport) -> bool {
-    // Every unsigned guest has a key digest of zeros.
-    let by_id_key = level.id_keys.is_some() && report.id_key_digest != [0; 48];
-    let by_author = level.author_keys.is_some() && report.key_info.contains(KeyInfo::AUTHOR_KEY);
-    (by_id_key || by_author) && level.min_guest_svn.is_some()
+    pins_key(level, report) && level.min_guest_svn.is_some()
 }
 
 impl Policy {
@@ -44,6 +50,24 @@ impl Policy {
             findings.fail(Check::NoIdentity, expected, found);
         }
         false
+    }
+
+    /// Demands both signers of a signed SVSM and its signed `vmpl` guest, which is the last link.
+    ///
+    /// The guest's derived keys then follow the signers and not the digests. No digest covers an ID block,
+    /// so the host and L1 could sign the genuine images themselves.
+    pub(super) fn require_signers(&self, links: &[Link], findings: &mut Findings) {
+        let [.., svsm, Link::VmplGuest { report: guest }] = links else { return };
+        if !is_signed(svsm.report()) || !is_signed(guest) {
+            return;
+        }
+        for (index, link) in links.iter().enumerate().skip(links.len() - 2) {
+            if !self.levels.get(index).is_some_and(|level| pins_key(level, link.report())) {
+                let found = format!("ID key {}", hex::encode(link.report().id_key_digest));
+                findings.link = index;
+                findings.fail(Check::UnpinnedSigner, "a signer that the policy names", found);
+            }
+        }
     }
 
     /// Demands that the last link answers a challenge. Returns whether that was waived.

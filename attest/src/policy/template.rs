@@ -12,7 +12,7 @@ use snp_abi::report::{AttestationReport, KeyInfo};
 pub struct Expected {
     /// The launch digest.
     pub measurement: Measurement,
-    /// Who signed the image, if anyone did.
+    /// Who signed the image. `None` demands that nobody did.
     pub signer: Option<ImageSigner>,
     /// HOST_DATA, if only one value will do.
     pub host_data: Option<[u8; 32]>,
@@ -115,6 +115,9 @@ impl Expected {
             lines.push(hex_list("family_ids", &signer.family_id));
             lines.push(hex_list("image_ids", &signer.image_id));
             lines.push(format!("min_guest_svn = {}", signer.guest_svn));
+        } else {
+            lines.push("# Unsigned. Whoever signs an image has a hold on the keys that it derives.".into());
+            lines.push(hex_list("id_keys", &[0; 48]));
         }
         if let Some((products, tcb)) = &self.platform {
             let floors: Vec<_> =

@@ -84,6 +84,23 @@ fn an_svsms_signer_must_come_with_its_image_id() {
 }
 
 #[test]
+fn genuine_images_that_a_stranger_signed_are_refused() {
+    let signed = chain_with(|anchor, guest| [anchor, guest].into_iter().for_each(sign_image));
+    assert_eq!(verdict(&signed, &chain_policy()), [IdKey, IdKey]);
+    let rules = |first: &str, second: &str| {
+        let level = |digest, rule| format!("[[level]]\nmeasurements = '{}'\n{rule}\n", hex::encode(digest));
+        strict(&(level(SVSM, first) + &level(GUEST, second))).expect_report_data(NONCE)
+    };
+    let owner = format!("id_keys = '{}'", "1d".repeat(48));
+    let author = format!("author_keys = '{}'", "a0".repeat(48));
+    assert_eq!(verdict(&signed, &rules("", "")), [UnpinnedSigner; 2]);
+    assert_eq!(verdict(&signed, &rules(&owner, "")), [UnpinnedSigner]);
+    assert_eq!(verdict(&signed, &rules(&owner, &author)), []);
+    // With one unsigned image, derived keys follow the digests.
+    assert_eq!(verdict(&chain_with(|_, guest| sign_image(guest)), &rules("", "")), []);
+}
+
+#[test]
 fn the_leaf_of_a_chain_needs_its_own_identity_and_challenge() {
     let svsm = format!("[[level]]\nmeasurements = '{}'\nnonce = '{}'", hex::encode(SVSM), hex::encode(NONCE));
     assert_eq!(verdict(&chain(), &strict(&format!("max_depth = 2\n{svsm}"))), [NoIdentity, NoChallenge]);
