@@ -10,8 +10,9 @@ use snp_abi::secrets::Vmpck;
 use svsm_ext::Unavailable;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// How often one call sends a request to a busy host. The caller's vCPU waits meanwhile.
-const ATTEMPTS: usize = 16;
+/// The first and the longest pause for a busy host, in TSC ticks: about 1 ms and 0.2 s.
+const FIRST_PAUSE: u64 = 1 << 21;
+const LONGEST_PAUSE: u64 = 1 << 29;
 
 /// What the host says of a guest request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,9 @@ pub trait Transport {
     /// Sends `request`, as an extended request unless `certificates` is empty. The outputs are written
     /// only with [`Delivery::Answered`].
     fn send(&mut self, request: &Message, response: &mut Message, certificates: &mut [u8]) -> Delivery;
+
+    /// Lets `ticks` of the TSC pass. Returns false at once if the caller has waited long enough.
+    fn pause(&mut self, ticks: u64) -> bool;
 }
 
 pub struct Channel {
@@ -34,13 +38,14 @@ pub struct Channel {
     key: Option<Vmpck>,
     /// The last request sealed.
     request: Message,
-    answered: bool,
+    /// Its payload in the clear and padded, until it is answered.
+    pending: Option<[u8; size_of::<ReportRequest>()]>,
     response: Message,
 }
 
 impl Channel {
     pub fn new(vmpck0: Vmpck) -> Self {
-        Self { key: Some(vmpck0), request: Message::default(), answered: true, response: Message::default() }
+        Self { key: Some(vmpck0), request: Message::default(), pending: None, response: Message::default() }
     }
 
     /// A report at VMPL0. `certificates` stays as it is if the host's table does not fit.
@@ -75,15 +80,16 @@ impl Channel {
         certificates: &mut [u8],
     ) -> Result<T, Unavailable> {
         let key = self.key.ok_or(Unavailable)?;
-        if !self.answered {
-            self.deliver(transport, &key, &mut [])?;
+        // A caller who tries again resumes its request. Else a host that answers once for each try would spend
+        // every answer on the try before.
+        let is_pending = self.pending.is_some_and(|pending| pending.starts_with(payload));
+        if !is_pending || self.request.header.message_type != kind {
+            if self.pending.is_some() {
+                self.deliver(transport, &key, &mut [])?;
+                self.response.payload.fill(0);
+            }
+            self.seal(&key, kind, payload)?;
         }
-        let sequence = match self.request.header.sequence {
-            0 => 1,
-            last => last.checked_add(2).filter(|next| *next < u64::MAX).ok_or(Unavailable)?,
-        };
-        self.request.seal(&key, 0, sequence, kind, payload).map_err(|_| self.retire())?;
-        self.answered = false;
         self.deliver(transport, &key, certificates)?;
         let length = usize::from(self.response.header.message_size);
         let value = self.response.payload.get(..length).and_then(|body| T::read_from_prefix(body).ok());
@@ -92,25 +98,41 @@ impl Channel {
         value
     }
 
-    /// Sends the sealed request until it is answered, and decrypts the response.
+    fn seal(&mut self, key: &Vmpck, kind: MessageType, payload: &[u8]) -> Result<(), Unavailable> {
+        let sequence = match self.request.header.sequence {
+            0 => 1,
+            last => last.checked_add(2).filter(|next| *next < u64::MAX).ok_or(Unavailable)?,
+        };
+        self.request.seal(key, 0, sequence, kind, payload).map_err(|_| self.retire())?;
+        let mut copy = [0; _];
+        copy.iter_mut().zip(payload).for_each(|(to, from)| *to = *from);
+        self.pending = Some(copy);
+        Ok(())
+    }
+
+    /// Sends the sealed request until it is answered or the time is up, and decrypts the response.
     fn deliver(
         &mut self,
         transport: &mut dyn Transport,
         key: &Vmpck,
         mut certificates: &mut [u8],
     ) -> Result<(), Unavailable> {
-        for _ in 0..ATTEMPTS {
+        let mut pause = FIRST_PAUSE;
+        loop {
             match transport.send(&self.request, &mut self.response, certificates) {
-                Delivery::Busy => {}
+                Delivery::Busy if transport.pause(pause) => pause = LONGEST_PAUSE.min(2 * pause),
+                Delivery::Busy => {
+                    log::warn!("the host stays busy: a guest request failed, and can be made again");
+                    return Err(Unavailable);
+                }
                 Delivery::CertificatesTooLarge if !certificates.is_empty() => certificates = &mut [],
                 Delivery::Answered if self.open_response(key) => {
-                    self.answered = true;
+                    self.pending = None;
                     return Ok(());
                 }
                 _ => return Err(self.retire()),
             }
         }
-        Err(Unavailable)
     }
 
     fn open_response(&mut self, key: &Vmpck) -> bool {

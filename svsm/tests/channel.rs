@@ -8,6 +8,8 @@ use svsm_logic::channel::{Channel, Delivery, Transport};
 use zerocopy::{FromBytes, IntoBytes};
 
 const KEY: [u8; 32] = [7; 32];
+/// How often one call may pause.
+const PAUSES: usize = 15;
 
 #[derive(Clone, Copy)]
 enum Trick {
@@ -25,6 +27,8 @@ struct Host {
     last_response: Message,
     seen: HashMap<u64, Message>,
     sent: usize,
+    /// The pauses of the current call.
+    pauses: Vec<u64>,
 }
 
 impl Host {
@@ -66,10 +70,17 @@ impl Transport for Host {
         certificates.fill(b'c');
         Delivery::Answered
     }
+
+    fn pause(&mut self, ticks: u64) -> bool {
+        let has_time = self.pauses.len() < PAUSES;
+        self.pauses.extend(has_time.then_some(ticks));
+        has_time
+    }
 }
 
 fn report(channel: &mut Channel, host: &mut Host, data: u8) -> Result<(u8, u8), Unavailable> {
     let mut certificates = [0; 8];
+    host.pauses.clear();
     let report = channel.report(host, &[data; 64], &mut certificates)?;
     assert_eq!(report.vmpl, 0);
     Ok((report.report_data[0], certificates[0]))
@@ -99,6 +110,36 @@ fn a_busy_host_gets_the_same_bytes_until_it_answers_even_across_calls() {
     assert_eq!(report(&mut channel, &mut host, 2), Err(Unavailable));
     assert_eq!(report(&mut channel, &mut host, 3), Ok((3, b'c')));
     assert_eq!(host.seen.len(), 2);
+}
+
+#[test]
+fn the_pauses_double_up_to_a_limit() {
+    let mut host = Host::default();
+    host.tricks.extend([Trick::Claim(Delivery::Busy); 11]);
+    assert_eq!(report(&mut Channel::new(KEY), &mut host, 1), Ok((1, b'c')));
+    assert_eq!(host.pauses, [21, 22, 23, 24, 25, 26, 27, 28, 29, 29, 29].map(|power| 1 << power));
+}
+
+#[test]
+fn a_caller_who_tries_again_needs_only_one_answer() {
+    let mut channel = Channel::new(KEY);
+    let mut host = Host::default();
+    host.tricks.extend([Trick::Claim(Delivery::Busy); PAUSES + 1]);
+    assert_eq!(report(&mut channel, &mut host, 1), Err(Unavailable));
+    assert_eq!(report(&mut channel, &mut host, 1), Ok((1, b'c')));
+    assert_eq!(host.count, 2);
+    assert_eq!(report(&mut channel, &mut host, 1), Ok((1, b'c')));
+    assert_eq!(host.count, 4);
+}
+
+#[test]
+fn a_pending_report_is_not_taken_for_a_key_with_the_same_bytes() {
+    let mut channel = Channel::new(KEY);
+    let mut host = Host::default();
+    host.tricks.extend([Trick::Claim(Delivery::Busy); PAUSES + 1]);
+    assert_eq!(report(&mut channel, &mut host, 0), Err(Unavailable));
+    assert_eq!(channel.derived_key(&mut host, &KeyRequest::default()), Ok([0; 32]));
+    assert_eq!(host.count, 4);
 }
 
 #[test]

@@ -1,19 +1,25 @@
 //! Guest requests: the shared pages that carry the [`Channel`], and the lock around both.
 
 use crate::hw::ghcb::Ghcb;
+use crate::hw::instructions::tsc;
 use crate::hw::memory::Memory;
 use crate::hw::shared::Shared;
 use snp_abi::PAGE_SIZE;
 use snp_abi::ghcb::{GUEST_REQUEST_BUSY, GUEST_REQUEST_INVALID_LENGTH};
 use snp_abi::message::Message;
 use snp_abi::secrets::Vmpck;
-use spin::Mutex;
+use spin::mutex::TicketMutex;
 use svsm_ext::MAX_CERTIFICATES;
 use svsm_logic::channel::{Channel, Delivery, Transport};
 use zerocopy::IntoBytes;
 
+/// How long one call waits for a busy host, in TSC ticks: 2 to 4 s on an EPYC. The caller's vCPU stands still
+/// meanwhile, and Linux has its interrupts off.
+const PATIENCE: u64 = 1 << 33;
+
 pub struct Requests {
-    channel: Mutex<Channel>,
+    /// Callers take turns, and their time runs while they queue. So none waits much longer than [`PATIENCE`].
+    channel: TicketMutex<Channel>,
     request: Shared,
     response: Shared,
     certificates: Shared,
@@ -22,7 +28,7 @@ pub struct Requests {
 impl Requests {
     pub fn new(memory: &mut Memory, vmpck0: Vmpck) -> Self {
         Self {
-            channel: Mutex::new(Channel::new(vmpck0)),
+            channel: TicketMutex::new(Channel::new(vmpck0)),
             request: memory.take_shared(1),
             response: memory.take_shared(1),
             certificates: memory.take_shared((MAX_CERTIFICATES / PAGE_SIZE) as u64),
@@ -31,13 +37,15 @@ impl Requests {
 
     /// Lends out the channel, with a transport through this CPU's GHCB.
     pub fn with<T>(&self, ghcb: Ghcb, call: impl FnOnce(&mut Channel, &mut dyn Transport) -> T) -> T {
-        call(&mut self.channel.lock(), &mut Link { pages: self, ghcb })
+        let mut link = Link { pages: self, ghcb, start: tsc() };
+        call(&mut self.channel.lock(), &mut link)
     }
 }
 
 struct Link<'a> {
     pages: &'a Requests,
     ghcb: Ghcb,
+    start: u64,
 }
 
 impl Transport for Link<'_> {
@@ -59,5 +67,15 @@ impl Transport for Link<'_> {
             (GUEST_REQUEST_INVALID_LENGTH, _) => Delivery::CertificatesTooLarge,
             _ => Delivery::Failed,
         }
+    }
+
+    // It spins, since a halt would last for ever on a host that does not deliver VMPL0's timer.
+    fn pause(&mut self, ticks: u64) -> bool {
+        let begin = tsc();
+        let has_time = begin.wrapping_sub(self.start) < PATIENCE;
+        while has_time && tsc().wrapping_sub(begin) < ticks {
+            core::hint::spin_loop();
+        }
+        has_time
     }
 }

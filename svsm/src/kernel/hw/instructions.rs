@@ -14,6 +14,12 @@ pub fn flush_all_tlbs() {
     unsafe { asm!("invlpgb", "tlbsync", in("rax") WHOLE_ASID, in("ecx") 0, in("edx") 0, options(nostack)) }
 }
 
+/// The time stamp counter. The host sets its rate and offset, so it serves only to bound a wait for the host.
+pub fn tsc() -> u64 {
+    // SAFETY: RDTSC only writes its registers.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
 pub fn random() -> Option<u64> {
     (0..RDRAND_ATTEMPTS).find_map(|_| {
         let (value, ready): (u64, u8);
