@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use igvm_images::Plan;
-use snp_emulator::Launch;
+use snp_emulator::{Launch, Throttle};
 use snp_test_ca::Chip;
 use std::ffi::OsString;
 use std::fs;
@@ -23,6 +23,8 @@ pub struct Emulator {
     pub nested: bool,
     /// Lets L1 make the hypervisor cheat, for the self-test.
     pub dishonest: bool,
+    /// When the host answers guest requests with "busy".
+    pub throttle: Throttle,
     /// A file that gets the numbers of exits and requests as JSON, when the VM ends.
     pub exit_counts: Option<PathBuf>,
 }
@@ -38,6 +40,7 @@ impl Emulator {
             trace: None,
             nested: false,
             dishonest: false,
+            throttle: Throttle::default(),
             exit_counts: None,
         }
     }
@@ -53,6 +56,7 @@ impl Emulator {
         launch.host_data = self.host_data;
         launch.nested = self.nested;
         launch.dishonest = self.dishonest;
+        launch.throttle = self.throttle;
         launch.trace.clone_from(&self.trace);
         Ok(Prepared { machine: launch.prepare(scratch)?, exit_counts: self.exit_counts.clone() })
     }

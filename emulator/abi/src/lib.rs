@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod dishonest;
+pub mod policy;
 
 use snp_abi::Gpa;
 use snp_abi::digest::PageType;
@@ -68,13 +69,23 @@ pub struct Slot {
 #[repr(C)]
 pub struct LaunchPage {
     pub address: Gpa,
-    /// Where the contents lie. A VMSA stays there.
+    /// Where the contents lie. A VMSA with no address in guest memory stays there.
     pub contents: u64,
     pub page_type: PageType,
     pub shared: u8,
     /// For a VMSA.
     pub vcpu: u16,
     pub reserved: u32,
+}
+
+/// A limit on guest requests: the host answers "busy" to all but the first `burst` of each interval.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Throttle {
+    /// With zero, the host is always busy.
+    pub burst: u32,
+    /// With zero, there is no limit.
+    pub interval_ms: u32,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -94,6 +105,10 @@ pub struct BootInfo {
     pub nested: u64,
     /// Whether to serve the requests of [`dishonest`].
     pub dishonest: u64,
+    /// For the outer guest's requests.
+    pub throttle: Throttle,
+    /// The MADT among the image's parameters, or zero.
+    pub madt: Gpa,
     /// Unused slots are empty.
     pub slots: [Slot; MAX_SLOTS],
     /// An array of [`LaunchPage`].

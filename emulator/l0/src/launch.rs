@@ -5,7 +5,7 @@ use crate::clock::{Moment, ParavirtualClock};
 use crate::hw::{physical, start::boot_info};
 use crate::memory::{Memory, Place, address_of, page_at};
 use snp_abi::digest::{Measurement, PageType};
-use snp_abi::vmsa::SevFeatures;
+use snp_abi::vmsa::{LAUNCH_VMSA_GPA, SevFeatures};
 use snp_abi::{Page, PageSize, Vmpl};
 use snp_emulator_abi::{LaunchPage, MAX_CPUS};
 use spin::{Mutex, Once, RwLock};
@@ -32,14 +32,17 @@ impl Guest {
         for address in (info.pages.start..info.pages.end()).step_by(size_of::<LaunchPage>()) {
             let launched: LaunchPage = physical::read_value(address);
             let (frame, is_vmsa) = (launched.address.frame(), launched.page_type == PageType::VMSA);
-            let place = if is_vmsa {
-                let place = Place { page: page_at(launched.contents), outer: frame, bound: frame };
-                *launch_vmsas[usize::from(launched.vcpu)].insert(place)
+            // KVM keeps such a VMSA in a page of its own. Any other lies in guest memory.
+            let place = if is_vmsa && launched.address == LAUNCH_VMSA_GPA {
+                Place { page: page_at(launched.contents), outer: frame, bound: frame }
             } else {
                 let place = memory.place(frame).expect("the launcher backs every page of the image");
                 load(&launched, address_of(place.page));
                 place
             };
+            if is_vmsa {
+                launch_vmsas[usize::from(launched.vcpu)] = Some(place);
+            }
             if launched.shared == 0 {
                 memory.launch(place, PageSize::Size4K, is_vmsa);
                 context

@@ -15,24 +15,26 @@ mod clock;
 mod cpuid;
 mod hw;
 mod launch;
+mod madt;
 mod memory;
 mod peers;
+mod throttle;
 mod vcpu;
 
 use launch::Guest;
 use snp_emulator_abi::CpuStatus;
 use spin::Once;
 
-static GUEST: Once<Guest> = Once::new();
+/// The guest, which the first caller launches.
+fn launched() -> &'static Guest {
+    static GUEST: Once<Guest> = Once::new();
+    GUEST.call_once(Guest::launch)
+}
 
-/// Runs once on each CPU. The others are started only after the first has launched the guest.
-fn main(index: usize, status: &'static mut CpuStatus) -> ! {
-    let guest = GUEST.call_once(Guest::launch);
+/// Runs once on each CPU, when all have started.
+fn main(guest: &'static Guest, index: usize, status: &'static mut CpuStatus) -> ! {
     if index == 0 {
-        hw::cpu::start_others();
-        while !hw::start::all_started() {
-            core::hint::spin_loop();
-        }
+        madt::renumber(&guest.memory.read());
     }
     vcpu::Vcpu::new(index, guest, status).run()
 }

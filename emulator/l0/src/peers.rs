@@ -1,6 +1,6 @@
 //! What one CPU may ask of another: to read its mail, or to drop its TLB.
 
-use crate::hw::{cpu, start::boot_info};
+use crate::hw::{cpu, start::boot_info, topology};
 use crate::memory::Place;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst, fence};
 use snp_abi::Vmpl;
@@ -46,7 +46,7 @@ impl Peer {
         if (0..SPINS).any(|_| done()) {
             return;
         }
-        let own = cpu::index();
+        let own = topology::own_index();
         while !done() {
             self.watchers.fetch_or(1 << own, SeqCst);
             if !done() {

@@ -13,6 +13,7 @@ mod slots;
 mod status;
 
 pub use machine::{Launch, Machine, with_path};
+pub use snp_emulator_abi::Throttle;
 pub use status::{ExitCounts, Status};
 
 pub const MAX_VCPUS: u32 = snp_emulator_abi::MAX_CPUS as u32;
@@ -27,6 +28,9 @@ pub enum Error {
     Vcpus(u32),
     #[error("the emulator needs a whole number of 2 MiB pages of memory, from 64 MiB to 256 GiB")]
     Memory,
+    /// KVM or the AMD-SP would refuse this guest policy.
+    #[error("the host refuses the guest policy {0:#x}: {1}")]
+    Policy(u64, snp_emulator_abi::policy::Refusal),
     #[error("the image cannot be launched: {0}")]
     Image(String),
     #[error("the emulator's hypervisor cannot be loaded: {0}")]

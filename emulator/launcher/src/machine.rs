@@ -3,23 +3,21 @@
 use crate::dimm::Dimm;
 use crate::{Error, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, slots};
 use igvm_images::Plan;
-use snp_abi::report::{
-    AttestationReport, FirmwareVersion, NO_MIGRATION_AGENT, PlatformInfo, SIGNATURE_ECDSA_P384,
-};
+use snp_abi::report::{AttestationReport, NO_MIGRATION_AGENT, PlatformInfo, SIGNATURE_ECDSA_P384};
+use snp_abi::vmsa::LAUNCH_VMSA_GPA;
 use snp_abi::{Gpa, HUGE_PAGE_SIZE};
+use snp_emulator_abi::policy::{self, FIRMWARE};
 use snp_emulator_abi::{
-    BOOT_INFO_OFFSET, BootInfo, EXIT_PORT, Extent, LaunchPage, MAX_SLOTS, Slot, TRACE_PORT,
+    BOOT_INFO_OFFSET, BootInfo, EXIT_PORT, Extent, LaunchPage, MAX_SLOTS, Slot, TRACE_PORT, Throttle,
 };
 use snp_test_ca::Chip;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use zerocopy::{FromZeros, IntoBytes};
-
-/// The version of the firmware ABI that the emulated AMD-SP reports.
-const FIRMWARE: FirmwareVersion = FirmwareVersion { major: 1, minor: 55, build: 29, reserved: 0 };
 
 /// What to launch.
 #[non_exhaustive]
@@ -42,6 +40,8 @@ pub struct Launch<'a> {
     pub nested: bool,
     /// Lets the guest make the hypervisor remap pages and read the RMP, for tests.
     pub dishonest: bool,
+    /// When the host answers guest requests with "busy". By default it never does.
+    pub throttle: Throttle,
 }
 
 /// A prepared machine. It can be run once, and its folder must stay until it has been asked what happened.
@@ -64,6 +64,7 @@ impl<'a> Launch<'a> {
             trace: None,
             nested: false,
             dishonest: false,
+            throttle: Throttle::default(),
         }
     }
 
@@ -92,12 +93,21 @@ impl<'a> Launch<'a> {
         {
             return Err(Error::Memory);
         }
+        policy::check(self.plan.policy).map_err(|refusal| Error::Policy(self.plan.policy.0, refusal))?;
         let vcpus = || self.plan.pages.iter().filter_map(|page| page.vcpu);
         if let Some(vcpu) = vcpus().find(|vcpu| u32::from(*vcpu) >= self.vcpus) {
             return Err(Error::Image(format!("it has a VMSA for vCPU {vcpu}, which the machine lacks")));
         }
         if vcpus().all(|vcpu| vcpu != 0) {
             return Err(Error::Image("it has no VMSA for the first vCPU".into()));
+        }
+        let mut in_memory = self.plan.pages.iter().filter(|page| slots::is_in_memory(page));
+        let mut used = HashSet::new();
+        if let Some(page) = in_memory.find(|page| !used.insert(page.frame)) {
+            let frame = page.frame;
+            return Err(Error::Image(format!(
+                "two pages lie at {frame}; only VMSAs at {LAUNCH_VMSA_GPA} may"
+            )));
         }
         Ok(())
     }
@@ -135,6 +145,8 @@ impl<'a> Launch<'a> {
         info.withheld_features = self.withheld_features;
         info.cpus = self.vcpus;
         info.dishonest = self.dishonest.into();
+        info.throttle = self.throttle;
+        info.madt = self.plan.madt_address().unwrap_or(Gpa(0));
         info.trace = self.trace.is_some().into();
         info.nested = self.nested.into();
         info.unix_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

@@ -1,7 +1,8 @@
 //! Which guest addresses have memory behind them.
 
 use crate::Error;
-use igvm_images::Plan;
+use igvm_images::{Plan, PlannedPage};
+use snp_abi::vmsa::LAUNCH_VMSA_GPA;
 use snp_abi::{Gpa, PAGE_SIZE};
 use snp_emulator_abi::PHYSICAL_BITS;
 use std::ops::Range;
@@ -30,10 +31,15 @@ pub fn identity(ram: &[Range<u64>]) -> Vec<Range<u64>> {
     subtract(ram.to_vec(), &[LEGACY_HOLE])
 }
 
+/// Whether a page takes up guest memory. A VMSA at KVM's fixed address does not.
+pub fn is_in_memory(page: &PlannedPage) -> bool {
+    page.vcpu.is_none() || page.frame.start() != LAUNCH_VMSA_GPA
+}
+
 /// What else must be memory: the legacy hole, and all that the image touches or requires.
 pub fn extra(plan: &Plan, identity: &[Range<u64>]) -> Result<Vec<Range<u64>>, Error> {
     let page = PAGE_SIZE as u64;
-    let launched = plan.pages.iter().filter(|page| page.vcpu.is_none());
+    let launched = plan.pages.iter().filter(|page| is_in_memory(page));
     let mut wanted: Vec<_> = launched
         .map(|launched| launched.frame.start().0)
         .map(|start| start..start.saturating_add(page))
@@ -71,7 +77,7 @@ fn subtract(ranges: Vec<Range<u64>>, holes: &[Range<u64>]) -> Vec<Range<u64>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use igvm_images::{DEFAULT_POLICY, PlannedPage};
+    use igvm_images::DEFAULT_POLICY;
     use snp_abi::digest::PageType;
 
     fn plan(pages: &[u64]) -> Plan {

@@ -15,11 +15,9 @@ use snp_abi::firmware::{
 };
 use snp_abi::id_block::{IdAuth, IdBlock};
 use snp_abi::nested_snp::MAX_ASID;
-use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo};
+use snp_abi::report::{AttestationReport, KeyInfo};
 use snp_abi::{Frame, Gpa, PAGE_SIZE, PageSize, Permissions};
-
-/// What the chip can promise. It has no migration agent, and hides no ciphertext.
-const SUPPORTED_POLICY: GuestPolicy = GuestPolicy(0x1b_ffff);
+use snp_emulator_abi::policy;
 
 struct NestedGuest {
     page: Gpa,
@@ -90,12 +88,11 @@ impl AmdSp {
     }
 
     pub fn start(&mut self, command: &LaunchStart) -> Result<(), Status> {
-        let (guest, policy) = (self.find_in(command.context, GuestState::INIT)?, command.policy);
-        require(command.flags == 0 && policy.contains(GuestPolicy::MUST_BE_ONE), Status::INVALID_PARAM)?;
-        let version = guest.context.report.current_version;
-        let met = policy.minimum_abi() <= (version.major, version.minor);
-        require(met && SUPPORTED_POLICY.contains(policy), Status::POLICY_FAILURE)?;
-        (guest.context.report.policy, guest.state) = (policy, GuestState::LAUNCH);
+        let guest = self.find_in(command.context, GuestState::INIT)?;
+        require(command.flags == 0, Status::INVALID_PARAM)?;
+        policy::check(command.policy).map_err(|_| Status::POLICY_FAILURE)?;
+        guest.context.report.policy = command.policy;
+        guest.state = GuestState::LAUNCH;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 //!
 //! L0 runs with GIF clear, so an NMI waits until it ends a guest's run or [`sleep`].
 
-use super::physical;
+use super::{physical, topology};
 use core::arch::{asm, global_asm};
 use x86_64::instructions::port::Port;
 
@@ -61,14 +61,9 @@ pub fn acknowledge_nmi() {
     unsafe { asm!("stgi", "nop", "clgi") };
 }
 
-/// This CPU's APIC id.
-pub fn index() -> usize {
-    core::arch::x86_64::__cpuid(1).ebx as usize >> 24
-}
-
 /// The address of a message-signalled interrupt for the CPU `index`.
 pub fn message_address(index: usize) -> u64 {
-    APIC_BASE | (index as u64) << 12
+    APIC_BASE | u64::from(topology::apic_ids()[index]) << 12
 }
 
 /// Sends an NMI. A message works whatever mode the guest has put this CPU's APIC in.

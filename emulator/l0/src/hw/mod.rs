@@ -8,3 +8,4 @@ mod heap;
 pub mod physical;
 pub mod start;
 pub mod svm;
+pub mod topology;

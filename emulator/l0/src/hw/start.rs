@@ -1,5 +1,6 @@
 //! From the reset vector to Rust, and the pages that L0 shares with the launcher.
 
+use super::topology;
 use core::arch::{asm, global_asm};
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use snp_emulator_abi::{
@@ -12,7 +13,7 @@ const STACK_SIZE: usize = 0x2_0000;
 const CODE_SELECTOR: u64 = 8;
 const STATUS: *mut Status = (VIRTUAL_BASE + STATUS_OFFSET) as *mut Status;
 
-static STARTED: AtomicU32 = AtomicU32::new(0);
+static ARRIVED: AtomicU32 = AtomicU32::new(0);
 
 // The first CPU comes from the reset vector. The others come from a SIPI, to the ROM's alias at 0xf0000.
 // Nested paging takes its mode from the host's, and a C-bit at 51 needs five levels.
@@ -59,9 +60,8 @@ start64:
     andq $-4096, %rax
     subq ${pml4}, %rax
     movq %rax, %cr3
-    movl $1, %eax
-    cpuid
-    shrl $24, %ebx
+    movl $1, %ebx                   // Each CPU takes the next stack.
+    lock xaddl %ebx, {arrived}(%rip)
     movl %ebx, %edi
     incl %ebx
     imulq ${stack_size}, %rbx
@@ -88,6 +88,7 @@ unexpected_exception:
     code = const CODE_SELECTOR,
     stack_size = const STACK_SIZE,
     cpus = const MAX_CPUS,
+    arrived = sym ARRIVED,
     enter = sym enter,
     exception = sym exception,
     options(att_syntax),
@@ -99,12 +100,14 @@ unsafe extern "C" {
     fn protection_fault_handler();
 }
 
-extern "C" fn enter(index: usize) -> ! {
+extern "C" fn enter(arrival: usize) -> ! {
     load_idt();
-    STARTED.fetch_add(1, Ordering::SeqCst);
-    // SAFETY: the launcher maps the status, each CPU comes here once with its own APIC id, and the
+    // The others spin while they wait, so they are started only after the launch.
+    let guest = crate::launched();
+    let index = topology::join(arrival);
+    // SAFETY: the launcher maps the status, each CPU comes here once with its own index, and the
     // launcher only reads.
-    crate::main(index, unsafe { &mut (*STATUS).cpus[index] })
+    crate::main(guest, index, unsafe { &mut (*STATUS).cpus[index] })
 }
 
 extern "C" fn exception(first: u64, second: u64) -> ! {
@@ -127,10 +130,6 @@ fn load_idt() {
     let pointer = u128::from(idt.as_ptr() as u64) << 16 | (size_of_val(idt) - 1) as u128;
     // SAFETY: the table is static, and every gate leads to a handler for its vector.
     unsafe { asm!("lidt [{}]", in(reg) &pointer, options(readonly, nostack, preserves_flags)) };
-}
-
-pub fn all_started() -> bool {
-    STARTED.load(Ordering::SeqCst) == boot_info().cpus
 }
 
 pub fn boot_info() -> &'static BootInfo {

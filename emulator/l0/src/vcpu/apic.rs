@@ -5,6 +5,7 @@
 
 use super::Vcpu;
 use super::ghcb_page::{INVALID_INPUT, Refusal, Request};
+use crate::hw::topology::apic_ids;
 use crate::{clock, peers};
 use core::ops::Range;
 use snp_abi::ghcb::{Doorbell, DoorbellRequest, Field, TimerRegisters};
@@ -45,6 +46,11 @@ fn mode(command: u64) -> u64 {
 /// Whether L0 must deliver an IPI of the device plane.
 pub fn is_virtual(command: u64) -> bool {
     !matches!(mode(command), FIXED | LOWEST_PRIORITY)
+}
+
+/// A logical x2APIC destination is a cluster of 16 ids, and a bit for each of them.
+fn is_in_cluster(apic_id: u32, destination: u32) -> bool {
+    destination >> 16 == apic_id / 16 && destination >> (apic_id % 16) & 1 == 1
 }
 
 /// An xAPIC command as an x2APIC one. Flat logical ids are the same in both, for the eight CPUs they allow.
@@ -122,7 +128,7 @@ impl Vcpu {
     pub(super) fn access_virtual_apic(&mut self, register: u8, written: Option<u64>) -> u64 {
         let apic = &mut self.levels[self.current.index()].apic;
         match (register, written) {
-            (ID, None) => return self.index as u64,
+            (ID, None) => return apic_ids()[self.index].into(),
             (TIMER_LVT, None) => return apic.timer.into(),
             (DIVIDE, None) => return apic.divide.into(),
             (INITIAL_COUNT, None) => return apic.initial_count.into(),
@@ -148,8 +154,8 @@ impl Vcpu {
         let destination = (command >> 32) as u32;
         let is_target = |index: &usize| match command >> 18 & 3 {
             0 if destination == BROADCAST => true,
-            0 if command & LOGICAL != 0 => destination >> 16 == 0 && destination >> index & 1 == 1,
-            0 => destination as usize == *index,
+            0 if command & LOGICAL != 0 => is_in_cluster(apic_ids()[*index], destination),
+            0 => destination == apic_ids()[*index],
             1 => *index == self.index,
             2 => true,
             _ => *index != self.index,

@@ -2,13 +2,14 @@
 
 use super::Vcpu;
 use super::ghcb_page::{INVALID_INPUT, INVALID_SCRATCH, Refusal, Request};
-use crate::hw::{physical, start::boot_info};
+use crate::hw::{physical, start::boot_info, topology};
 use crate::memory::Place;
 use crate::peers::{self, Letter};
+use crate::throttle;
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use snp_abi::ghcb::{
-    ApRequest, Field, GUEST_REQUEST_INVALID_LENGTH, MAX_PAGE_STATE_ENTRIES, PageOperation, PageStateEntry,
-    PageStateHeader,
+    ApRequest, Field, GUEST_REQUEST_BUSY, GUEST_REQUEST_INVALID_LENGTH, MAX_PAGE_STATE_ENTRIES,
+    PageOperation, PageStateEntry, PageStateHeader,
 };
 use snp_abi::message::{Message, MessageType};
 use snp_abi::vmsa::SevFeatures;
@@ -80,6 +81,12 @@ impl Vcpu {
                     .ok_or(INVALID_INPUT)?;
             }
         }
+        // The AMD-SP never sees the request, so its sequence number stays as it is.
+        if !throttle::admit() {
+            request.set(Field::ExitInfo2, u64::from(GUEST_REQUEST_BUSY) << 32);
+            trace!("vcpu {} {}: the host is busy", self.index, self.vmpl);
+            return Ok(());
+        }
         match self.guest.amd_sp.lock().outer.answer(&mut message) {
             Ok(()) => self.write_shared(to, message.as_bytes()).ok_or(INVALID_INPUT)?,
             Err(status) => request.set(Field::ExitInfo2, status.0.into()),
@@ -88,9 +95,10 @@ impl Vcpu {
     }
 
     pub(super) fn ap_creation(&mut self, request: &Request) -> Result<(), Refusal> {
-        let (target, kind) = ((request.info1 >> 32) as usize, ApRequest(request.info1 as u16));
+        let target = topology::index_of((request.info1 >> 32) as u32).ok_or(INVALID_INPUT)?;
+        let kind = ApRequest(request.info1 as u16);
         let level = Vmpl::new(request.info1 >> 16 & 0xffff).filter(|level| *level >= self.current);
-        let level = level.filter(|_| target < peers::count()).ok_or(INVALID_INPUT)?;
+        let level = level.ok_or(INVALID_INPUT)?;
         let vmsa = match kind {
             ApRequest::CREATE | ApRequest::CREATE_ON_INIT => Some(self.offered_vmsa(request, level)?),
             ApRequest::DESTROY => None,
@@ -128,8 +136,8 @@ impl Vcpu {
             return Ok(());
         }
         request.set(Field::Rax, request.get(Field::Rax)?);
-        let mut list: [u32; 1 + MAX_CPUS] = core::array::from_fn(|place| place.saturating_sub(1) as u32);
-        list[0] = peers::count() as u32;
+        let mut list = [peers::count() as u32; 1 + MAX_CPUS];
+        list[1..=peers::count()].copy_from_slice(topology::apic_ids());
         let used = list[..=peers::count()].as_bytes();
         self.write_shared(aligned(request.info1)?.start(), used).ok_or(INVALID_INPUT)
     }

@@ -1,16 +1,20 @@
 //! A guest made of one [`Program`] for each VMPL, and its run on QEMU.
 
 use crate::program::{Outcome, Program, handler};
+use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmRevision};
+use igvm_defs::{IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_INSERT};
 use igvm_images::{DEFAULT_POLICY, Plan, PlannedPage};
 use nsvsm_artifacts::{Cache, bare_metal_elf};
 use snp_abi::digest::PageType;
 use snp_abi::ghcb::{ApRequest, ExitCode, Field};
+use snp_abi::report::GuestPolicy;
 use snp_abi::termination::Termination;
 use snp_abi::vmsa::{EFER_SVME, LAUNCH_VMSA_GPA, Segment, SevFeatures, Vmsa};
 use snp_abi::{Gpa, PAGE_SIZE, Permissions, Vmpl};
-use snp_emulator::{Launch, with_path};
+use snp_emulator::{Error, Launch, Machine, Throttle, with_path};
 use snp_test_ca::Chip;
 use std::ops::Range;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{fs, iter};
@@ -50,18 +54,58 @@ static HYPERVISOR: LazyLock<Vec<u8>> =
     LazyLock::new(|| bare_metal_elf(&Cache::open().unwrap(), "snp-l0", "snp-l0").unwrap());
 static CHIP: LazyLock<Chip> = LazyLock::new(|| Chip::from_seed(b"conformance", 1024));
 
+fn with_madt(plan: &Plan, gpa: u64) -> Plan {
+    let file = IgvmFile::new_from_binary(&plan.to_igvm().unwrap(), None).unwrap();
+    let parameter_area_index = 0;
+    let mut directives = vec![
+        Directive::ParameterArea { number_of_bytes: 0x1000, parameter_area_index, initial_data: vec![] },
+        Directive::Madt(IGVM_VHS_PARAMETER { parameter_area_index, byte_offset: 0 }),
+        Directive::ParameterInsert(IGVM_VHS_PARAMETER_INSERT {
+            gpa,
+            compatibility_mask: 1,
+            parameter_area_index,
+        }),
+    ];
+    directives.extend_from_slice(file.directives());
+    let file =
+        IgvmFile::new(IgvmRevision::V1, file.platforms().into(), file.initializations().into(), directives);
+    let mut bytes = Vec::new();
+    file.unwrap().serialize(&mut bytes).unwrap();
+    Plan::from_igvm(&bytes).unwrap()
+}
+
 pub struct Guest {
     /// Indexed by VMPL. Only the first runs by itself.
     pub programs: [Program; 4],
     pub shared: Vec<Shared>,
     pub nested: bool,
+    pub policy: GuestPolicy,
+    pub throttle: Throttle,
+    /// The address of the first VMSA.
+    pub launch_vmsa: Gpa,
+    /// Where the image asks for a MADT, if it does.
+    pub madt: Option<u64>,
+    pub vcpus: u32,
+    /// QEMU's `-smp`, if it is to differ.
+    pub topology: Option<&'static str>,
     /// Its memory is put at [`INNER`] as shared pages, and its steps are checked there.
     pub inner: Option<Box<Self>>,
 }
 
 impl Guest {
     pub fn new() -> Self {
-        Self { programs: [0, 1, 2, 3].map(Program::new), shared: Vec::new(), nested: false, inner: None }
+        Self {
+            programs: [0, 1, 2, 3].map(Program::new),
+            shared: Vec::new(),
+            nested: false,
+            policy: DEFAULT_POLICY,
+            throttle: Throttle::default(),
+            launch_vmsa: LAUNCH_VMSA_GPA,
+            madt: None,
+            vcpus: 1,
+            topology: None,
+            inner: None,
+        }
     }
 
     /// Has VMPL0 open the image to `vmpl` and make its VMSA.
@@ -87,15 +131,22 @@ impl Guest {
         self.ends_with("asked to be terminated: general termination");
     }
 
+    pub fn prepare(&self, folder: &Path) -> Result<Machine, Error> {
+        let mut launch = Launch::new(&HYPERVISOR, self.plan(), &CHIP, self.vcpus, 64 << 20);
+        launch.nested = self.nested;
+        launch.throttle = self.throttle;
+        launch.prepare(folder)
+    }
+
     #[track_caller]
     pub fn ends_with(self, reason: &str) {
         let folder = tempfile::tempdir().unwrap();
-        let mut launch = Launch::new(&HYPERVISOR, self.plan(), &CHIP, 1, 64 << 20);
-        launch.nested = self.nested;
-        let (machine, ram) = (launch.prepare(folder.path()).unwrap(), folder.path().join("ram"));
+        let machine = self.prepare(folder.path()).unwrap();
+        let ram = folder.path().join("ram");
         Command::new("timeout")
             .args(["120", "qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none"])
             .args(machine.qemu_arguments())
+            .args(self.topology.iter().flat_map(|topology| ["-smp", topology]))
             .args(["-machine", "memory-backend=ram", "-object"])
             .arg(with_path("memory-backend-file,id=ram,share=on,size=64M,mem-path=", &ram))
             .status()
@@ -141,7 +192,7 @@ impl Guest {
         let page = |address, bytes: &[u8]| {
             PlannedPage::new(Gpa(address).frame(), PageType::NORMAL, bytes[..PAGE_SIZE].try_into().unwrap())
         };
-        let mut plan = Plan::new(DEFAULT_POLICY);
+        let mut plan = Plan::new(self.policy);
         let private = (IMAGE.start..memory.len() as u64).step_by(PAGE_SIZE);
         plan.pages.extend(private.map(|address| page(address, &memory[address as usize..])));
         for (address, bytes) in self.programs.iter().flat_map(|program| &program.ghcbs).chain(&self.shared) {
@@ -151,8 +202,8 @@ impl Guest {
         for (bytes, address) in inner.chunks(PAGE_SIZE).zip((INNER..).step_by(PAGE_SIZE)) {
             plan.pages.push_mut(page(address, bytes)).shared = true;
         }
-        plan.pages.push(PlannedPage::vmsa(LAUNCH_VMSA_GPA.frame(), 0, &self.vmsa(Vmpl::Vmpl0)));
-        plan
+        plan.pages.push(PlannedPage::vmsa(self.launch_vmsa.frame(), 0, &self.vmsa(Vmpl::Vmpl0)));
+        self.madt.iter().fold(plan, |plan, address| with_madt(&plan, *address))
     }
 
     /// VMPL0 has Restricted Injection, as an SVSM does.

@@ -5,6 +5,7 @@ mod guest;
 mod program;
 
 mod ghcb;
+mod host;
 mod levels;
 mod nested_run;
 mod nested_snp;

@@ -1,6 +1,7 @@
 //! Nested SNP: L1 launches and runs a guest that has its own ASID.
 
 use crate::guest::{Guest, INNER, shared};
+use crate::host::REFUSED_POLICIES;
 use crate::nested_run::{BLOCK, RUN, field, run_until, status};
 use snp_abi::PageSize::{Size2M, Size4K};
 use snp_abi::Vmpl::{Vmpl0, Vmpl1};
@@ -12,6 +13,7 @@ use snp_abi::ghcb::{MsrCode, msr_run_vmpl};
 use snp_abi::message::ReportResponse;
 use snp_abi::nested_run::{Range, RunBlock, RunStatus, VERSION, exit};
 use snp_abi::nested_snp::{self, Call, CallBlock, RmpEntry};
+use snp_abi::report::GuestPolicy;
 use snp_abi::rmp::RmpStatus;
 use snp_abi::vmsa::LAUNCH_VMSA_GPA;
 use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE};
@@ -55,12 +57,18 @@ impl Host {
             .gives(u64::from(status) << 32 | u64::from(calls[last].operation));
     }
 
-    /// L1 has launched `inner`, whose first 2 MiB is one page, and has checked the digest.
-    fn launch(inner: Guest) -> Self {
+    /// L1 runs, on a host with the `nested` profile.
+    fn new() -> Self {
         let mut host = Self(Guest::new());
         host.0.nested = true;
         host.0.attach(Vmpl1);
         host.0.programs[0].msr_request(msr_run_vmpl(Vmpl1)).never_completes();
+        host
+    }
+
+    /// L1 has launched `inner`, whose first 2 MiB is one page, and has checked the digest.
+    fn launch(inner: Guest) -> Self {
+        let mut host = Self::new();
         let mut block =
             RunBlock { version: VERSION, asid: ASID, vmsa: VMSA, range_count: 1, ..Default::default() };
         block.ranges[0] = Range { guest: Gpa(0), l1: Gpa(INNER), pages: 1024 };
@@ -135,6 +143,21 @@ fn a_keyed_guest_is_vmpl0_in_memory_that_l1_assigns() {
     host.0.ends_with(
         "VMPL1 tried to read page 0x1000000: the page is assigned at another address, or to another",
     );
+}
+
+/// AMD's published firmware answers POLICY_FAILURE to each, a clear bit 17 included.
+#[test]
+fn a_keyed_guest_gets_no_policy_that_the_host_refuses() {
+    let mut host = Host::new();
+    let create = host.command(Command::GCTX_CREATE, CONTEXT);
+    host.call(&[Call::rmpupdate(CONTEXT.frame(), RmpEntry::firmware()), create], 0);
+    let refused = REFUSED_POLICIES.map(|(policy, _)| (policy, Status::POLICY_FAILURE));
+    for (policy, status) in refused.into_iter().chain([(0x1b_0137, Status::SUCCESS)]) {
+        let start = LaunchStart { context: CONTEXT, policy: GuestPolicy(policy), ..Default::default() };
+        let start = host.command(Command::LAUNCH_START, start);
+        host.call(&[start], status.0);
+    }
+    host.0.finishes_at(Vmpl1);
 }
 
 #[test]
