@@ -163,7 +163,7 @@ fn mistakes_are_named_before_anything_is_built() {
     folder.write("junk", [1; 4096]);
     folder.write("cut.igvm", "IGVM");
     fs::File::create(folder.path("large")).unwrap().set_len(33 << 20).unwrap();
-    let cases: [(&[&str], &str); 13] = [
+    let cases: [(&[&str], &str); 17] = [
         (&["missing.igvm"], "cannot read missing.igvm"),
         (&["junk"], "not an IGVM file"),
         (&["cut.igvm", "--host", "plain"], "takes OVMF"),
@@ -171,6 +171,10 @@ fn mistakes_are_named_before_anything_is_built() {
         (&["--disk", "tmp"], "not a regular file"),
         (&["--disk", "junk", "--log", "./junk"], "would overwrite"),
         (&["--smp", "0"], "--smp"),
+        (&["--smp", "17"], "at most 16 without --hardware"),
+        (&["--memory", "1T"], "at most 256G without --hardware"),
+        (&["--throttle", "often"], "such as 2/1s"),
+        (&["--throttle", "1/s", "--host", "plain"], "need the emulator"),
         (&["--memory", "lots"], "such as 512M"),
         (&["--memory", "256M"], "needs --memory 512M"),
         (&["--copy", "junk"], "--run"),

@@ -1,13 +1,13 @@
 //! `nsvsm qemu`, given the command lines of launch scripts for hardware.
 
 use crate::endings::terminating_image;
-use crate::harness::{Folder, NSVSM, TSM_REPORT, assert_contains, report};
+use crate::harness::{Finished, Folder, NSVSM, TSM_REPORT, assert_contains, report};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use igvm_images::{Identity, Plan, Signer};
 use nsvsm_vm::{Job, Parts, StockL1};
 use p384::ecdsa::SigningKey;
-use snp_abi::report::{AttestationReport, KeyInfo};
+use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo};
 use snp_abi::termination::Termination;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -112,6 +112,78 @@ fn only_the_signed_image_and_policy_are_launched() {
     launch(&format!("{right},policy=0x30001")).exits(2).complains("is for the policy 0x30000, not 0x30001");
     let block_of_other = wrong.split(',').next().unwrap();
     launch(&format!("{right},{block_of_other}")).exits(1).complains("signature does not match");
+}
+
+/// Launches `image` with further properties of `sev-snp-guest`, and further options.
+fn launch_tiny(folder: &Folder, image: &[u8], properties: &str, options: &[&str]) -> Finished {
+    folder.write("a,b.igvm", image);
+    let line = format!("qemu {COMMON} {MEMORY} {}", older_spelling(properties));
+    folder.nsvsm(&[&line.split(' ').collect::<Vec<_>>(), options].concat())
+}
+
+const RAN: &str = "asked to be terminated";
+
+/// QEMU's `sev_common_kvm_init` starts the launch before the file's headers are processed.
+#[test]
+fn only_the_policy_on_the_command_line_counts() {
+    let folder = Folder::new();
+    let with_policy = |policy| {
+        let mut plan = Plan::from_igvm(&terminating_image(Termination::GENERAL)).unwrap();
+        plan.policy = GuestPolicy(policy);
+        plan.to_igvm().unwrap()
+    };
+    // The emulated chip hides no ciphertext.
+    let demanding = with_policy(0x103_0000);
+    launch_tiny(&folder, &demanding, "", &[]).complains("ignores the policy in a,b.igvm").complains(RAN);
+    launch_tiny(&folder, &demanding, "policy=0x1030000", &[]).exits(1).complains("refuses the guest policy");
+    folder
+        .nsvsm(&["boot", "a,b.igvm", "--kernel", "a,b.igvm"])
+        .exits(1)
+        .complains("refuses the guest policy");
+
+    let signed = Signer::new(SigningKey::from_slice(&[1; 48]).unwrap()).sign(&with_policy(0xb0000)).unwrap();
+    launch_tiny(&folder, &signed, "", &[]).exits(2).complains("is for the policy 0xb0000, not 0x30000");
+    launch_tiny(&folder, &signed, "policy=0xb0000", &[]).complains(RAN);
+}
+
+#[test]
+fn a_topology_reaches_qemu() {
+    let image = terminating_image(Termination::GENERAL);
+    let launch = |topology| launch_tiny(&Folder::new(), &image, "", &["-smp", topology]).exits(1);
+    launch("6,sockets=2,cores=3").complains(RAN);
+    launch("6,sockets=2,cores=2,threads=1").complains("Invalid CPU topology");
+}
+
+/// An ID block for another image makes the emulator name the digest that it arrived at.
+#[test]
+fn the_loader_decides_which_of_two_digests_is_launched() {
+    let folder = Folder::new();
+    let mut plan = Plan::from_igvm(&terminating_image(Termination::GENERAL)).unwrap();
+    // QEMU measures such a VMSA last, wherever the file has it.
+    plan.pages.reverse();
+    let image = plan.to_igvm().unwrap();
+    let in_file_order = hex::encode(plan.measure());
+    plan.pages.reverse();
+    let in_qemu_order = hex::encode(plan.measure());
+    let (_, foreign) = signed(&terminating_image(Termination::GHCB_VERSION));
+    for (options, digest) in [
+        (&[][..], &in_qemu_order),
+        (&["--loader", "file"], &in_file_order),
+        (&["--loader=qemu"], &in_qemu_order),
+    ] {
+        let run = launch_tiny(&folder, &image, &foreign, options).exits(1);
+        run.complains("has two launch digests").complains(&format!("and it is {digest}"));
+    }
+    launch_tiny(&folder, &image, "", &["--loader", "other"])
+        .exits(2)
+        .complains("possible values: qemu, file");
+
+    // Signed for QEMU's order.
+    folder.write("signed", Signer::new(SigningKey::from_slice(&[1; 48]).unwrap()).sign(&image).unwrap());
+    folder.in_l1(&["signed"], &[], "true").complains("has two launch digests").complains(RAN);
+    folder
+        .in_l1(&["signed", "--loader", "file"], &[], "true")
+        .complains(&format!("and it is {in_file_order}"));
 }
 
 #[test]

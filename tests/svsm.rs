@@ -1,9 +1,10 @@
 //! The SVSM's kernel on the emulator: other recipes and firmware, and hosts that lack something.
 
-use crate::harness::{Folder, NSVSM, assert_contains};
+use crate::harness::{Folder, NSVSM, assert_contains, report};
 use igvm_images::{GuestImage, Plan};
 use nested_guest_abi::probe::Action;
 use nested_guest_abi::{POOL, WINDOW_SIZE};
+use nsvsm_attest::{Evidence, Link};
 use nsvsm_vm::{Host, Job, Machine, Parts, Session, StockL1};
 use snp_abi::ghcb::HypervisorFeatures;
 use snp_abi::image::{BootParameters, PARAMETERS_PAGE, SVSM_BASE};
@@ -92,6 +93,56 @@ fn newer_ovmf_boots_at_vmpl2_and_a_spinning_guest_is_preempted_without_the_hv_ti
     for line in ["L1 at VMPL2", "host features 0x37", "SEV: SNP running at VMPL2"] {
         assert_contains(&console, line);
     }
+}
+
+/// Defines `ask`, which gets one report from the SVSM with nothing but configfs-tsm.
+const ASK_SVSM: &str = "
+    request=/sys/kernel/config/tsm/report/test
+    mkdir $request && echo -n svsm >$request/service_provider && head -c 64 /dev/zero >$request/inblob
+    ask() { cat $request/outblob >report; }";
+
+#[test]
+fn under_a_throttling_host_a_request_gives_the_anchor_or_fails_and_the_channel_survives() {
+    let script = format!(
+        "{ASK_SVSM}
+        for nonce in 01 02; do
+            if nsvsm attest request --nonce $nonce -o $nonce; then echo $nonce=$(tr -d '\\n' <$nonce)
+            else echo $nonce=failed$(cat $nonce 2>/dev/null); fi
+        done
+        until ask; do :; done; echo report=$(xxd -p report | tr -d '\\n')"
+    );
+    let folder = Folder::new();
+    let run = folder.in_l1(&["--throttle", "1/6s", "--memory", "512M"], &[], &script).exits(0);
+    assert_ne!(run.value("01"), "failed");
+    for evidence in ["01", "02"].map(|nonce| run.value(nonce)).iter().filter(|text| **text != "failed") {
+        let evidence = Evidence::parse(evidence.as_bytes()).unwrap();
+        assert!(matches!(evidence.links(), [Link::Anchor { .. }]), "{}", run.stderr);
+    }
+    // The AMD-SP answers only the very next sequence number.
+    assert_eq!(report(run.value("report")).vmpl, 0);
+}
+
+/// Also the one boot of Linux with gaps in its APIC ids, 0, 1, 2 and 4, since it needs several vCPUs too.
+#[test]
+fn a_host_that_is_always_busy_fails_the_call_and_every_vcpu_goes_on() {
+    let script = format!(
+        "{ASK_SVSM}
+        nsvsm attest request -o evidence; echo asked=$?$(cat evidence 2>/dev/null)
+        cpu=/sys/devices/system/cpu/cpu3/online; echo 0 >$cpu; echo 1 >$cpu
+        echo ids=$(awk '/^apicid/ {{ print $3 }}' /proc/cpuinfo)
+        taskset -c 3 cat $request/outblob || echo again=failed"
+    );
+    let folder = Folder::new();
+    let options =
+        "--throttle 0/1s --memory 512M --smp 4 --exit-counts counts -- -smp 4,sockets=2,cores=3,maxcpus=6";
+    let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], &script).exits(0);
+    assert_eq!(["asked", "ids", "again"].map(|name| run.value(name)), ["1", "0 1 2 4", "failed"]);
+    assert_contains(&folder.text("console.log"), "svsm: the host stays busy");
+    assert_contains(&run.stderr, "busy");
+    // Each of six calls sends at most 25 times: the pauses before that add up to the SVSM's patience.
+    let counts: serde_json::Value = serde_json::from_slice(&folder.read("counts")).unwrap();
+    let sent = counts["page_requests"]["EXTENDED_GUEST_REQUEST"].as_u64().unwrap();
+    assert!((12..=150).contains(&sent), "{sent}");
 }
 
 #[test]

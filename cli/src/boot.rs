@@ -1,11 +1,15 @@
 //! `nsvsm boot`: the outer VM, with a console or one command.
 
+mod hardware;
+mod throttle;
+
 use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::image::LoaderOptions;
 use crate::{files, size};
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use igvm_images::{Error, MAX_FILE_SIZE, Plan};
-use nsvsm_vm::{Boot, Encryption, Hardware, Host, Job, MAX_VCPUS, Machine, Parts, Session, SnpQemu, StockL1};
+use igvm_images::{MAX_FILE_SIZE, Plan};
+use nsvsm_vm::{Boot, Host, Job, MAX_MEMORY, MAX_VCPUS, Machine, Parts, Session, StockL1, Throttle};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -38,6 +42,8 @@ pub struct Arguments {
     /// What runs the VM.
     #[arg(long, value_enum, default_value = "standard")]
     host: HostName,
+    #[command(flatten)]
+    loader: LoaderOptions,
     /// Boots this kernel instead of the stock L1's.
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
@@ -51,10 +57,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     disk: Vec<PathBuf>,
     /// The number of vCPUs.
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=i64::from(MAX_VCPUS)))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     smp: u16,
     /// The size of RAM, such as 512M or 6G.
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size::parse_memory)]
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size::parse_any_memory)]
     memory: u64,
     /// Ends the VM after this many seconds; 0 means never [default: 600 with --run, else 0].
     #[arg(long, value_name = "SECONDS")]
@@ -74,13 +80,16 @@ pub struct Arguments {
     /// Saves the emulator's numbers of exits and requests as JSON.
     #[arg(long, value_name = "FILE", conflicts_with = "hardware")]
     exit_counts: Option<PathBuf>,
+    /// Makes the emulator answer "busy" to guest requests beyond this rate, such as 2/1s.
+    #[arg(long, value_name = "N/TIME", conflicts_with = "hardware", value_parser = throttle::parse)]
+    throttle: Option<Throttle>,
     /// Runs on this machine's SEV-SNP under KVM. Not yet tried on any.
     #[arg(long, conflicts_with = "host")]
     hardware: bool,
     /// The QEMU for --hardware.
     #[arg(long, value_name = "PATH", requires = "hardware")]
     qemu: Option<PathBuf>,
-    /// The VMPL at which the image runs L1, for --hardware [default: 1].
+    /// The VMPL at which the image runs L1, for --hardware [default: as the image says, else 1].
     #[arg(long, value_name = "VMPL", requires = "hardware", value_parser = value_parser!(u8).range(0..=3))]
     device_plane: Option<u8>,
     /// Prints QEMU's command line instead of running it.
@@ -107,7 +116,7 @@ pub fn run(arguments: Arguments) -> Outcome {
 
     let parts = Parts::open()?;
     let mut machine = Machine::new(match hardware {
-        Some((qemu, encryption)) => arguments.hardware_host(&parts, qemu, encryption)?,
+        Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
     });
     (machine.vcpus, machine.memory) = (arguments.smp, arguments.memory);
@@ -182,8 +191,24 @@ impl Arguments {
             let overwrites = output.canonicalize().is_ok_and(|output| inputs.contains(&output));
             ensure!(!overwrites, "writing {} would overwrite an input", output.display());
         }
-        let watches = self.trace.is_some() || self.exit_counts.is_some();
-        ensure!(!watches || self.host != HostName::Plain, "--trace and --exit-counts need the emulator");
+        let emulates = self.trace.is_some() || self.exit_counts.is_some() || self.throttle.is_some();
+        ensure!(
+            !emulates || self.host != HostName::Plain,
+            "--trace, --exit-counts and --throttle need the emulator"
+        );
+        if self.hardware {
+            ensure!(
+                self.loader == LoaderOptions::default(),
+                "--hardware launches as QEMU does, so it takes neither --loader file nor --zero-pages native"
+            );
+        } else {
+            ensure!(u32::from(self.smp) <= MAX_VCPUS, "--smp takes at most {MAX_VCPUS} without --hardware");
+            ensure!(
+                self.memory <= MAX_MEMORY,
+                "--memory takes at most {}G without --hardware",
+                MAX_MEMORY >> 30
+            );
+        }
         let (needed, fits) = (StockL1::MIN_MEMORY >> 20, self.memory >= StockL1::MIN_MEMORY);
         ensure!(fits || !self.boots_stock_l1(), "the stock L1 needs --memory {needed}M or more");
         Ok(())
@@ -216,12 +241,15 @@ impl Arguments {
     fn read_firmware(&self, image: &Path) -> Result<Firmware, Failure> {
         let bytes = files::read(image, MAX_FILE_SIZE)?;
         let firmware = || {
-            let plan = match Plan::from_igvm(&bytes) {
-                Err(Error::NotIgvm) if !self.hardware => {
-                    Plan::from_ovmf(&bytes, self.smp).context("it is not an IGVM file")?
-                }
-                _ if self.host == HostName::Plain => bail!("--host plain takes OVMF, not an IGVM file"),
-                plan => plan?,
+            let plan = if self.hardware {
+                // That QEMU judges for itself what it can launch.
+                self.loader.predict(image, &bytes)?
+            } else if !bytes.starts_with(b"IGVM") {
+                Plan::from_ovmf(&bytes, self.smp).context("it is not an IGVM file")?
+            } else if self.host == HostName::Plain {
+                bail!("--host plain takes OVMF, not an IGVM file")
+            } else {
+                self.loader.launch(image, &bytes)?
             };
             Ok(if self.host == HostName::Plain {
                 Firmware::Plain(bytes)
@@ -237,30 +265,14 @@ impl Arguments {
             Some(Firmware::Plain(ovmf)) => return Ok(Host::Plain { ovmf }),
             None if self.host == HostName::Plain => return Ok(Host::Plain { ovmf: parts.ovmf()? }),
             Some(Firmware::Launch(plan)) => *plan,
-            None => Plan::from_igvm(&parts.svsm_image()?)?,
+            None => self.loader.launch("the default image".as_ref(), &parts.svsm_image()?)?,
         };
         let mut emulator = parts.emulator(plan)?;
         emulator.nested = self.host == HostName::Nested;
+        emulator.throttle = self.throttle.unwrap_or_default();
         emulator.trace.clone_from(&self.trace);
         emulator.exit_counts.clone_from(&self.exit_counts);
         Ok(Host::Emulated(Box::new(emulator)))
-    }
-
-    fn probe_hardware(&self) -> anyhow::Result<(SnpQemu, Encryption)> {
-        let qemu = SnpQemu::probe(&self.qemu.clone().unwrap_or_else(nsvsm_vm::default_qemu))?;
-        let encryption = Encryption::of_this_cpu().or_else(|| {
-            let usual = self.dry_run.then_some(Encryption::USUAL)?;
-            eprintln!("This CPU has no SEV-SNP. Assuming C-bit {}.", usual.c_bit);
-            Some(usual)
-        });
-        Ok((qemu, encryption.context("this CPU has no SEV-SNP; see nsvsm doctor")?))
-    }
-
-    fn hardware_host(&self, parts: &Parts, qemu: SnpQemu, encryption: Encryption) -> anyhow::Result<Host> {
-        let image = self.image.clone().map_or_else(|| parts.keep(&parts.svsm_image()?), Ok)?;
-        let mut hardware = Hardware::new(qemu, encryption, image);
-        hardware.device_plane = self.device_plane.unwrap_or(hardware.device_plane);
-        Ok(Host::Hardware(hardware))
     }
 
     fn command_line(&self) -> String {

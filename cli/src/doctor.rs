@@ -3,6 +3,7 @@
 use crate::failure::Outcome;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use igvm_images::VmsaPlacement;
 use nsvsm_artifacts::{source_root, tool};
 use nsvsm_vm::{ChipFile, Encryption, Parts, SnpQemu};
 use std::fs::{self, File};
@@ -94,12 +95,9 @@ fn rust() -> Result<String> {
 
 fn emulator_finding() -> Finding {
     let version = || {
-        let text = tool::output(Command::new(nsvsm_vm::default_qemu()).arg("-version"))?;
-        let version =
-            text.split_whitespace().skip_while(|word| *word != "version").nth(1).unwrap_or("unknown");
-        let major: Option<u32> = version.split('.').next().and_then(|major| major.parse().ok());
-        ensure!(major >= Some(MIN_QEMU_MAJOR), "its version is {version}, and {MIN_QEMU_MAJOR} is needed");
-        Ok(format!("version {version}"))
+        let (major, minor) = nsvsm_vm::qemu_version(&nsvsm_vm::default_qemu())?;
+        ensure!(major >= MIN_QEMU_MAJOR, "its version is {major}.{minor}, and {MIN_QEMU_MAJOR} is needed");
+        Ok(format!("version {major}.{minor}"))
     };
     let remedy =
         "apt-get install qemu-system-x86, on Debian 12 from bookworm-backports; or name a QEMU in NSVSM_QEMU";
@@ -113,6 +111,18 @@ fn chip_finding() -> Finding {
         Ok(format!("{}{state}", file.path().display()))
     };
     finding("chip", place(), "restore the file, or name another in NSVSM_CHIP")
+}
+
+fn abilities(qemu: &SnpQemu) -> String {
+    let planes = if qemu.has_planes() { "" } else { ", enough for L1; nested guests need device-plane too" };
+    let images = match qemu.vmsa_placement() {
+        Some(VmsaPlacement::Memory) => {
+            "By its version, it needs images from `nsvsm image build --vmsa memory`"
+        }
+        Some(VmsaPlacement::Fixed) => "By its version, it needs images from `nsvsm image build --vmsa fixed`",
+        None => "It names no version; docs/hardware.md says which placement of the VMSA a host needs",
+    };
+    format!("SEV-SNP and IGVM{planes}\n           {images}")
 }
 
 fn hardware_findings(qemu: &Path) -> [Finding; 5] {
@@ -138,10 +148,7 @@ fn hardware_findings(qemu: &Path) -> [Finding; 5] {
         device("/dev/sev"),
         finding(
             "QEMU",
-            SnpQemu::probe(qemu).map(|qemu| match qemu.has_planes() {
-                true => "SEV-SNP and IGVM".to_owned(),
-                false => "SEV-SNP and IGVM, enough for L1; nested guests need device-plane too".to_owned(),
-            }),
+            SnpQemu::probe(qemu).map(|qemu| abilities(&qemu)),
             "build a QEMU with IGVM and SVSM support, and name it with --qemu",
         ),
     ]

@@ -60,7 +60,7 @@ enum Command {
     /// Runs an SEV-SNP command line for QEMU on the emulator.
     #[command(disable_help_flag = true)]
     Qemu {
-        /// As qemu-system-x86_64 takes them.
+        /// As qemu-system-x86_64 takes them, and --loader qemu|file.
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },

@@ -1,8 +1,10 @@
 //! `nsvsm qemu`: a stand-in for an SEV-SNP QEMU, which runs the same command line on the emulator.
 
 use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::image::LoaderOptions;
 use crate::{files, size};
 use anyhow::{Context, anyhow};
+use clap::Parser;
 use igvm_images::{MAX_FILE_SIZE, Plan};
 use nsvsm_vm::{CommandLine, Parts};
 use std::env;
@@ -13,6 +15,14 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 /// QEMU's own default.
 const DEFAULT_MEMORY: &str = "128M";
+
+/// The options that may stand among QEMU's, and are not.
+#[derive(Parser)]
+#[command(name = "nsvsm qemu", no_binary_name = true, disable_help_flag = true)]
+struct Own {
+    #[command(flatten)]
+    loader: LoaderOptions,
+}
 
 /// Runs the command if this program was started through a link named `nsvsm-qemu`.
 pub fn run_as_link() -> Option<Outcome> {
@@ -38,11 +48,21 @@ pub fn run(arguments: &[OsString]) -> Outcome {
 
 fn plan(line: &CommandLine, vcpus: u16) -> Result<Plan, Failure> {
     let path = line.igvm.as_ref().or(line.bios.as_ref()).context("no firmware is named")?;
+    let loader = Own::try_parse_from(&line.loader_options).unwrap_or_else(|error| error.exit()).loader;
     let bytes = files::read(path, MAX_FILE_SIZE)?;
     let plan = || {
         let mut plan =
-            if line.igvm.is_some() { Plan::from_igvm(&bytes) } else { Plan::from_ovmf(&bytes, vcpus) }?;
-        line.apply(&mut plan).map(|()| plan)
+            if line.igvm.is_some() { loader.launch(path, &bytes)? } else { Plan::from_ovmf(&bytes, vcpus)? };
+        let in_file = plan.policy.0;
+        line.apply(&mut plan)?;
+        if line.policy.is_none() && plan.policy.0 != in_file {
+            eprintln!(
+                "note: QEMU ignores the policy in {} and uses {:#x}; give sev-snp-guest policy={in_file:#x}",
+                path.display(),
+                plan.policy.0
+            );
+        }
+        anyhow::Ok(plan)
     };
     plan().with_context(|| format!("cannot boot {}", path.display())).or_bad_input()
 }

@@ -1,11 +1,18 @@
 //! Memory sizes as users type them.
 
 const MIB: u64 = 1 << 20;
-const LIMITS: std::ops::RangeInclusive<u64> = 128 * MIB..=256 << 30;
+const LIMITS: std::ops::RangeInclusive<u64> = 128 * MIB..=nsvsm_vm::MAX_MEMORY;
+/// The SVSM maps 64 TiB, and that much RAM starts at 1 TiB.
+const HARDWARE_LIMITS: std::ops::RangeInclusive<u64> = 128 * MIB..=63 << 40;
 
 /// Reads a size such as `512M`, `1.5G` or `6 GiB`. As in QEMU, units are binary and a bare number is MiB.
 pub fn parse_memory(text: &str) -> Result<u64, String> {
     parse_within(text, LIMITS)
+}
+
+/// The same, without the emulator's limit.
+pub fn parse_any_memory(text: &str) -> Result<u64, String> {
+    parse_within(text, HARDWARE_LIMITS)
 }
 
 /// The same, with limits in whole MiB and whole GiB.
@@ -16,6 +23,7 @@ pub fn parse_within(text: &str, limits: std::ops::RangeInclusive<u64>) -> Result
         "k" | "kb" | "kib" => Some(1 << 10),
         "" | "m" | "mb" | "mib" => Some(MIB),
         "g" | "gb" | "gib" => Some(1 << 30),
+        "t" | "tb" | "tib" => Some(1 << 40),
         _ => None,
     };
     let (number, unit) =

@@ -6,7 +6,7 @@ use crate::qemu::{self, POLL_PERIOD, Process};
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use igvm_images::{Identity, Plan};
+use igvm_images::{DEFAULT_POLICY, Identity, Plan};
 use snp_abi::id_block::{IdAuth, IdBlock};
 use snp_abi::report::GuestPolicy;
 use std::ffi::{OsStr, OsString};
@@ -39,6 +39,9 @@ const FLAGS: &[&str] = &[
     "win2k-hack",
 ];
 
+/// The levels that `-smp` can name.
+const TOPOLOGY: [&str; 6] = ["sockets", "dies", "clusters", "modules", "cores", "threads"];
+
 /// The devices that offer legacy virtio, which cannot reach a confidential guest's memory.
 const TRANSITIONAL_VIRTIO: [&str; 7] = ["9p", "balloon", "blk", "net", "rng", "scsi", "serial"];
 
@@ -56,7 +59,10 @@ pub struct CommandLine {
     /// As written, such as `2G`.
     pub memory: Option<String>,
     pub host_data: [u8; 32],
-    policy: Option<u64>,
+    /// `--loader` and `--zero-pages` with their values, which are `nsvsm`'s options and not QEMU's.
+    pub loader_options: Vec<OsString>,
+    /// The value of `policy=`.
+    pub policy: Option<u64>,
     id_block: Option<IdBlock>,
     id_auth: Option<Box<IdAuth>>,
     author_key_enabled: bool,
@@ -129,6 +135,12 @@ impl CommandLine {
             match word.to_str().filter(|word| word.starts_with('-')).map(|word| word.trim_start_matches('-'))
             {
                 Some("enable-kvm") => {}
+                Some(name) if matches!(name.split('=').next(), Some("loader" | "zero-pages")) => {
+                    line.loader_options.push(format!("--{name}").into());
+                    if !name.contains('=') {
+                        line.loader_options.extend(words.next().cloned());
+                    }
+                }
                 Some("daemonize") => {
                     bail!("-daemonize is not supported: start nsvsm in the background instead")
                 }
@@ -162,7 +174,12 @@ impl CommandLine {
             "accel" | "cpu" => {}
             "bios" => self.bios = Some(value.into()),
             "m" => self.memory = Options::parse(value, "size")?.get("size").map(str::to_owned),
-            "smp" => self.smp(&Options::parse(value, "cpus")?)?,
+            "smp" => {
+                let options = Options::parse(value, "cpus")?;
+                self.smp(&options)?;
+                // A topology decides the APIC ids, so QEMU gets it.
+                return Ok(TOPOLOGY.iter().all(|level| options.get(level).is_none()));
+            }
             "M" | "machine" => self.machine(&Options::parse(value, "type")?)?,
             "object" if ["sev-", "tdx-", "igvm-"].iter().any(|kind| is_object(&text, kind)) => {
                 self.object(&Options::parse(value, "qom-type")?)?;
@@ -178,10 +195,9 @@ impl CommandLine {
     }
 
     fn smp(&mut self, options: &Options) -> Result<()> {
-        let topology = ["sockets", "dies", "clusters", "modules", "cores", "threads"];
         let count = match options.get("cpus").or(options.get("maxcpus")) {
             Some(count) => number(count)?,
-            None => topology
+            None => TOPOLOGY
                 .iter()
                 .filter_map(|level| options.get(level))
                 .try_fold(1_u64, |product, count| number(count).map(|count| product.saturating_mul(count)))?,
@@ -258,14 +274,21 @@ impl CommandLine {
         Ok(())
     }
 
-    /// Lays the command line's policy and ID block over the firmware's own.
+    /// Gives the launch the command line's policy, and its ID block if it has one. An IGVM file's policy never
+    /// counts: QEMU has started the launch by the time that it reads the file.
     pub fn apply(&self, plan: &mut Plan) -> Result<()> {
-        plan.policy = self.policy.map_or(plan.policy, GuestPolicy);
+        let launched = self.policy.map_or(DEFAULT_POLICY, GuestPolicy);
         if let Some((block, auth)) = self.id_block.zip(self.id_auth.clone()) {
-            let (signed, launched) = (block.policy.0, plan.policy.0);
-            ensure!(signed == launched, "the ID block is for the policy {signed:#x}, not {launched:#x}");
+            plan.policy = block.policy;
             plan.id_block = Some(Identity::new(block, auth, self.author_key_enabled).to_igvm());
         }
+        let signed = plan.policy.0;
+        ensure!(
+            plan.id_block.is_none() || signed == launched.0,
+            "the ID block is for the policy {signed:#x}, not {:#x}; give sev-snp-guest policy={signed:#x}",
+            launched.0
+        );
+        plan.policy = launched;
         Ok(())
     }
 
@@ -321,8 +344,7 @@ mod tests {
         assert_eq!(new, old);
         assert_eq!((new.igvm, new.vcpus, new.policy), (Some("a,b=c".into()), Some(4), Some(0x30001)));
         assert_eq!(new.memory.as_deref(), Some("2097152K"));
-        let passed =
-            "-machine vmport=off -append -m -nographic disk.img -object memory-backend-ram,id=other,size=1M";
+        let passed = "-machine vmport=off -smp sockets=2,cores=2 -append -m -nographic disk.img -object memory-backend-ram,id=other,size=1M";
         assert_eq!(new.passed, words(passed));
     }
 

@@ -3,7 +3,7 @@
 
 use crate::{ChipFile, Emulator};
 use anyhow::{Context, Result};
-use igvm_images::{GuestImage, Plan, SvsmImage};
+use igvm_images::{GuestImage, Plan, SvsmImage, VmsaPlacement};
 use nsvsm_artifacts::{Cache, Key, bare_metal_elf, source_root, tool};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -72,7 +72,16 @@ impl Parts {
 
     /// The IGVM file of the SVSM and OVMF.
     pub fn svsm_image(&self) -> Result<Vec<u8>> {
-        Ok(SvsmImage::new(&self.elf("svsm", "svsm")?, &self.ovmf()?).build()?)
+        self.svsm_image_with(VmsaPlacement::default())
+    }
+
+    /// The same, with its VMSA at the given place.
+    pub fn svsm_image_with(&self, vmsa: VmsaPlacement) -> Result<Vec<u8>> {
+        let elf = self.elf("svsm", "svsm")?;
+        let ovmf = self.ovmf()?;
+        let mut image = SvsmImage::new(&elf, &ovmf);
+        image.vmsa = vmsa;
+        Ok(image.build()?)
     }
 
     /// The IGVM file of a guest in the package `nested-guest`, such as `sample` or `probe`.

@@ -1,6 +1,7 @@
 //! A QEMU process that cannot outlive its owner.
 
 use anyhow::{Context, Result};
+use nsvsm_artifacts::tool;
 use rustix::process::{Pid, Signal, kill_process};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
@@ -16,6 +17,14 @@ const GRACE: Duration = Duration::from_secs(5);
 /// `$NSVSM_QEMU`, else the QEMU on the path.
 pub fn default_qemu() -> PathBuf {
     env::var_os("NSVSM_QEMU").filter(|path| !path.is_empty()).unwrap_or_else(|| PROGRAM.into()).into()
+}
+
+/// The major and minor version of a QEMU.
+pub fn version(program: &Path) -> Result<(u32, u32)> {
+    let text = tool::output(Command::new(program).arg("-version"))?;
+    let version = text.split_whitespace().skip_while(|word| *word != "version").nth(1);
+    let mut numbers = version.unwrap_or_default().split('.').map(|number| number.parse().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()).context("its version is unknown")
 }
 
 /// A command for `program` that the kernel ends when the calling thread does, even by SIGKILL.

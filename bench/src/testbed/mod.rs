@@ -79,11 +79,9 @@ impl Vms {
                 emulator.nested = place.is_nested();
                 Host::Emulated(Box::new(emulator))
             }
-            Platform::Hardware { qemu, encryption } if has_svsm => Host::Hardware(Hardware::new(
-                SnpQemu::probe(qemu)?,
-                *encryption,
-                parts.keep(&self.svsm_image)?,
-            )),
+            Platform::Hardware { qemu, encryption } if has_svsm => {
+                Host::Hardware(Hardware::with_svsm(SnpQemu::probe(qemu)?, *encryption, parts)?)
+            }
             Platform::Hardware { qemu, encryption } => {
                 let encryption = (place == Place::Snp).then_some(*encryption);
                 Host::Kvm { qemu: qemu.clone(), ovmf: parts.ovmf()?, encryption }

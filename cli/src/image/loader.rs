@@ -67,7 +67,6 @@ impl LoaderOptions {
 
     /// The launch of `file`, to run it. Says on standard error if it has two digests, and fails where QEMU
     /// does. A file that cannot be read gives an [`Error`] to downcast to.
-    #[allow(dead_code)]
     pub(crate) fn launch(&self, path: &Path, file: &[u8]) -> anyhow::Result<Plan> {
         let launches = Launches::read(file, self.zero_pages())?;
         if let Some(refusal) = self.refusal(&launches) {

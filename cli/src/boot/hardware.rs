@@ -1,0 +1,42 @@
+//! `nsvsm boot --hardware`: this machine as the host.
+
+use super::{Arguments, Firmware};
+use anyhow::{Context, Result, bail};
+use igvm_images::VmsaPlacement;
+use nsvsm_vm::{Encryption, Hardware, Host, Parts, SnpQemu};
+
+impl Arguments {
+    pub(super) fn probe_hardware(&self) -> Result<(SnpQemu, Encryption)> {
+        let qemu = SnpQemu::probe(&self.qemu.clone().unwrap_or_else(nsvsm_vm::default_qemu))?;
+        let encryption = Encryption::of_this_cpu().or_else(|| {
+            let usual = self.dry_run.then_some(Encryption::USUAL)?;
+            eprintln!("This CPU has no SEV-SNP. Assuming C-bit {}.", usual.c_bit);
+            Some(usual)
+        });
+        Ok((qemu, encryption.context("this CPU has no SEV-SNP; see nsvsm doctor")?))
+    }
+
+    pub(super) fn hardware_host(
+        &self,
+        parts: &Parts,
+        (qemu, encryption): (SnpQemu, Encryption),
+        firmware: Option<Firmware>,
+    ) -> Result<Host> {
+        let mut hardware = match self.image.clone().zip(firmware) {
+            Some((image, Firmware::Launch(plan))) => Hardware::new(qemu, encryption, image, &plan),
+            _ => {
+                if qemu.vmsa_placement() == Some(VmsaPlacement::Memory) {
+                    eprintln!("note: for this QEMU, the image is that of `nsvsm image build --vmsa memory`");
+                }
+                Hardware::with_svsm(qemu, encryption, parts)?
+            }
+        };
+        hardware.device_plane = self.device_plane;
+        match hardware.vmsa_problem(self.smp, &self.qemu_arguments) {
+            Some(problem) if self.dry_run => eprintln!("warning: {problem}"),
+            Some(problem) => bail!("{problem}. --dry-run prints the command line all the same"),
+            None => {}
+        }
+        Ok(Host::Hardware(hardware))
+    }
+}
