@@ -1,6 +1,7 @@
 //! `nsvsm image`, on the real SVSM and OVMF.
 
 use crate::harness::{Folder, assert_contains};
+use igvm::{IgvmDirectiveHeader, IgvmFile, IgvmRevision};
 use p384::SecretKey;
 use p384::pkcs8::{EncodePrivateKey, LineEnding};
 use serde_json::Value;
@@ -50,6 +51,69 @@ fn the_release_image_is_the_one_that_boots_and_matches_its_manifest() {
 }
 
 #[test]
+fn each_placement_of_the_vmsa_has_one_digest_and_names_its_host() {
+    let folder = with_release_image();
+    image(&folder, "build release-memory -o memory.igvm").exits(0);
+    for (file, placement, host) in
+        [("release.igvm", "fixed", "only with -smp 1"), ("memory.igvm", "memory", "one with direct VMSA")]
+    {
+        let parsed = IgvmFile::new_from_binary(&folder.read(file), None).unwrap();
+        let reference =
+            igvm::measurement::generate_snp_measurement(parsed.initializations(), parsed.directives(), 1);
+        let reference = hex::encode(reference.unwrap());
+        for loader in ["qemu", "file"] {
+            let run = image(&folder, &format!("measure {file} --loader {loader}")).exits(0);
+            assert_eq!([run.stdout.trim(), &run.stderr], [&reference, ""]);
+        }
+        image(&folder, &format!("check {file}")).exits(0).prints("QEMU keeps its order").prints(host);
+        image(&folder, &format!("inspect {file}")).exits(0).prints(host);
+        assert_contains(&folder.text(&format!("{file}.manifest.json")), &format!(r#""vmsa": "{placement}""#));
+    }
+    image(&folder, "diff release.igvm memory.igvm").exits(1).prints("the second a VMSA page at 0x8000004000");
+    for (options, same) in [("--vmsa memory", "memory"), ("release-memory --vmsa fixed", "release")] {
+        image(&folder, &format!("build {options} -o other.igvm")).exits(0);
+        assert!(folder.read("other.igvm") == folder.read(&format!("{same}.igvm")), "{options}");
+    }
+}
+
+#[test]
+fn a_file_that_qemu_refuses_fails_the_check_and_still_has_a_digest() {
+    let folder = with_release_image();
+    let parsed = IgvmFile::new_from_binary(&folder.read("release.igvm"), None).unwrap();
+    let directives = parsed.directives().iter().map(|directive| match directive {
+        IgvmDirectiveHeader::VpCount(place) => IgvmDirectiveHeader::Srat(*place),
+        other => other.clone(),
+    });
+    let platforms = parsed.platforms().to_vec();
+    let changed =
+        IgvmFile::new(IgvmRevision::V1, platforms, parsed.initializations().to_vec(), directives.collect());
+    let mut file = Vec::new();
+    changed.unwrap().serialize(&mut file).unwrap();
+    folder.write("srat.igvm", file);
+
+    image(&folder, "check srat.igvm").exits(1).prints("QEMU's loader refuses the header IGVM_VHT_SRAT");
+    image(&folder, "check srat.igvm --loader file").exits(0).prints("not checked  QEMU's loader");
+    let release = digest(&folder, "release.igvm");
+    image(&folder, "measure srat.igvm").exits(0).prints(&release).complains("would not launch");
+}
+
+#[test]
+fn a_policy_that_differs_fails_although_the_digest_is_the_same() {
+    let folder = with_release_image();
+    let release = digest(&folder, "release.igvm");
+    for (policy, ending) in [("0xb0000", ": it allows debugging"), ("0x130000", ". If that is intended")] {
+        image(&folder, &format!("build --policy {policy} -o other.igvm")).exits(0);
+        let failure = format!("FAILED       the policy is {policy}, not 0x30000{ending}");
+        for options in [&format!("--expect {release}"), "--expect release", "--policy 0x30000"] {
+            image(&folder, &format!("check other.igvm {options}")).exits(1).prints(&failure);
+        }
+        image(&folder, &format!("check other.igvm --expect {release} --policy {policy}")).exits(0);
+        image(&folder, "diff release.igvm other.igvm").exits(1).prints("digests are equal").prints(policy);
+    }
+    image(&folder, "check release.igvm --expect debug").exits(1).prints("the policy is 0x30000, not 0xb0000");
+}
+
+#[test]
 fn a_recipe_changes_the_image_and_diff_says_how() {
     let folder = with_release_image();
     std::fs::create_dir(folder.path("sub")).unwrap();
@@ -85,6 +149,8 @@ fn a_signed_image_checks_until_it_is_changed() {
     image(&folder, "inspect signed.igvm").prints("SVN 3").prints("Author key");
     image(&folder, "check signed.igvm").exits(0).prints("the ID block is for this image");
 
+    image(&folder, "sign release.igvm --key key.der --svn 65535 -o high.igvm").complains("sealed data");
+
     let [mut changed, ..] = signed;
     let middle = changed.len() / 2;
     changed[middle] ^= 1;
@@ -117,6 +183,7 @@ fn bad_input_is_named_and_nothing_is_written() {
         ("version = 1\nl1_vmpl = 0", "l1_vmpl must be"),
         ("version = 1\nlog_level = 'loud'", "log_level must be"),
         ("version = 1\nsvsm_memory_mib = 5", "svsm_memory_mib must be"),
+        ("version = 1\nvmsa = 'direct'", "vmsa must be fixed or memory"),
         ("version = 1\novmf = 'missing.fd'", "cannot read missing.fd"),
         ("version = 1\novmf = 'text'", "unusable OVMF"),
     ];
@@ -127,6 +194,8 @@ fn bad_input_is_named_and_nothing_is_written() {
     for (command, message) in [
         ("build measured -o out", "needs a kernel"),
         ("build --base 0x1000 -o out", "not a recipe"),
+        ("build --vmsa direct -o out", "vmsa must be fixed or memory"),
+        ("build --memory 256M --vmsa memory -o out", "not a Linux guest"),
         ("build --source missing -o out", "cannot read missing"),
         ("sign release.igvm --key text -o out", "P-384 private key"),
         ("check release.igvm --expect abc", "96 hex digits"),
