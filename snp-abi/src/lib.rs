@@ -27,6 +27,7 @@ pub mod nested_snp;
 pub mod passthrough;
 pub mod report;
 pub mod rmp;
+pub mod sealing;
 pub mod secrets;
 pub mod svsm;
 pub mod termination;

@@ -168,6 +168,7 @@ wire_struct! {
         reserved: u32,
         fields @ 0x08: KeyFields,
         vmpl @ 0x10: u32,
+        /// Under a signed SVSM, a signed guest's also names the SVSM's version: see [`crate::sealing`].
         guest_svn: u32,
         tcb_version @ 0x18: TcbVersion,
     }

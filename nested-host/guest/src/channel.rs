@@ -33,8 +33,8 @@ impl Channel {
         }
     }
 
-    /// A key that only this image gets, under this SVSM on this chip. The request's VMPL is raised to the
-    /// guest's.
+    /// A key that only this guest gets, under this SVSM on this chip. The request's VMPL is raised to the
+    /// guest's. For data that must outlast updates, use [`Self::sealing_key`].
     pub fn derived_key(&mut self, request: &KeyRequest) -> Result<[u8; 32], Error> {
         let request = KeyRequest { vmpl: request.vmpl.max(self.vmpl.into()), ..*request };
         let mut response = KeyResponse::default();

@@ -8,6 +8,7 @@
 mod channel;
 pub mod host;
 mod memory;
+mod sealing;
 #[cfg(target_os = "none")]
 mod start;
 pub mod svsm;
@@ -15,6 +16,7 @@ pub mod vcpu;
 
 pub use channel::Channel;
 pub use memory::FreeMemory;
+pub use sealing::KeyId;
 
 use core::fmt;
 use nested_guest_abi::Reply;
@@ -50,6 +52,8 @@ pub enum Error {
     BadResponse,
     #[error("the message key was retired after a failed request")]
     KeyRetired,
+    #[error("the key's id has an unknown format")]
+    UnknownKeyId,
 }
 
 /// Shows bytes as hex digits.

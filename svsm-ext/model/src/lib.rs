@@ -7,6 +7,7 @@
 
 mod accounts;
 mod channel;
+mod chip;
 mod choices;
 pub mod explore;
 mod guest;
@@ -17,6 +18,7 @@ mod l1;
 mod platform;
 mod referee;
 pub mod search;
+mod signing;
 mod vm;
 
 pub use channel::Channel;
@@ -25,6 +27,7 @@ pub use hardware::Hardware;
 pub use l1::{L1, Refusal, Registers};
 pub use platform::{CERTIFICATES, COPY_PROTOCOL, Event, OUTER_POLICY, Operation, cpuid_page};
 pub use referee::Party;
+pub use signing::Signing;
 pub use vm::{Options, Vm};
 
 use snp_abi::{Frame, Gpa};

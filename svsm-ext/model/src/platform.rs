@@ -1,11 +1,10 @@
 //! The [`Platform`] that the SVSM runs on, with a hook before each of its operations.
 
-use crate::{GuestCpu, Party, Vm};
+use crate::{GuestCpu, Party, Vm, chip};
 use rand_core::RngCore;
-use sha2::{Digest, Sha256};
 use snp_abi::cpuid::{CpuidFunction, CpuidPage};
 use snp_abi::message::KeyRequest;
-use snp_abi::report::{AttestationReport, FirmwareVersion, GuestPolicy, PlatformInfo, TcbVersion};
+use snp_abi::report::{AttestationReport, GuestPolicy};
 use snp_abi::rmp::Adjustment;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::vmsa::{EFER_SVME, SevFeatures, Vmsa};
@@ -209,18 +208,7 @@ impl Platform for Cpu<'_> {
             entry.write_to_prefix(certificates).unwrap();
             CERTIFICATES.write_to_prefix(&mut certificates[48..]).unwrap();
         }
-        Ok(AttestationReport {
-            version: 3,
-            policy: OUTER_POLICY,
-            platform_info: PlatformInfo::SMT,
-            report_data: *report_data,
-            measurement: [self.vm.options.svsm_version; 48],
-            host_data: [0x0d; 32],
-            reported_tcb: TcbVersion { bytes: [3, 0, 0, 0, 0, 0, 8, 115] },
-            chip_id: [0xc1; 64],
-            current_version: FirmwareVersion { build: 7, minor: 55, major: 1, reserved: 0 },
-            ..AttestationReport::default()
-        })
+        Ok(AttestationReport { report_data: *report_data, ..chip::report(&self.vm.options) })
     }
 
     fn nested_snp(&self) -> Option<&dyn NestedSnp> {
@@ -233,8 +221,6 @@ impl Platform for Cpu<'_> {
 
     fn derived_key(&self, request: &KeyRequest) -> Result<[u8; 32], Unavailable> {
         self.ask_amd_sp()?;
-        let measured = request.fields.contains(snp_abi::message::KeyFields::MEASUREMENT);
-        let measurement = if measured { self.vm.options.svsm_version } else { 0 };
-        Ok(Sha256::new().chain_update([measurement]).chain_update(request.as_bytes()).finalize().into())
+        chip::derived_key(&chip::report(&self.vm.options), request).ok_or(Unavailable)
     }
 }

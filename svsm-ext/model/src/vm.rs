@@ -4,11 +4,12 @@
 //! SVSM lies above it, in a range that the host falsely lists as RAM too.
 
 use crate::l1::{self, L1};
-use crate::platform::{Cpu, cpuid_page};
-use crate::{Hardware, Party, address, frame};
+use crate::platform::{Cpu, OUTER_POLICY, cpuid_page};
+use crate::{Hardware, Party, Signing, address, frame};
 use rand_chacha::ChaCha8Rng;
 use rand_core::SeedableRng;
 use snp_abi::Vmpl;
+use snp_abi::report::{GuestPolicy, TcbVersion};
 use snp_abi::vmsa::Vmsa;
 use snp_rmp::SystemPage;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,6 +31,12 @@ pub struct Options {
     pub seed: u64,
     /// Stands for the SVSM's measurement.
     pub svsm_version: u8,
+    /// The SVSM's ID block, if it has one.
+    pub svsm_signing: Option<Signing>,
+    /// The policy that the SVSM was launched with.
+    pub policy: GuestPolicy,
+    /// The platform's committed TCB.
+    pub tcb: TcbVersion,
     /// Whether the host lets the VM have `keyed` guests.
     pub nested_snp: bool,
 }
@@ -44,6 +51,9 @@ impl Default for Options {
             record_heap: None,
             seed: 0,
             svsm_version: 1,
+            svsm_signing: None,
+            policy: OUTER_POLICY,
+            tcb: TcbVersion::default(),
             nested_snp: false,
         }
     }

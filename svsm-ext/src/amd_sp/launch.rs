@@ -1,6 +1,6 @@
 //! LAUNCH_START and LAUNCH_FINISH.
 
-use super::{Outcome, id_block, policy, with_guest};
+use super::{Outcome, id_block, keys, policy, with_guest};
 use crate::error::require;
 use crate::nested::Phase;
 use crate::state::Cpu;
@@ -34,6 +34,7 @@ pub fn finish(cpu: Cpu<'_>, command: &LaunchFinish) -> Outcome {
     require(FinishFlags::all().contains(command.flags), Status::INVALID_PARAM)?;
     let signed =
         command.flags.contains(FinishFlags::ID_BLOCK).then(|| id_block::verify(cpu, command)).transpose()?;
+    let hardware = cpu.svsm.chip.hardware(cpu.platform)?;
 
     with_guest(cpu, command.context, &[Phase::LAUNCH], |memory, _, guest| {
         // A calling area that the guest has yet to validate would be one that it cannot ask for.
@@ -46,6 +47,9 @@ pub fn finish(cpu: Cpu<'_>, command: &LaunchFinish) -> Outcome {
             None => flags.remove(FinishFlags::AUTHOR_KEY),
         }
         (guest.identity.flags, guest.identity.host_data) = (flags, command.host_data);
+        if let Some(versions) = keys::running_versions(hardware, &guest.identity) {
+            versions.stamp(&mut guest.identity.report_id);
+        }
         guest.phase = Phase::RUNNING;
         Ok(())
     })

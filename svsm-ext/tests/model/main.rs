@@ -16,6 +16,7 @@ mod ownership;
 mod parking;
 mod passthrough;
 mod running;
+mod sealing;
 
 use snp_abi::firmware::Status;
 use snp_abi::svsm::SvsmStatus;
