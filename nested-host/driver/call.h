@@ -9,6 +9,12 @@
 #include <asm/msr.h>
 #include <asm/sev.h>
 
+/* Newer kernels have renamed native_wrmsrl(), so this uses no helper of theirs. */
+static inline void nsvsm_write_ghcb_msr(u64 value)
+{
+	asm volatile("wrmsr" : : "c"(MSR_AMD64_SEV_ES_GHCB), "a"((u32)value), "d"((u32)(value >> 32)) : "memory");
+}
+
 struct nsvsm_registers {
 	u64 rcx, rdx, r8;
 };
@@ -30,14 +36,14 @@ static inline u32 nsvsm_call_once(u64 rax, struct nsvsm_registers *regs)
 	local_irq_save(flags);
 	area = __va(__rdmsr(MSR_SVSM_CAA));
 	ghcb = __rdmsr(MSR_AMD64_SEV_ES_GHCB);
-	native_wrmsrl(MSR_AMD64_SEV_ES_GHCB, GHCB_MSR_VMPL_REQ_LEVEL(0));
+	nsvsm_write_ghcb_msr(GHCB_MSR_VMPL_REQ_LEVEL(0));
 	WRITE_ONCE(area->call_pending, 1);
 	asm volatile("mov %[r8], %%r8; rep; vmmcall; mov %%r8, %[r8]"
 		     : "+a"(rax), "+c"(regs->rcx), "+d"(regs->rdx), [r8] "+r"(regs->r8)
 		     :
 		     : "r8", "r9", "memory");
 	pending = xchg(&area->call_pending, 0);
-	native_wrmsrl(MSR_AMD64_SEV_ES_GHCB, ghcb);
+	nsvsm_write_ghcb_msr(ghcb);
 	local_irq_restore(flags);
 
 	return pending ? SVSM_ERR_BUSY : rax;

@@ -15,6 +15,7 @@
 #define ID_BLOCK_SIZE 96
 #define PAGE_TYPE_VMSA 2
 #define MAX_PAGE_TYPE 7
+#define GUEST_STATUS_ASID 8
 
 DEFINE_FREE(call_page, void *, free_page((unsigned long)_T))
 
@@ -72,6 +73,17 @@ int nsvsm_guest_status(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	command.status = __pa(out);
 	error = nsvsm_svsm_command(NSVSM_CMD_GUEST_STATUS, &command, sizeof(command), &arg->status);
 	memcpy(arg->query.data, out, sizeof(arg->query.data));
+	return error;
+}
+
+/* The SVSM gives a guest's level as its ASID. */
+int nsvsm_guest_vmpl(struct nsvsm_guest *guest, unsigned int *vmpl, struct nsvsm_status *status)
+{
+	union nsvsm_argument arg = { .query = {} };
+	int error = nsvsm_guest_status(guest, &arg);
+
+	*status = arg.status;
+	memcpy(vmpl, arg.query.data + GUEST_STATUS_ASID, sizeof(*vmpl));
 	return error;
 }
 

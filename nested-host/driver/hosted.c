@@ -18,7 +18,7 @@
 #define MSR_NESTED_RUN_REQUEST 0xe00
 #define MSR_NESTED_RUN_RESPONSE 0xe01
 #define RUN_BLOCK_VERSION 1
-#define RMP_READ_WRITE (3 << 8)
+#define EXIT_FAULT 0x400
 
 struct run_block {
 	u32 version, asid;
@@ -32,18 +32,6 @@ struct run_block {
 
 static DEFINE_MUTEX(hosted_lock);
 static unsigned int hosted_guests;
-
-/*
- * To start a CPU, Linux writes a BIOS vector into page 0, and never reads it back. A page has one owner and
- * one address, so every hosted guest is let into ours, where nothing else is kept.
- */
-static int open_page_zero(bool open)
-{
-	for (unsigned int vmpl = snp_vmpl + 1; vmpl <= 3; vmpl++)
-		if (rmpadjust((unsigned long)__va(0), RMP_PG_SIZE_4K, vmpl | (open ? RMP_READ_WRITE : 0)))
-			return -EPERM;
-	return 0;
-}
 
 int nsvsm_host_probe(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 {
@@ -68,11 +56,9 @@ int nsvsm_host_start(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 		return -ENOMEM;
 	guard(mutex)(&hosted_lock);
 	/* A hosted guest is never parked, so each takes a whole level, unless it has a key of its own. */
-	if (!guest->keyed)
-		error = hosted_guests >= 3 - snp_vmpl ? -EBUSY : open_page_zero(true);
-	if (error) {
+	if (!guest->keyed && hosted_guests >= 3 - snp_vmpl) {
 		kfree(hosted);
-		return error;
+		return -EBUSY;
 	}
 	for (unsigned int i = 0; i < NSVSM_MAX_VCPUS; i++) {
 		mutex_init(&hosted->vcpus[i].lock);
@@ -110,12 +96,14 @@ static struct run_block *new_run_block(void)
 }
 
 /* The host wants the ranges in ascending order, and claims are made in any. */
-static void describe_memory(struct run_block *block, const struct nsvsm_guest *guest)
+static void describe_memory(struct run_block *block, const struct nsvsm_guest *guest, bool with_page_zero)
 {
+	block->ranges[0].guest = 0;
+	block->ranges[0].l1 = 0;
 	block->ranges[0].pages = 1;
 	for (unsigned int i = 0; i < guest->claim_count; i++) {
 		const struct nsvsm_claim *claim = guest->claims[i];
-		unsigned int rank = 1;
+		unsigned int rank = with_page_zero;
 
 		for (unsigned int other = 0; other < guest->claim_count; other++)
 			rank += guest->claims[other]->start < claim->start;
@@ -123,7 +111,7 @@ static void describe_memory(struct run_block *block, const struct nsvsm_guest *g
 		block->ranges[rank].l1 = claim->start;
 		block->ranges[rank].pages = claim->size >> PAGE_SHIFT;
 	}
-	block->range_count = guest->claim_count + 1;
+	block->range_count = guest->claim_count + with_page_zero;
 }
 
 static void describe_keyed(struct run_block *block, const struct nsvsm_guest *guest)
@@ -159,7 +147,10 @@ int nsvsm_vcpu_acquire(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	vcpu->vmsa = arg->vcpu.vmsa;
 	vcpu->block->version = RUN_BLOCK_VERSION;
 	vcpu->block->vmsa = vcpu->vmsa;
-	(guest->keyed ? describe_keyed : describe_memory)(vcpu->block, guest);
+	if (guest->keyed)
+		describe_keyed(vcpu->block, guest);
+	else
+		describe_memory(vcpu->block, guest, false);
 	return 0;
 }
 
@@ -187,17 +178,11 @@ int nsvsm_vcpu_release(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	return call_for_acquired(NSVSM_CALL_RELEASE_VCPU, guest, find_vcpu(guest, &arg->vcpu), &arg->status);
 }
 
-int nsvsm_vcpu_run(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+/* One nested run, from the state in the run block. */
+static int enter(struct nsvsm_vcpu_slot *vcpu)
 {
-	struct nsvsm_vcpu_slot *vcpu = find_vcpu(guest, &arg->vcpu);
 	u64 response = MSR_NESTED_RUN_RESPONSE;
 
-	if (!vcpu)
-		return -EINVAL;
-	guard(mutex)(&vcpu->lock);
-	if (!vcpu->vmsa)
-		return -ENOENT;
-	vcpu->block->state = arg->vcpu_run.state;
 	vcpu->block->state.exit = NSVSM_EXIT_INTERRUPT;
 
 	/* A kick either is seen here, or finds the CPU and leaves an interrupt pending, which ends the run. */
@@ -206,11 +191,50 @@ int nsvsm_vcpu_run(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	if (!xchg(&vcpu->kicked, false) && !need_resched() && !signal_pending(current))
 		response = nsvsm_ask_host(__pa(vcpu->block) | MSR_NESTED_RUN_REQUEST);
 	WRITE_ONCE(vcpu->cpu, -1);
-	WRITE_ONCE(vcpu->kicked, false);
 	local_irq_enable();
 
-	arg->vcpu_run.state = vcpu->block->state;
 	return response == MSR_NESTED_RUN_RESPONSE ? 0 : -EPROTO;
+}
+
+static bool wants_page_zero(const struct nsvsm_guest *guest, const struct nsvsm_vcpu_state *state)
+{
+	return !guest->keyed && state->exit == EXIT_FAULT && state->info2 < PAGE_SIZE;
+}
+
+/* If the run ends before the guest has made its access, the guest faults again. */
+static int enter_with_page_zero(struct nsvsm_guest *guest, struct nsvsm_vcpu_slot *vcpu,
+				struct nsvsm_status *status)
+{
+	unsigned int vmpl;
+	int error = nsvsm_guest_vmpl(guest, &vmpl, status) ?: nsvsm_page_zero_lend(vmpl);
+
+	if (error)
+		return error;
+	describe_memory(vcpu->block, guest, true);
+	cond_resched();
+	error = enter(vcpu);
+	describe_memory(vcpu->block, guest, false);
+	nsvsm_page_zero_take_back();
+	return error;
+}
+
+int nsvsm_vcpu_run(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+{
+	struct nsvsm_vcpu_slot *vcpu = find_vcpu(guest, &arg->vcpu);
+	int error;
+
+	if (!vcpu)
+		return -EINVAL;
+	guard(mutex)(&vcpu->lock);
+	if (!vcpu->vmsa)
+		return -ENOENT;
+	vcpu->block->state = arg->vcpu_run.state;
+	error = enter(vcpu);
+	if (!error && wants_page_zero(guest, &vcpu->block->state))
+		error = enter_with_page_zero(guest, vcpu, &arg->status);
+	WRITE_ONCE(vcpu->kicked, false);
+	arg->vcpu_run.state = vcpu->block->state;
+	return error;
 }
 
 int nsvsm_vcpu_kick(struct nsvsm_guest *guest, union nsvsm_argument *arg)
@@ -259,6 +283,5 @@ void nsvsm_host_end(struct nsvsm_guest *guest)
 	kfree(guest->hosted);
 	guest->hosted = NULL;
 	guard(mutex)(&hosted_lock);
-	if (!guest->keyed && !--hosted_guests)
-		open_page_zero(false);
+	hosted_guests -= !guest->keyed;
 }

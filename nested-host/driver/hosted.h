@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* What hosted.c and shared.c have in common. */
+/* What the files about hosted guests have in common. */
 #ifndef NESTED_SVSM_HOSTED_H
 #define NESTED_SVSM_HOSTED_H
 
@@ -49,6 +49,9 @@ static inline u64 nsvsm_ask_host(u64 request)
 	asm volatile("wrmsr; rep; vmmcall; rdmsr" : "+a"(low), "+d"(high) : "c"(MSR_AMD64_SEV_ES_GHCB) : "memory");
 	return (u64)high << 32 | low;
 }
+
+int nsvsm_page_zero_lend(unsigned int vmpl);
+void nsvsm_page_zero_take_back(void);
 
 bool nsvsm_is_shared(u64 pfn);
 void nsvsm_shared_mark(struct nsvsm_guest *guest, u64 first, u64 end, bool shared);

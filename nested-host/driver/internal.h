@@ -129,6 +129,7 @@ nsvsm_handler nsvsm_platform_status, nsvsm_create, nsvsm_claim_memory, nsvsm_wri
 	nsvsm_debug_write, nsvsm_launch_memory;
 
 struct nsvsm_claim *nsvsm_find_claim(const struct nsvsm_guest *guest, u64 address, u64 size);
+int nsvsm_guest_vmpl(struct nsvsm_guest *guest, unsigned int *vmpl, struct nsvsm_status *status);
 
 /* hosted.c and shared.c: guests that run through the host's nested run. */
 

@@ -91,10 +91,10 @@ static u64 ask_hypervisor(u64 request)
 
 	guard(irqsave)();
 	ghcb = __rdmsr(MSR_AMD64_SEV_ES_GHCB);
-	native_wrmsrl(MSR_AMD64_SEV_ES_GHCB, request);
+	nsvsm_write_ghcb_msr(request);
 	asm volatile("rep; vmmcall" ::: "memory");
 	response = __rdmsr(MSR_AMD64_SEV_ES_GHCB);
-	native_wrmsrl(MSR_AMD64_SEV_ES_GHCB, ghcb);
+	nsvsm_write_ghcb_msr(ghcb);
 	return response;
 }
 
