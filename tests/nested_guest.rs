@@ -70,7 +70,7 @@ fn outside_l1_the_commands_say_where_they_work() {
     folder.nsvsm(&["selftest", "nothing"]).exits(2).complains("no scenario \"nothing\"");
 }
 
-/// Two boots, each of which ends in a forbidden read, and which share a derived key.
+/// Two boots that share a derived key. The first ends in a forbidden read.
 #[test]
 fn guests_live_and_end_apart_from_l1() {
     let folder = Folder::new();
@@ -165,16 +165,21 @@ fn guests_live_and_end_apart_from_l1() {
         .complains("another guest has memory in")
         .complains("process 1 hosts no guest");
 
+    // A null pointer, and the words on both sides of a window that is not aligned to 2 MiB.
+    let strays = [0, other_base - 8, other_base + 2 * MIB];
     let script = format!(
         "nsvsm guest run probe.igvm --nonce {key}
         nsvsm guest run probe.igvm --nonce {parallel}
         nsvsm guest run probe.igvm --nonce {own}
-        sleep 1; nsvsm guest run probe.igvm --nonce {foreign}",
+        for nonce in {strays}; do
+            echo stray=$(nsvsm guest run other.igvm --nonce $nonce; echo status $?)
+        done",
         own = nonce(Action::Read, probe_base),
-        foreign = nonce(Action::Read, POOL.start),
+        strays = strays.map(|address| nonce(Action::Read, address)).join(" "),
     );
-    let second = in_l1(&folder, &[], &["probe"], &script);
-    assert_violation(&second, "VMPL2", POOL.start);
+    let second = in_l1(&folder, &[], &["probe", "other"], &script).exits(0);
+    let page_fault = "stray=exception 14 at an address that only a debug image prints status 102\n";
+    assert_eq!(second.stdout.matches(page_fault).count(), strays.len(), "{second:#?}");
     assert_eq!(second.value("key"), first.value("key"));
     assert_ne!(first.value("other-key"), first.value("key"));
     second.prints("4 vCPUs took 20 turns").prints(&format!("read {:#x}", u64::from_le_bytes(*b"nested-s")));

@@ -22,7 +22,7 @@ const PAGE_TABLES: u64 = 6;
 
 /// The start of the window is the builder's.
 const RESERVED_BYTES: u64 = 1 << 20;
-const MAPPED_BYTES: u64 = 1 << 32;
+const WINDOW_LIMIT: u64 = 1 << 32;
 
 /// An executable that is linked from here up does not depend on where its window lies.
 const MOVABLE_START: u64 = 0xffff_ffff_8000_0000;
@@ -41,9 +41,9 @@ const EFER: u64 = EFER_SVME | 0xd00;
 /// the first MiB free. One that is linked in the top 2 GiB is mapped there, and its window can lie
 /// anywhere. Any other runs at the guest-physical address that it is linked at.
 ///
-/// It is entered in long mode, with the low 4 GiB mapped privately to themselves, no stack and no IDT. RDI
-/// points to the [`MemoryMapPage`], which starts the window, RSI to the secrets page and RDX to the CPUID
-/// page. The base of GS is the calling area.
+/// It is entered in long mode, with no stack and no IDT. The window is mapped privately to itself, and no
+/// other memory is mapped. RDI points to the [`MemoryMapPage`], which starts the window, RSI to the secrets
+/// page and RDX to the CPUID page. The base of GS is the calling area.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GuestImage<'a> {
@@ -52,6 +52,7 @@ pub struct GuestImage<'a> {
     pub window_size: u64,
     /// Where the window of a movable executable starts: a multiple of 4 KiB, by default 128 MiB.
     pub base: Option<u64>,
+    /// One that allows debugging makes a debug image, which launches under no other kind.
     pub policy: GuestPolicy,
     pub c_bit: u8,
 }
@@ -74,7 +75,7 @@ impl<'a> GuestImage<'a> {
 
         let mut plan = Plan::new(self.policy);
         plan.required_memory.push(window.page(0)..window.page(window.0.pages));
-        plan.push_data(window.page(MEMORY_MAP), window.memory_map().as_bytes());
+        plan.push_data(window.page(MEMORY_MAP), window.memory_map(self.policy).as_bytes());
         for (page, kind) in
             [(SECRETS, PageType::SECRETS), (CPUID, PageType::CPUID), (CALLING_AREA, PageType::NORMAL)]
         {
@@ -105,7 +106,7 @@ impl<'a> GuestImage<'a> {
             "this base would put the VMSA on a 2 MiB boundary"
         } else if !self.window_size.is_multiple_of(PAGE_SIZE as u64) {
             "the window's size must be a multiple of 4 KiB"
-        } else if end > MAPPED_BYTES {
+        } else if end > WINDOW_LIMIT {
             "the window must end at or below 4 GiB"
         } else if executable.end() - origin > self.window_size {
             "the executable does not fit the window"
@@ -132,12 +133,13 @@ impl Window {
         Gpa(self.0.start.0 + number * PAGE_SIZE as u64)
     }
 
-    fn memory_map(&self) -> MemoryMapPage {
+    fn memory_map(&self, policy: GuestPolicy) -> MemoryMapPage {
         let mut map = MemoryMapPage {
             tag: MemoryMapPage::TAG,
             version: MemoryMapPage::VERSION,
             range_count: 1,
             calling_area: self.page(CALLING_AREA),
+            debug_only: policy.contains(GuestPolicy::DEBUG).into(),
             ..MemoryMapPage::default()
         };
         map.ranges[0] = self.0;
@@ -177,8 +179,15 @@ pub(crate) fn long_mode_vmsa(descriptors: Gpa, cr3: u64) -> Vmsa {
 
 fn page_tables(window: &Window, executable: &Executable, c_bit: u8) -> Result<PageTables, Error> {
     let mut tables = PageTables::new(window.page(PAGE_TABLES), c_bit)?;
-    for address in (0..MAPPED_BYTES).step_by(HUGE_PAGE_SIZE) {
-        tables.map(address, Gpa(address), PageSize::Size2M, Access { writable: true, executable: true });
+    // L1 can open a page of its own to the guest's level, so a stray pointer must never reach one.
+    let mut next = 0;
+    while next < window.0.pages {
+        let page = window.page(next);
+        let huge = PageSize::Size2M;
+        let fits = page.frame().is_aligned(huge) && next + huge.pages() <= window.0.pages;
+        let size = if fits { huge } else { PageSize::Size4K };
+        tables.map(page.0, page, size, Access { writable: true, executable: true });
+        next += size.pages();
     }
     for (&address, page) in executable.pages.range(MOVABLE_START..) {
         let access = Access { writable: page.writable, executable: page.executable };

@@ -42,6 +42,8 @@ pub enum Error {
     NoFreeLevel,
     #[error("the guest's policy does not allow debugging, so the SVSM keeps L1 out")]
     NotDebuggable,
+    #[error("this is a debug image, and the SVSM launches it only under a policy that allows debugging")]
+    DebugImage,
     #[error(transparent)]
     Igvm(#[from] igvm_images::Error),
     #[error("not the image of a nested guest: {0}")]

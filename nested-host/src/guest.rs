@@ -4,7 +4,7 @@ use crate::device::Device;
 use crate::{Error, Image, cpuid};
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::digest::PageType;
-use snp_abi::firmware::{GuestStatus, PlatformStatus};
+use snp_abi::firmware::{GuestStatus, PlatformStatus, Status};
 use snp_abi::message::Message;
 use snp_abi::nested::{RunExit, RunPage};
 use snp_abi::{Gpa, Page};
@@ -47,10 +47,15 @@ impl Guest {
         device.give_memory()?;
         device.launch_start(image.plan.policy)?;
         for (page, count) in image.updates() {
-            match count {
-                1 => device.launch_update(page.frame.start(), page.page_type)?,
-                _ => device.launch_memory(page.frame.start(), count)?,
-            }
+            let added = match count {
+                1 => device.launch_update(page.frame.start(), page.page_type),
+                _ => device.launch_memory(page.frame.start(), count),
+            };
+            // LAUNCH_START has accepted the policy, so only the memory map can be at odds with it.
+            added.map_err(|error| match error {
+                Error::Firmware { status: Status::POLICY_FAILURE, .. } => Error::DebugImage,
+                other => other,
+            })?;
         }
         device.launch_finish(image.plan.identity().as_ref(), options.host_data)?;
         Ok(Self { device, boot_vmsa: image.boot_vmsa })

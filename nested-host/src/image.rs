@@ -1,7 +1,7 @@
 //! A launch plan that has been checked to be a nested guest's.
 
 use crate::Error;
-use igvm_images::{Plan, PlannedPage};
+use igvm_images::{Plan, PlannedPage, Role};
 use snp_abi::digest::{Measurement, PageType};
 use snp_abi::nested::MemoryMapPage;
 use snp_abi::{Gpa, PAGE_SIZE};
@@ -22,6 +22,9 @@ impl Image {
     }
 
     pub fn from_plan(plan: Plan) -> Result<Self, Error> {
+        if plan.role() == Role::KeyedLinux {
+            return Err(Error::Image("it is a keyed guest's, which runs with --keyed".into()));
+        }
         let window =
             window(&plan).ok_or_else(|| Error::Image("its first page is not a memory map".into()))?;
         for page in &plan.pages {

@@ -5,7 +5,7 @@
 use crate::{Channel, Error, FreeMemory, Guest, host, println, svsm};
 use core::arch::{asm, global_asm};
 use core::panic::PanicInfo;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 use snp_abi::Gpa;
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::nested::MemoryMapPage;
@@ -20,6 +20,8 @@ const STUB_SIZE: usize = 16;
 
 /// The vectors for which the CPU pushes an error code.
 const WITH_ERROR_CODE: u32 = 0x6022_7d00;
+
+static IS_DEBUG_IMAGE: AtomicBool = AtomicBool::new(false);
 
 global_asm!(
     ".globl _start",
@@ -60,6 +62,7 @@ unsafe extern "Rust" {
 extern "C" fn start(map: &MemoryMapPage, secrets: &SecretsPage, cpuid: &'static CpuidPage) -> ! {
     let base = svsm::physical(map);
     svsm::WINDOW_START.store(base, Ordering::Relaxed);
+    IS_DEBUG_IMAGE.store(map.debug_only != 0, Ordering::Relaxed);
     let gates = exception_gates();
     // SAFETY: this function never returns, so the table stays.
     unsafe { load_idt(&gates) };
@@ -108,6 +111,10 @@ unsafe fn load_idt(gates: &[[u64; 2]; EXCEPTIONS]) {
 
 extern "C" fn exception(vector: u32, frame: &[u64; 2]) -> ! {
     match (WITH_ERROR_CODE >> vector & 1, frame) {
+        // The host can inject an exception at any instruction, and must not learn which.
+        _ if !IS_DEBUG_IMAGE.load(Ordering::Relaxed) => {
+            println!("exception {vector} at an address that only a debug image prints");
+        }
         (0, [rip, _]) => println!("exception {vector} at {rip:#x}"),
         (_, [code, rip]) => println!("exception {vector} at {rip:#x}, error code {code:#x}"),
     }

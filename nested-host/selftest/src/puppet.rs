@@ -6,7 +6,6 @@ use crate::subject::Subject;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nested_guest_abi::probe::{Action, MAX_TRANSFER, NEXT_ORDER, Order};
 use nested_guest_abi::{HostCall, Reply};
-use snp_abi::Gpa;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{Command, GuestRequest};
 use snp_abi::message::{Message, MessageType, ReportRequest, ReportResponse};
@@ -15,6 +14,7 @@ use snp_abi::report::AttestationReport;
 use snp_abi::rmp::{Adjustment, RmpStatus};
 use snp_abi::secrets::SecretsPage;
 use snp_abi::svsm::{SvsmStatus, call_id};
+use snp_abi::{Gpa, PageSize};
 use std::cell::Cell;
 use std::ops::Deref;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -117,6 +117,19 @@ impl<'a> Puppet<'a> {
         self.pvalidate(page, true)?;
         self.write(page, value)?;
         Ok(page)
+    }
+
+    /// Has the guest map the 2 MiB around an address of the pool, as a hostile one can. Its image maps only
+    /// its window.
+    pub fn map(&self, address: Gpa) -> Result<()> {
+        const PRESENT_WRITABLE_HUGE: u64 = 0x83;
+        let root = self.launch_vmsa()?.cr3;
+        let c_bit = root & !u64::from(u32::MAX);
+        let entry = |table: u64, shift: u32| Gpa((table & 0xffff_f000) + (address.0 >> shift) % 512 * 8);
+        let pointers: u64 = self.read(entry(root, 39))?;
+        let directory: u64 = self.read(entry(pointers, 30))?;
+        let page = address.frame().align_down(PageSize::Size2M).start();
+        self.write(entry(directory, 21), page.0 | c_bit | PRESENT_WRITABLE_HUGE)
     }
 
     /// The guest's next request.

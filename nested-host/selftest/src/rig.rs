@@ -7,6 +7,7 @@ use igvm_images::{GuestImage, Plan};
 use nested_guest_abi::POOL;
 use snp_abi::firmware::{Command, Status};
 use snp_abi::nested::{NestedCall, PROTOCOL};
+use snp_abi::report::GuestPolicy;
 use snp_abi::rmp::{Adjustment, RmpStatus};
 use snp_abi::svsm::{CORE_PROTOCOL, CoreCall, PvalidateEntry};
 use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE, PageSize, Permissions, Vmpl};
@@ -136,7 +137,13 @@ impl Rig {
 
     /// The probe's launch, in a window that nothing else uses.
     pub fn plan(&self) -> Result<Plan> {
+        self.plan_with(GuestPolicy::empty())
+    }
+
+    /// The same, built for a policy with these further bits.
+    pub fn plan_with(&self, policy: GuestPolicy) -> Result<Plan> {
         let mut image = GuestImage::new(&self.probe_elf, WINDOW_SIZE);
+        image.policy |= policy;
         image.base = Some(self.windows.take(WINDOW_SIZE)?.0);
         Ok(image.plan()?)
     }

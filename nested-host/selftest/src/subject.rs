@@ -8,6 +8,7 @@ use nested_guest_abi::probe::Action;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{Command, LaunchFinish, LaunchStart, LaunchUpdate};
 use snp_abi::nested::{NestedCall, RunPage};
+use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, PageSize};
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -45,6 +46,11 @@ impl<'a> Subject<'a> {
     /// The first launch page of a type. The first normal page is the memory map.
     pub fn launch_page(&self, page_type: PageType) -> Result<Gpa> {
         Ok(self.plan.pages[self.position(page_type)?].frame.start())
+    }
+
+    /// The boot vCPU's first state.
+    pub fn launch_vmsa(&self) -> Result<Vmsa> {
+        Ok(zerocopy::transmute!(*self.plan.pages[self.position(PageType::VMSA)?].contents()))
     }
 
     fn position(&self, page_type: PageType) -> Result<usize> {

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use igvm_images::{Plan, Signer};
 use nested_guest_abi::probe::Action;
 use nested_guest_abi::{HostCall, Reply};
-use nested_host::{Error, Event, Exit, Guest, Image, LaunchOptions};
+use nested_host::{Error, Event, Exit, Guest, Hosted, Image, LaunchOptions, RunState};
 use p384::ecdsa::SigningKey;
 use snp_abi::PAGE_SIZE;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::Status;
+use snp_abi::nested_run::exit;
 use snp_abi::report::GuestPolicy;
 use std::io::ErrorKind;
 
@@ -92,4 +93,54 @@ pub fn preemption(rig: &Rig) -> Result<()> {
     }
     (0..10).try_for_each(|_| equal(vcpu.run()?, Exit::Preempted))?;
     Ok(guest.destroy()?)
+}
+
+pub fn debug_image(rig: &Rig) -> Result<()> {
+    let mut plan = rig.plan_with(GuestPolicy::DEBUG)?;
+    plan.policy.remove(GuestPolicy::DEBUG);
+    let outcome = launch(&Image::from_plan(plan)?);
+    ensure!(matches!(outcome, Err(Error::DebugImage)), "the launch gave {outcome:?}");
+    Ok(())
+}
+
+/// What a running guest prints after L1 has injected `event`, an EVENTINJ.
+fn last_words(plan: Plan, event: u64) -> Result<String> {
+    let guest = launch(&Image::from_plan(plan)?)?;
+    let mut vcpu = guest.boot_vcpu();
+    while vcpu.run()? == Exit::Preempted {}
+
+    let hosted = Hosted::start(&guest)?;
+    hosted.acquire(0, hosted.boot_vmsa())?;
+    let mut state = RunState::default();
+    state.event = event;
+    while state.exit() != exit::VMGEXIT {
+        hosted.run(0, &mut state)?;
+        ensure!([exit::INTERRUPT, exit::VMGEXIT].contains(&state.exit()), "the guest exited with {state:?}");
+    }
+    hosted.release(0)?;
+
+    let mut printed = String::new();
+    let status = nested_host::serve(&guest, &Action::Exit.to_nonce(0), |event| {
+        if let Event::Text(text) = event {
+            printed.push_str(text);
+        }
+        Ok(())
+    })?;
+    equal(status, 102)?;
+    guest.destroy()?;
+    Ok(printed)
+}
+
+pub fn injection(rig: &Rig) -> Result<()> {
+    const NMI: u64 = 0x8000_0202;
+    const UNDEFINED_OPCODE: u64 = 0x8000_0306;
+    const PAGE_FAULT: u64 = 0x8000_0b0e;
+    for event in [NMI, UNDEFINED_OPCODE, PAGE_FAULT] {
+        let vector = event & 0xff;
+        let expected = format!("exception {vector} at an address that only a debug image prints\n");
+        equal(last_words(rig.plan()?, event)?, expected)?;
+    }
+    let of_debug_image = last_words(rig.plan_with(GuestPolicy::DEBUG)?, UNDEFINED_OPCODE)?;
+    ensure!(of_debug_image.starts_with("exception 6 at 0xffffffff8"), "it printed {of_debug_image:?}");
+    Ok(())
 }

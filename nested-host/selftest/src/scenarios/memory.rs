@@ -208,7 +208,9 @@ pub fn l1_reads_guest(rig: &Rig) -> Result<()> {
 
 pub fn guest_reads_l1(rig: &Rig) -> Result<()> {
     let guest = Puppet::launch(rig)?;
-    forbidden_read(&guest, guest.vmpl(), rig.page_with(SECRET)?)
+    let page = rig.page_with(SECRET)?;
+    guest.map(page)?;
+    forbidden_read(&guest, guest.vmpl(), page)
 }
 
 fn forbidden_read(reader: &impl Actor, vmpl: u8, address: Gpa) -> Result<()> {
