@@ -18,7 +18,7 @@ use nested_guest_abi::HostCall;
 use snp_abi::cpuid::CpuidPage;
 use zerocopy::{FromZeros, IntoBytes};
 
-/// Where the launch's map of the low 4 GiB goes, to leave the lower half to the program.
+/// Where the launch's map of the window goes, to leave the lower half to the program.
 const PHYSICAL: u64 = 0xffff_8000_0000_0000;
 const NO_EXECUTE: u64 = 1 << 63;
 
