@@ -101,4 +101,9 @@ fn mistakes_are_refused_before_anything_is_written() {
     assert_eq!((folder.text("plan.toml").as_str(), folder.path("").read_dir().unwrap().count()), (PLAN, 2));
     folder.nsvsm(&["bench", "plans"]).exits(0).prints("redis      Redis with 50 clients");
     folder.nsvsm(&["bench", "plans", "fio"]).exits(0).prints("packages = [\"fio\"]");
+
+    let fio = folder.nsvsm(&["bench", "plans", "fio"]).stdout;
+    folder.write("large.toml", format!("cpus = 64\n{fio}"));
+    refused(&["run", "large.toml", "--dry-run"]).complains("it needs --hardware");
+    folder.nsvsm(&["bench", "run", "large.toml", "--dry-run", "--hardware"]).exits(0);
 }

@@ -157,6 +157,8 @@ fn measured_direct_boot_starts_only_what_the_image_names() {
     let append = r#"console=ttyS0 quiet panic=-1 rdinit=/bin/busybox -- sh -c "echo booted-$((6*7)); busybox poweroff -f""#;
     let named = ["--kernel", "vmlinuz", "--initrd", "initrd", "--append", append];
     folder.nsvsm(&[&["image", "build", "measured", "-o", "svsm.igvm"][..], &named].concat()).exits(0);
+    folder.nsvsm(&["attest", "policy", "svsm.igvm"]).exits(0).prints("anchor");
+    folder.nsvsm(&["attest", "policy", "svsm.igvm", "svsm.igvm", "--allow-keyed"]).exits(2).complains("ACPI");
 
     let boot = |options: &[&str]| {
         folder.nsvsm(&[&["boot", "svsm.igvm", "--memory", "512M", "--timeout", "600"], options].concat())

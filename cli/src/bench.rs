@@ -133,6 +133,9 @@ impl RunArguments {
         (overrides.fresh_boot, overrides.small) = (self.fresh_boot, self.small);
         let parse = || -> anyhow::Result<Plan> {
             let plan = Plan::parse(&text, &overrides)?;
+            if !self.hardware {
+                plan.check_for_emulator().context("it needs --hardware")?;
+            }
             for path in plan.files().iter().map(|file| folder.join(file)) {
                 ensure!(
                     path.is_file() && File::open(&path).is_ok(),

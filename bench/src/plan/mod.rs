@@ -134,6 +134,12 @@ impl Plan {
         self.benchmarks.iter().filter(|it| it.places.contains(&place)).filter_map(|it| it.device).collect()
     }
 
+    /// Fails if the plan asks for a larger machine than the emulator has.
+    pub fn check_for_emulator(&self) -> Result<()> {
+        within("cpus", self.cpus.into(), 1..=nsvsm_vm::MAX_VCPUS)?;
+        within("memory_mib", self.memory_mib.into(), 512..=nsvsm_vm::MAX_MEMORY >> 20)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         distinct("place", &self.places)?;
         within("rounds", self.rounds.into(), 1..=MAX_SAMPLES)?;
@@ -142,9 +148,9 @@ impl Plan {
         within("warmups", self.warmups, 0..=1000)?;
         within("pause", self.pause, 0.0..=3600.0)?;
         within("timeout", self.timeout, 1..=7 * 24 * 3600)?;
-        within("cpus", self.cpus.into(), 1..=nsvsm_vm::MAX_VCPUS)?;
+        within("cpus", self.cpus, 1..=u8::MAX)?;
         within("disk_mib", self.disk_mib, 16..=1 << 20)?;
-        within("memory_mib", self.memory_mib, 512..=256 << 10)?;
+        within("memory_mib", self.memory_mib, 512..=63 << 20)?;
         ensure!(self.memory_mib.is_multiple_of(2), "memory_mib must be even");
         ensure!(
             self.memory_mib <= MAX_NESTED_MEMORY_MIB || !self.places.iter().any(|place| place.is_nested()),
