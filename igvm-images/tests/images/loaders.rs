@@ -136,7 +136,8 @@ fn what_qemus_parser_refuses_is_named() {
     const PAGE: usize = 72;
     let file = snp_file([page(1), area(8, &[]), area(9, &[]), vmsa(FIXED, 0)].concat());
     let second_area = PAGE + 32 + 48;
-    let cases: [(&dyn Fn(&mut [u8]), &str); 7] = [
+    type Edit<'a> = &'a dyn Fn(&mut [u8]);
+    let cases: [(Edit, &str); 7] = [
         (&|file| file[PLATFORM + 12] = 1, "PLATFORM (0x1) with a reserved value"),
         (&|file| file[PLATFORM + 14] = 2, "PLATFORM (0x1) with a reserved value"),
         (&|file| file[POLICY + 20] = 1, "POLICY (0x101) with a reserved value"),
