@@ -62,7 +62,7 @@ impl Demo {
 }
 
 #[test]
-fn ovmf_and_linux_boot_with_two_vcpus_and_end_in_a_chain_of_two_links() {
+fn linux_boots_with_two_vcpus_and_ends_in_a_chain_of_two_links() {
     let demo = Demo::run("keyed");
     assert_eq!(demo.kinds(), ["anchor", "keyed-guest"]);
     assert_contains(&demo.folder.text("out/console.log"), "\n2 CPUs\n");
@@ -71,7 +71,9 @@ fn ovmf_and_linux_boot_with_two_vcpus_and_end_in_a_chain_of_two_links() {
     assert_ne!(guest.report_id, anchor.report_id);
 
     demo.verify(|_| {}).exits(0);
-    demo.folder.nsvsm(&["attest", "policy", "out/svsm.igvm", "out/guest.igvm"]).prints("allow_keyed = true");
+    let policy = ["attest", "policy", "out/svsm.igvm", "out/guest.igvm", "--allow-keyed"];
+    demo.folder.nsvsm(&policy).exits(0).prints("allow_keyed = true");
+    demo.folder.nsvsm(&policy[..4]).exits(2).complains("--allow-keyed");
     demo.refuses_a_change_to("endorsement", 0x30, "endorsement-signature");
     demo.refuses_a_change_to("data", 0, "parent-binding");
     demo.refuses_a_change_to("report", 0x90, "report-signature");
@@ -113,6 +115,6 @@ fn a_wrong_image_or_machine_is_refused_before_the_driver_is_needed() {
     run(&["--keyed", "tiny.igvm", "--cpus", "33"]).complains("1 to 32 vCPUs");
     run(&["--keyed", "tiny.igvm", "--kernel", "text"]).complains("not an EFI program");
     run(&["--keyed", "tiny.igvm", "--kernel", "absent"]).complains("absent");
-    run(&["--keyed", "tiny.igvm", "--evidence", "file"]).complains("cannot be used with");
+    run(&["--keyed", "tiny.igvm", "--evidence", "file"]).complains("gives L1 no evidence");
     run(&["tiny.igvm", "--memory", "256M"]).complains("--keyed");
 }

@@ -12,6 +12,14 @@ use std::{env, fs};
 const PACKAGES: &str = "base-files busybox-static coreutils dash libacl1 libattr1 libc6 libgcc-s1 libgmp10 \
                         libpcre2-8-0 libselinux1 libzstd1 zlib1g";
 
+/// Guest A forbids debugging, yet the test must steer it. So its own job trusts L1's disk and keys.
+const A_JOB: &str = "mount /dev/vda /root-disk && unset LD_LIBRARY_PATH || exit
+for folder in /dev /proc /sys; do mount -o rbind $folder /root-disk$folder; done
+chroot /root-disk /init </dev/ttyS0
+status=$?
+umount -l /root-disk
+exit $status";
+
 const B_BASE: &str = "0x18000000";
 
 fn debian_tree() -> PathBuf {
@@ -31,7 +39,7 @@ fn debian_tree() -> PathBuf {
 }
 
 impl Folder {
-    fn hostile_kernel(&self) {
+    pub fn hostile_kernel(&self) {
         let flags = "-ffreestanding -nostdlib -static -no-pie -fpie -mgeneral-regs-only -fno-stack-protector";
         self.compile(
             include_str!("nested_linux/hostile.c"),
@@ -44,7 +52,7 @@ impl Folder {
         self.nsvsm(&[&["image", "build", "-o", output], options].concat())
     }
 
-    fn file_system(&self, tree: &str, size: &str) {
+    pub fn file_system(&self, tree: &str, size: &str) {
         self.run("/sbin/mke2fs", &["-q", "-t", "ext4", "-d", tree, &format!("{tree}.img"), size]).exits(0);
     }
 
@@ -57,8 +65,9 @@ fn prepare_disks(folder: &Folder, snpguest: &Path) {
     fs::create_dir(folder.path("files")).unwrap();
     folder.compile(include_str!("nested_linux/vsock.c"), "files/vsock", &[]);
     folder.hostile_kernel();
-    let a = format!("{} marker=alpha root=/dev/vda init=/init", StockGuest::QUICK);
-    folder.linux_image("files/a.igvm", &["--memory", "256M", "--append", &a]).exits(0);
+    let a = format!("{} marker=alpha", StockGuest::QUICK);
+    folder.write("job", A_JOB);
+    folder.linux_image("files/a.igvm", &["--job", "job", "--append", &a]).exits(0);
     let b = format!("{} marker=beta", StockGuest::QUICK);
     let debug = ["--memory", "192M", "--base", B_BASE, "--cpus", "1", "--policy", "0xb0000", "--append", &b];
     folder.linux_image("files/b.igvm", &debug).exits(0);
@@ -107,7 +116,7 @@ fn boots_and_powers_off(run: &Finished, boots: usize) {
     assert!(["SEV: SNP running at VMPL2", "SEV: SNP running at VMPL3"].contains(&run.value("vmpl")));
     assert_eq!(
         ["cpus", "replugged", "trouble", "power-off-status"].map(|it| run.value(it)),
-        ["2", "2", "0", "0"]
+        ["2", "2", "0", "7"]
     );
     assert_contains(run.value("debian"), "/dev/vda / ext4 rw");
     assert_eq!(run.stdout.matches("booted again").count() + 1, boots);
@@ -148,9 +157,13 @@ fn attests(folder: &Folder, run: &Finished) {
         let verified = verify(evidence, "files/a.igvm", &["--report-data", "6e6f6e6365"]).exits(0);
         assert!(!verified.stdout.contains("may debug it"));
     }
-    verify("evidence.json", "files/b.igvm", &[]).exits(1);
-    verify("debug-evidence", "files/b.igvm", &[]).exits(1);
-    verify("debug-evidence", "files/b.igvm", &["--allow-debug"]).exits(0).prints("may debug it");
+    verify("evidence.json", "files/b.igvm", &["--report-data", "6e6f6e6365"])
+        .exits(1)
+        .prints("[measurement]");
+    verify("debug-evidence", "files/b.igvm", &["--report-data", "0b"]).exits(1).prints("[debug]");
+    verify("debug-evidence", "files/b.igvm", &["--report-data", "0b", "--allow-debug"])
+        .exits(0)
+        .prints("may debug it");
 }
 
 fn keeps_its_memory_to_itself(run: &Finished) {
@@ -197,7 +210,8 @@ fn a_standard_host_names_the_missing_extension() {
 fn the_digest_covers_every_input_however_the_kernel_is_packed() {
     let folder = Folder::new();
     folder.hostile_kernel();
-    folder.write("initrd", "one");
+    let files = [(cpio::NewcBuilder::new("init"), std::io::Cursor::new("one"))];
+    folder.write("initrd", cpio::write_cpio(files.into_iter(), Vec::new()).unwrap());
     let digest = |options: &str| {
         folder.linux_image("guest.igvm", &options.split(' ').collect::<Vec<_>>()).exits(0);
         folder.measurement("guest.igvm")

@@ -1,5 +1,6 @@
 //! `nsvsm demo`: from the source to a verified chain of evidence, on the emulator.
 
+use crate::attest::{Choices, levels_of_images};
 use crate::failure::{OrBadInput, Outcome};
 use crate::{boot, demo_keyed, demo_linux, files};
 use anyhow::{Context, Result, ensure};
@@ -27,7 +28,7 @@ enum Guest {
     Sample,
     /// Debian's unmodified kernel with 2 vCPUs, on the `nested` host.
     Linux,
-    /// OVMF and Debian's kernel with 2 vCPUs and a memory key of their own, on the `nested` host.
+    /// The same with a memory key of its own.
     Keyed,
     /// The SVSM's own image as a keyed guest, with the sample guest inside it.
     ThreeLevel,
@@ -54,15 +55,17 @@ pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
     let svsm_image = parts.svsm_image()?;
     let guest_image = match guest {
         Guest::Sample | Guest::ThreeLevel => parts.guest_image("sample")?,
-        Guest::Linux => demo_linux::image(&parts)?,
-        Guest::Keyed => demo_keyed::ovmf_image(&parts)?,
+        Guest::Linux => demo_linux::image(&parts, false)?,
+        Guest::Keyed => demo_linux::image(&parts, true)?,
     };
     // The policy comes from the image files alone, before anything has run.
     let svsm = Plan::from_igvm(&svsm_image)?;
-    let mut measurements = vec![svsm.measure(); if matches!(guest, Guest::ThreeLevel) { 2 } else { 1 }];
-    measurements.push(Plan::from_igvm(&guest_image)?.measure());
-    let template = if matches!(guest, Guest::Keyed) { Policy::keyed_template } else { Policy::template };
-    let policy = template(&measurements, Some(&nonce));
+    let innermost = Plan::from_igvm(&guest_image)?;
+    let mut plans = vec![&svsm; if matches!(guest, Guest::ThreeLevel) { 2 } else { 1 }];
+    plans.push(&innermost);
+    let choices =
+        Choices { allow_keyed: matches!(guest, Guest::Keyed | Guest::ThreeLevel), ..Choices::default() };
+    let policy = Policy::write(&levels_of_images(&plans, choices)?, Some(&nonce));
     let mut emulator = parts.emulator(svsm)?;
     emulator.nested = !matches!(guest, Guest::Sample);
     let root = emulator.root_pem();
@@ -120,21 +123,16 @@ fn collect_evidence(
 ) -> Result<Vec<u8>> {
     let l1 = boot::stock_l1(parts)?;
     let nonce = hex::encode(nonce);
-    let with_image = |command: String, image| {
-        let mut job = Job::new(command);
-        job.add_file(GUEST_IMAGE, image).map(|()| job)
+    let job = if matches!(guest, Guest::ThreeLevel) {
+        demo_keyed::three_level(parts, &l1, image, &nonce)?
+    } else {
+        let kind = if matches!(guest, Guest::Keyed) { "--keyed" } else { "" };
+        let mut job = Job::new(format!(
+            "nsvsm guest run {kind} {GUEST_IMAGE} --nonce {nonce} --evidence {EVIDENCE} >&2 && cat {EVIDENCE}"
+        ));
+        job.add_file(GUEST_IMAGE, image)?;
+        job
     };
-    let job = match guest {
-        Guest::Sample => with_image(
-            format!(
-                "nsvsm guest run {GUEST_IMAGE} --nonce {nonce} --evidence {EVIDENCE} >&2 && cat {EVIDENCE}"
-            ),
-            image,
-        ),
-        Guest::Linux => with_image(demo_linux::command(GUEST_IMAGE, &nonce), image),
-        Guest::Keyed => demo_keyed::keyed(parts, image, &nonce),
-        Guest::ThreeLevel => demo_keyed::three_level(parts, &l1, &image, &nonce),
-    }?;
     let mut session = Session::new(machine);
     session.timeout = Some(boot::DEFAULT_TIMEOUT);
     let log_file = boot::create_log(log)?;

@@ -1,30 +1,21 @@
-//! The Linux guest of `nsvsm demo`.
-//!
-//! The nonce must stay out of the measured image, so it goes in on a small disk, and the evidence comes
-//! back on the same.
+//! The Linux guest of `nsvsm demo`, `vmpl` or `keyed`: an image that attests L1's nonce and runs one job.
 
 use anyhow::Result;
 use igvm_images::LinuxImage;
-use nsvsm_vm::{Parts, StockGuest};
+use nsvsm_vm::{Job, Parts, StockGuest};
 use std::{env, fs};
 
-const IN_GUEST: &str = r#"dmesg
-nonce=$(head -c 128 /dev/vda) && nsvsm attest request --nonce "$nonce" >/dev/vda
-"#;
+/// Not the kernel's whole log, where L1 could have the registers printed.
+const JOB: &str = r#"dmesg | grep -e 'SEV: SNP running at' -e 'efi: EFI v'; echo "$(nproc) CPUs""#;
 
-pub fn image(parts: &Parts) -> Result<Vec<u8>> {
+pub fn image(parts: &Parts, keyed: bool) -> Result<Vec<u8>> {
     let stock = StockGuest::prepare(parts)?;
-    let (kernel, initrd) =
-        (fs::read(stock.kernel())?, stock.initramfs(&env::current_exe()?, Some(IN_GUEST))?);
+    let kernel = fs::read(stock.kernel())?;
     let mut image = LinuxImage::new(&kernel);
-    (image.initrd, image.append) = (&initrd, StockGuest::QUICK);
+    image.append = StockGuest::QUICK;
+    image.keyed = keyed;
+    image.answers = true;
+    let initrd = stock.initramfs_for(&image, &env::current_exe()?, Some(&Job::new(JOB)))?;
+    image.initrd = &initrd;
     Ok(image.build()?)
-}
-
-/// L1's command. It prints the evidence, and the guest's console goes to standard error.
-pub fn command(image: &str, nonce: &str) -> String {
-    format!(
-        "printf {nonce} >disk && truncate -s 64K disk &&
-         nsvsm guest run {image} --nonce {nonce} --disk disk >&2 && grep -q links disk && tr -d '\\0' <disk"
-    )
 }

@@ -1,7 +1,8 @@
 //! `nsvsm guest`: nested guests, from inside L1.
 
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::{files, guest_dump, guest_keyed, guest_linux};
+use crate::guest_linux::Launch;
+use crate::{files, guest_dump, guest_init, guest_keyed, guest_linux};
 use anyhow::{Context, anyhow};
 use clap::{Args, Subcommand};
 use igvm_images::MAX_FILE_SIZE;
@@ -27,6 +28,8 @@ pub enum Command {
         #[arg(value_name = "PID", required = true)]
         pids: Vec<u32>,
     },
+    #[command(subcommand, hide = true)]
+    Init(guest_init::Command),
 }
 
 #[derive(Args)]
@@ -52,6 +55,7 @@ pub fn run(command: Command) -> Outcome {
     match command {
         Command::Run(arguments) => run_guest(&arguments),
         Command::Dump(arguments) => guest_dump::run(&arguments),
+        Command::Init(command) => guest_init::run(command),
         Command::List => list(),
         Command::Status => status(),
         Command::Stop { pids } => stop(&pids),
@@ -60,24 +64,22 @@ pub fn run(command: Command) -> Outcome {
 
 fn run_guest(arguments: &Run) -> Outcome {
     let nonce = arguments.nonce.map_or_else(request::random_nonce, Ok).context("cannot make a nonce")?;
+    let host_data = arguments.host_data.unwrap_or_default();
+    let launch = Launch { nonce, host_data, evidence: arguments.evidence.as_deref() };
     if arguments.keyed.keyed {
-        let host_data = arguments.host_data.unwrap_or_default();
-        return guest_keyed::run(&arguments.image, &arguments.keyed, &arguments.linux, &nonce, host_data);
+        return guest_keyed::run(&arguments.image, &arguments.keyed, &arguments.linux, &launch);
     }
     let image = Image::from_igvm(&files::read(&arguments.image, MAX_FILE_SIZE)?)
         .with_context(|| format!("cannot run {}", arguments.image.display()))
         .or_bad_input()?;
     if nested_vmm::is_hosted(&image) {
-        if arguments.evidence.is_some() {
-            return Err(anyhow!("a Linux guest writes its own evidence, with `nsvsm attest request`"))
-                .or_bad_input();
-        }
-        return guest_linux::run(&image, &arguments.linux, &nonce, arguments.host_data.unwrap_or_default());
+        return guest_linux::run(&image, &arguments.linux, &launch);
     } else if arguments.linux != guest_linux::Options::default() {
-        return Err(anyhow!("--cpus, --disk, --net and --vsock go with a Linux guest")).or_bad_input();
+        return Err(anyhow!("--cpus, --disk, --net, --vsock and --control go with a Linux guest"))
+            .or_bad_input();
     }
     let mut options = LaunchOptions::default();
-    options.host_data = arguments.host_data.unwrap_or_default();
+    options.host_data = host_data;
 
     let guest = Guest::launch(&image, &options)?;
     let anchor = || request::anchor(&nonce).context("cannot get the SVSM's anchor");

@@ -1,13 +1,14 @@
 //! `nsvsm guest run --keyed`.
 
 use crate::failure::{OrBadInput, Outcome};
+use crate::guest_linux::Launch;
 use crate::{files, guest_linux, size};
 use anyhow::{Context, anyhow};
 use clap::Args;
 use igvm_images::MAX_FILE_SIZE;
 use nested_host::KeyedImage;
 use nested_vmm::Firmware;
-use nsvsm_attest::{Evidence, request};
+use nsvsm_attest::Evidence;
 use snp_abi::cert_table::{ARK, ASK, Guid, VCEK, VLEK};
 use snp_abi::report::SigningKey;
 use std::io;
@@ -18,12 +19,13 @@ use std::path::{Path, PathBuf};
 #[command(next_help_heading = "With a keyed guest")]
 pub struct Options {
     /// Gives the guest a memory key of its own. IMAGE is any SEV-SNP image: an IGVM file, or a plain OVMF.
-    #[arg(long, conflicts_with = "evidence")]
+    #[arg(long)]
     pub keyed: bool,
-    /// The guest's RAM, such as 512M or 1G [default: 256M].
+    /// The guest's RAM, such as 512M or 1G [default: a Linux image's own, else 256M].
     #[arg(long, value_name = "SIZE", value_parser = size::parse_memory, requires = "keyed")]
     memory: Option<u64>,
-    /// A kernel for the guest's OVMF to start. It is not measured.
+    /// A kernel for the guest's OVMF to start. It is not measured: `nsvsm image build --keyed` makes an
+    /// image in which it is.
     #[arg(long, value_name = "FILE", requires = "keyed")]
     kernel: Option<PathBuf>,
     /// The kernel's initramfs.
@@ -34,17 +36,15 @@ pub struct Options {
     append: Option<String>,
 }
 
-pub fn run(
-    path: &Path,
-    options: &Options,
-    devices: &guest_linux::Options,
-    nonce: &[u8; 64],
-    host_data: [u8; 32],
-) -> Outcome {
-    let (memory, cpus) = (options.memory.unwrap_or(256 << 20), devices.cpus.unwrap_or(1));
-    let image = KeyedImage::from_file(&files::read(path, MAX_FILE_SIZE)?, memory, cpus)
+pub fn run(path: &Path, options: &Options, devices: &guest_linux::Options, launch: &Launch) -> Outcome {
+    let image = KeyedImage::from_file(&files::read(path, MAX_FILE_SIZE)?, options.memory, devices.cpus)
         .with_context(|| format!("cannot run {}", path.display()))
         .or_bad_input()?;
+    if options.kernel.is_some() && image.board().is_some() {
+        return Err(anyhow!("--kernel goes with firmware, and this image has a kernel of its own"))
+            .or_bad_input();
+    }
+    let memory = image.memory();
     let read = |path: &Option<PathBuf>| path.as_deref().map(|path| files::read(path, memory)).transpose();
     let mut firmware = Firmware::default();
     firmware.kernel = read(&options.kernel)?.unwrap_or_default();
@@ -55,10 +55,8 @@ pub fn run(
             .or_bad_input();
     }
 
-    nested_host::require_nested_run()?;
-    let anchor = request::anchor(nonce).context("cannot get the SVSM's anchor")?;
+    let (config, anchor) = devices.config(launch, image.board())?;
     firmware.certificates = certificates(&anchor);
-    let config = devices.config(&anchor, host_data)?;
     guest_linux::conclude(nested_vmm::run_keyed(&image, firmware, config, &mut io::stdout()))
 }
 

@@ -13,6 +13,7 @@ mod failure;
 mod files;
 mod guest;
 mod guest_dump;
+mod guest_init;
 mod guest_keyed;
 mod guest_linux;
 mod image;

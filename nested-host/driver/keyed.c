@@ -188,28 +188,41 @@ int nsvsm_keyed_map(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 int nsvsm_keyed_add_page(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 {
 	const struct nsvsm_keyed_page page = arg->keyed_page;
-	struct rmp_entry entry = { .address = page.guest, .assigned = 1, .immutable = 1 };
+	struct rmp_entry entry = { .address = page.guest, .assigned = 1, .size = page.page_size, .immutable = 1 };
+	const u64 size = page.page_size ? PMD_SIZE : PAGE_SIZE;
 	u64 pfn = PHYS_PFN(page.address);
 	int error = learn_asid(guest, &arg->status);
 
 	if (error)
 		return error;
-	if (page.reserved || !PAGE_ALIGNED(page.address | page.guest) ||
-	    !is_for_guest(guest, page.address, PAGE_SIZE) || !nsvsm_is_shared(pfn))
+	if (page.page_size > 1 || !IS_ALIGNED(page.address | page.guest, size) ||
+	    !is_for_guest(guest, page.address, size))
 		return -EINVAL;
+	for (u64 i = 0; i < PHYS_PFN(size); i++)
+		if (!nsvsm_is_shared(pfn + i))
+			return -EINVAL;
 	/* The guest's lock is held for writing, so the page stays shared meanwhile. */
 	if (copy_from_user(guest->keyed->bytes + (page.address - guest->claims[0]->start),
-			   u64_to_user_ptr(page.data), PAGE_SIZE))
+			   u64_to_user_ptr(page.data), size))
 		return -EFAULT;
 	if (!page.page_type)
 		return 0;
 
 	entry.asid = guest->keyed->asid;
 	scoped_guard(mutex, &guest->shared_lock) {
-		nsvsm_shared_mark(guest, pfn, pfn + 1, false);
+		nsvsm_shared_mark(guest, pfn, pfn + PHYS_PFN(size), false);
 		error = call_host(guest->keyed, OPERATION_RMPUPDATE, pfn, 1, entry);
+		/* The host may have no 2 MiB page there. Nothing has changed, so the caller can add small ones. */
+		if (error && page.page_size) {
+			nsvsm_shared_mark(guest, pfn, pfn + PHYS_PFN(size), true);
+			return -EMSGSIZE;
+		}
 	}
-	arg->update = (struct nsvsm_launch_update){ .address = page.address, .page_type = page.page_type };
+	arg->update = (struct nsvsm_launch_update){
+		.address = page.address,
+		.page_type = page.page_type,
+		.page_size = page.page_size,
+	};
 	return error ?: nsvsm_launch_update(guest, arg);
 }
 

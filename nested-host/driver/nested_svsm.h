@@ -156,9 +156,9 @@ struct nsvsm_keyed_page {
 	struct nsvsm_status status;
 	__u64 guest; /* the guest's address */
 	__u64 address;
-	__u64 data; /* user pointer to 4096 bytes */
+	__u64 data; /* user pointer to the page's bytes */
 	__u32 page_type; /* 0 only copies the data, and the page stays shared */
-	__u32 reserved;
+	__u32 page_size; /* 0 for 4 KiB, 1 for 2 MiB */
 };
 
 struct nsvsm_endorsement {

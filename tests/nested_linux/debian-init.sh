@@ -1,5 +1,5 @@
 #!/bin/sh
-# PID 1 of the Debian root file system. With no second disk, it only says that it has booted.
+# Runs in the Debian root file system. With no second disk, it only says that it has booted.
 export PATH=/usr/bin:/bin
 exec 3<&0 >/dev/hvc0 2>&1
 echo "vmpl=$(busybox dmesg | busybox grep -o 'SEV: SNP running at VMPL.')"
@@ -32,4 +32,4 @@ if [ -b /dev/vdb ]; then
     read -r _ <&3
 fi
 sync
-busybox poweroff -f
+exit 7

@@ -24,7 +24,7 @@ nsvsm guest run b.igvm --cpus 1 <&4 >/tmp/b.log 2>&1 &
 b=$!
 cat >&4 <<'END'
 sh >/dev/hvc0 2>&1 -c '
-    printf "\ndebug-evidence=%s\nready\n" $(nsvsm attest request | xxd -p | tr -d "\n")
+    printf "\ndebug-evidence=%s\nready\n" $(nsvsm attest request --nonce 0b | xxd -p | tr -d "\n")
     read line
     printf "\nb-reads-a=%s\n" $(dd if=/dev/mem bs=256 skip=$((0x8008000 / 256)) count=1 2>/dev/null | grep -c marker)
     echo c >/proc/sysrq-trigger'
@@ -73,7 +73,8 @@ echo "power-off-status=$?"
 cat /tmp/a.log /tmp/b.log
 
 for _ in $(seq 2 "$BOOTS"); do
-    nsvsm guest run a.igvm --disk /dev/vdb >/tmp/a.log && grep -q '^vmpl=SEV' /tmp/a.log &&
+    nsvsm guest run a.igvm --disk /dev/vdb >/tmp/a.log
+    [ $? = 7 ] && grep -q '^vmpl=SEV' /tmp/a.log &&
         grep -qx cpus=2 /tmp/a.log && grep -qx trouble=0 /tmp/a.log && echo booted again
 done
 echo "left=$(nsvsm guest status | sed -n 's/^Guests *//p')"

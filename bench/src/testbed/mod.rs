@@ -114,7 +114,7 @@ impl Vms {
     fn hosting_job(&self, place: Place) -> Result<Job> {
         let stock = StockGuest::prepare(&self.parts)?;
         let script = format!("exec </dev/ttyS0; stty raw -echo\n{}", self.script(place));
-        let (kernel, initrd) = (fs::read(stock.kernel())?, stock.initramfs(&self.nsvsm, Some(&script))?);
+        let (kernel, initrd) = (fs::read(stock.kernel())?, stock.initramfs(&self.nsvsm, &Job::new(script))?);
         let (cpus, memory, append) = (self.plan.cpus, self.plan.memory_mib, StockGuest::QUICK);
         let (options, files) = if place == Place::Keyed {
             let options =

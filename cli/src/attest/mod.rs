@@ -6,7 +6,6 @@ mod policy;
 mod request;
 mod verify;
 
-#[allow(unused_imports)]
 pub(crate) use levels::{Choices, levels_of_images};
 
 use crate::failure::{Failure, OrBadInput, Outcome};

@@ -53,7 +53,9 @@ pub fn openings(append: &str) -> Vec<Opening> {
             "root" if mapped && has_verity => return None,
             "root" | "nfsroot" | "mount.usr" => ("the choice of the root file system", false),
             "resume" => ("the choice of a memory image to resume", true),
-            "rdinit" if ["sh", "ash", "bash", "dash"].contains(&value.rsplit('/').next()?) => ("a shell", true),
+            "rdinit" if ["sh", "ash", "bash", "dash"].contains(&value.rsplit('/').next()?) => {
+                ("a shell", true)
+            }
             _ => return None,
         };
         Some(Opening { argument: argument.clone(), what, early })

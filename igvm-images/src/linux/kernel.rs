@@ -3,11 +3,11 @@
 //! That decompressor validates its output through the host and the SVSM one 4 KiB page at a time, and reads
 //! memory below 1 MiB, so the builder does its work.
 
+use super::compression;
 use crate::Error;
 use elf::ElfBytes;
 use elf::abi::{EM_X86_64, ET_EXEC, PT_LOAD};
 use elf::endian::LittleEndian;
-use std::io::{self, Read};
 use zerocopy::FromBytes;
 
 /// x86-64 Linux maps itself in 1 GiB at most, and half of that is usual.
@@ -41,23 +41,10 @@ fn payload(file: &[u8]) -> Result<&[u8], Error> {
     locate().ok_or_else(|| unusable("the bzImage is cut short"))
 }
 
-fn decompress(payload: &[u8]) -> Result<Vec<u8>, Error> {
-    let read = || -> io::Result<Vec<u8>> {
-        let reader: Box<dyn Read> = match payload {
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-                Box::new(ruzstd::decoding::StreamingDecoder::new(payload).map_err(io::Error::other)?)
-            }
-            [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(payload, false)),
-            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(payload)),
-            _ => return Err(io::Error::other("it is not zstd, xz or gzip; give the vmlinux instead")),
-        };
-        let mut executable = Vec::new();
-        match reader.take(MAX_SIZE).read_to_end(&mut executable)? as u64 {
-            MAX_SIZE => Err(io::Error::other("it is larger than 512 MiB")),
-            _ => Ok(executable),
-        }
-    };
-    read().map_err(|error| unusable(format!("cannot decompress it: {error}")))
+fn decompress(mut payload: &[u8]) -> Result<Vec<u8>, Error> {
+    compression::unpack(&mut payload, MAX_SIZE)
+        .ok_or_else(|| unusable("it is not packed with zstd, xz or gzip; give the vmlinux instead"))?
+        .map_err(|error| unusable(format!("cannot decompress it: {error}")))
 }
 
 fn flatten(file: &[u8]) -> Result<Kernel, Error> {

@@ -1,26 +1,31 @@
-//! The image of an unmodified Linux as a nested `vmpl` guest. See docs/linux-guests.md.
+//! The image of an unmodified Linux as a nested guest, `vmpl` or `keyed`. See docs/linux-guests.md.
 //!
 //! There is no firmware: the image holds all that firmware and a boot loader would leave in memory, and
-//! starts at the kernel's 64-bit entry.
+//! starts at the kernel's 64-bit entry. So the digest covers the kernel, the initramfs, the command line and
+//! the ACPI tables.
 
 mod acpi;
 mod boot_params;
+mod command_line;
+mod compression;
 mod efi;
+mod initramfs;
 mod kernel;
 
 pub use acpi::board_tables;
 pub(crate) use acpi::madt;
+pub use command_line::{Opening, openings};
 
 use crate::guest::long_mode_vmsa;
 use crate::page_table::{Access, DEFAULT_C_BIT, PageTables};
 use crate::segments::GDT;
 use crate::{DEFAULT_POLICY, Error, Plan, PlannedPage};
 use nested_guest_abi::POOL;
-use nested_guest_abi::board::{DEVICE_BASE, Description, LOW_POOL, LOW_SLICE, MAX_CPUS};
+use nested_guest_abi::board::{DEVICE_BASE, Description, LOW_POOL, LOW_SLICE, MAX_CPUS, MAX_KEYED_MEMORY};
 use snp_abi::digest::PageType;
 use snp_abi::nested::{MemoryMapPage, WindowRange};
 use snp_abi::report::GuestPolicy;
-use snp_abi::vmsa::Vmsa;
+use snp_abi::vmsa::{LAUNCH_VMSA_GPA, Vmsa};
 use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE, PageSize};
 use std::ops::Range;
 use zerocopy::IntoBytes;
@@ -32,10 +37,6 @@ const UNIT: u64 = HUGE_PAGE_SIZE as u64;
 /// What Linux needs beside its own code and the initramfs to reach init.
 const WORKING_MEMORY: u64 = 48 << 20;
 const MIN_MEMORY: u64 = 128 << 20;
-
-/// Precedes the user's arguments. Each bounce-buffer slab is 2 KiB, and costs time to share.
-const ARGUMENTS: &str = "console=ttyS0 efi=noruntime pci=off swiotlb=4096 panic=-1";
-const MAX_COMMAND_LINE: usize = 2047;
 
 /// The builder's pages, by their number in the window.
 #[derive(Clone, Copy)]
@@ -66,11 +67,18 @@ pub struct LinuxImage<'a> {
     pub append: &'a str,
     /// In bytes, a multiple of 2 MiB.
     pub memory: u64,
-    /// Where the guest's memory starts in L1's, a multiple of 2 MiB.
+    /// Where a `vmpl` guest's memory starts in L1's, a multiple of 2 MiB.
     pub base: u64,
+    /// Makes it a `keyed` guest's image, whose memory starts at 0.
+    pub keyed: bool,
     /// The most vCPUs that the guest can be run with.
     pub cpus: u8,
+    /// One that allows debugging makes a debug image: it has a kernel console, and may have [`openings`].
+    /// The SVSM launches a `vmpl` one under no other policy. A `keyed` one's init must check its own report
+    /// before it loads `virtio_mmio`, which brings the console.
     pub policy: GuestPolicy,
+    /// Tells the VMM that the initramfs attests L1's nonce.
+    pub answers: bool,
     pub c_bit: u8,
 }
 
@@ -89,8 +97,10 @@ impl<'a> LinuxImage<'a> {
             append: "",
             memory: 256 << 20,
             base: POOL.start,
+            keyed: false,
             cpus: 2,
             policy: DEFAULT_POLICY,
+            answers: false,
             c_bit: DEFAULT_C_BIT,
         }
     }
@@ -100,23 +110,25 @@ impl<'a> LinuxImage<'a> {
         self.plan()?.to_igvm()
     }
 
-    /// All that the kernel is told.
-    pub fn command_line(&self) -> String {
-        format!("{ARGUMENTS} {}", self.append).trim_end().to_owned()
-    }
-
     /// The launch. Its required memory is the window.
     pub fn plan(&self) -> Result<Plan, Error> {
         self.check()?;
+        self.check_command_line()?;
+        initramfs::check(self.initrd, self.memory).map_err(Error::Initramfs)?;
         let kernel = kernel::load(self.kernel)?;
         let layout = self.layout(kernel.memory.len() as u64)?;
         let tables = self.page_tables(&layout)?;
 
         let mut plan = Plan::new(self.policy);
-        plan.required_memory.extend(layout.window().map(|range| Gpa(range.start)..Gpa(range.end)));
+        if self.keyed {
+            plan.required_memory.push(Gpa(0)..Gpa(self.memory));
+        } else {
+            plan.required_memory.extend(layout.window().map(|range| Gpa(range.start)..Gpa(range.end)));
+            let map = MemoryMapPage { debug_only: self.is_debug().into(), ..layout.memory_map() };
+            plan.push_data(layout.table(Table::MemoryMap), map.as_bytes());
+        }
         let mut add = |table, bytes: &[u8]| plan.push_data(layout.table(table), bytes);
-        add(Table::MemoryMap, layout.memory_map().as_bytes());
-        add(Table::Board, &Description { cpus: self.cpus }.to_bytes());
+        add(Table::Board, &Description { cpus: self.cpus, answers: self.answers }.to_bytes());
         add(Table::CallingArea, &[0]);
         add(Table::Descriptors, GDT.as_bytes());
         add(Table::BootParams, &boot_params::page(&layout));
@@ -128,6 +140,10 @@ impl<'a> LinuxImage<'a> {
         for (table, kind) in [(Table::Secrets, PageType::SECRETS), (Table::Cpuid, PageType::CPUID)] {
             plan.pages.push(PlannedPage::blank(layout.table(table).frame(), kind));
         }
+        if self.keyed {
+            // Linux writes a warm-reset vector there.
+            plan.push_data(Gpa(0), &[0]);
+        }
         plan.push_data(Gpa(layout.low.start), &[0; LOW_SLICE as usize]);
         plan.push_data(Gpa(layout.ram().start), &whole_units(kernel.memory));
         plan.push_data(Gpa(layout.initrd.start), &whole_units(self.initrd.to_vec()));
@@ -137,8 +153,13 @@ impl<'a> LinuxImage<'a> {
             rsi: layout.table(Table::BootParams).0,
             ..long_mode_vmsa(layout.table(Table::Descriptors), tables.cr3())
         };
-        plan.pages.push(PlannedPage::vmsa(layout.table(Table::Vmsa).frame(), 0, &vmsa));
+        let address = if self.keyed { LAUNCH_VMSA_GPA } else { layout.table(Table::Vmsa) };
+        plan.pages.push(PlannedPage::vmsa(address.frame(), 0, &vmsa));
         plan.checked()
+    }
+
+    fn is_debug(&self) -> bool {
+        self.policy.contains(GuestPolicy::DEBUG)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -146,14 +167,12 @@ impl<'a> LinuxImage<'a> {
             "the base and the size of the memory must be multiples of 2 MiB".into()
         } else if self.memory < MIN_MEMORY {
             format!("Linux needs at least {} MiB of memory", MIN_MEMORY >> 20)
+        } else if self.keyed && self.memory > MAX_KEYED_MEMORY {
+            format!("a keyed guest has at most {} GiB of memory", MAX_KEYED_MEMORY >> 30)
         } else if self.base < POOL.start || self.base.saturating_add(self.memory) > DEVICE_BASE {
             format!("the memory must lie between {:#x} and {DEVICE_BASE:#x}", POOL.start)
         } else if !(1..=MAX_CPUS).contains(&self.cpus) {
             format!("a guest has 1 to {MAX_CPUS} vCPUs")
-        } else if self.append.contains('\0') {
-            "the kernel's command line holds a NUL".into()
-        } else if self.command_line().len() > MAX_COMMAND_LINE {
-            format!("the kernel's arguments may take {} bytes", MAX_COMMAND_LINE - ARGUMENTS.len() - 1)
         } else {
             return Ok(());
         };
@@ -161,17 +180,16 @@ impl<'a> LinuxImage<'a> {
     }
 
     fn layout(&self, kernel_size: u64) -> Result<Layout, Error> {
-        let initrd = self.base + UNIT + kernel_size.next_multiple_of(UNIT);
+        let main = if self.keyed { UNIT..self.memory } else { self.base..self.base + self.memory };
+        let initrd = main.start + UNIT + kernel_size.next_multiple_of(UNIT);
         // Windows that do not overlap have different slices, as long as they start below 1 GiB.
         let slices = (LOW_POOL.end - LOW_POOL.start) / LOW_SLICE;
-        let low = LOW_POOL.start + (self.base - POOL.start) / MIN_MEMORY % slices * LOW_SLICE;
-        let layout = Layout {
-            low: low..low + LOW_SLICE,
-            main: self.base..self.base + self.memory,
-            initrd: initrd..initrd + self.initrd.len() as u64,
-        };
+        let low = LOW_POOL.start + main.start.saturating_sub(POOL.start) / MIN_MEMORY % slices * LOW_SLICE;
+        let layout =
+            Layout { low: low..low + LOW_SLICE, main, initrd: initrd..initrd + self.initrd.len() as u64 };
         // Linux holds the initramfs twice while it unpacks it.
-        let needed = layout.unvalidated().start - self.base + self.initrd.len() as u64 + WORKING_MEMORY;
+        let start = layout.main.end - self.memory;
+        let needed = layout.unvalidated().start - start + self.initrd.len() as u64 + WORKING_MEMORY;
         if needed > self.memory {
             let mib = needed.next_multiple_of(UNIT) >> 20;
             return Err(Error::Layout(format!("this kernel and initramfs need {mib} MiB of memory or more")));

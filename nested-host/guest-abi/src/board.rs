@@ -5,6 +5,9 @@ use core::ops::Range;
 
 pub const MAX_CPUS: u8 = 32;
 
+/// The most RAM that a `keyed` guest may have.
+pub const MAX_KEYED_MEMORY: u64 = 2 << 30;
+
 /// The memory that a Linux guest's real-mode code may lie in, one slice for each guest.
 pub const LOW_POOL: Range<u64> = 64 << 10..512 << 10;
 pub const LOW_SLICE: u64 = 64 << 10;
@@ -18,6 +21,13 @@ pub const SLEEP_PORT: u16 = 0x600;
 pub const SLEEP_TYPE_OFF: u8 = 5;
 pub const RESET_PORT: u16 = 0x601;
 
+/// The stock init writes its job's exit status here.
+pub const STATUS_PORT: u16 = 0x602;
+/// An image that [answers](Description::answers) reads L1's nonce from these, a byte from each.
+pub const NONCE_PORTS: Range<u16> = 0x640..0x680;
+/// It writes its evidence file here, and then a NUL.
+pub const EVIDENCE_PORT: u16 = 0x603;
+
 /// RAM ends at or below this.
 pub const DEVICE_BASE: u64 = 0xfe00_0000;
 pub const IO_APIC: u64 = 0xfec0_0000;
@@ -28,21 +38,25 @@ pub const VIRTIO_SLOTS: u8 = 8;
 pub const VIRTIO_SLOT_SIZE: u64 = 0x1000;
 pub const VIRTIO_FIRST_IRQ: u8 = 16;
 
-/// What the VMM must know of an image. It starts the image's second page, so it is measured.
+/// What the VMM must know of an image. It is measured: it starts the second page of a `vmpl` guest's image,
+/// and the first of a `keyed` guest's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Description {
     /// How many CPUs the ACPI tables list.
     pub cpus: u8,
+    /// Whether the guest attests L1's nonce when it starts.
+    pub answers: bool,
 }
 
 impl Description {
     const TAG: &[u8; 24] = b"nested-svsm guest board\0";
     pub const VERSION: u8 = 1;
 
-    pub fn to_bytes(self) -> [u8; 26] {
-        let mut bytes = [Self::VERSION; 26];
+    pub fn to_bytes(self) -> [u8; 27] {
+        let mut bytes = [Self::VERSION; 27];
         bytes[..24].copy_from_slice(Self::TAG);
         bytes[25] = self.cpus;
+        bytes[26] = self.answers.into();
         bytes
     }
 
@@ -53,7 +67,9 @@ impl Description {
 
     pub fn parse(page: &[u8]) -> Option<Self> {
         match *page.strip_prefix(Self::TAG)? {
-            [Self::VERSION, cpus @ 1..=MAX_CPUS, ..] => Some(Self { cpus }),
+            [Self::VERSION, cpus @ 1..=MAX_CPUS, answers @ (0 | 1), ..] => {
+                Some(Self { cpus, answers: answers == 1 })
+            }
             _ => None,
         }
     }

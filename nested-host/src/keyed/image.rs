@@ -2,13 +2,14 @@
 
 use crate::Error;
 use igvm_images::Plan;
-use nested_guest_abi::board::{DEVICE_BASE, MAX_CPUS};
+use nested_guest_abi::board::{DEVICE_BASE, Description, MAX_CPUS, MAX_KEYED_MEMORY};
 use snp_abi::digest::{Measurement, PageType};
 use snp_abi::nested::{MAX_WINDOW_RANGES, MemoryMapPage};
 use snp_abi::{Gpa, HUGE_PAGE_SIZE};
 use std::ops::Range;
 
 const UNIT: u64 = HUGE_PAGE_SIZE as u64;
+const DEFAULT_MEMORY: u64 = 256 << 20;
 
 /// Where firmware may start. The board's devices lie below it.
 const FLASH: u64 = 0xff00_0000;
@@ -27,22 +28,31 @@ pub struct KeyedImage {
 }
 
 impl KeyedImage {
-    /// The most RAM that a guest may have.
-    pub const MAX_MEMORY: u64 = 2 << 30;
-
-    /// From an IGVM file, or from a plain OVMF, which gets a VMSA for each vCPU as under QEMU.
-    pub fn from_file(file: &[u8], memory: u64, cpus: u8) -> Result<Self, Error> {
+    /// From an IGVM file, or from a plain OVMF, which gets a VMSA for each vCPU as under QEMU. The
+    /// machine is by default the one that a Linux image was built for, or else has 256 MiB and one vCPU.
+    pub fn from_file(file: &[u8], memory: Option<u64>, cpus: Option<u8>) -> Result<Self, Error> {
         let plan = match file.starts_with(b"IGVM") {
             true => Plan::from_igvm(file)?,
-            false => Plan::from_ovmf(file, cpus.into())
+            false => Plan::from_ovmf(file, cpus.unwrap_or(1).into())
                 .map_err(|error| Error::Image(format!("it is no IGVM file, and {error}")))?,
         };
-        Self::from_plan(plan, memory, cpus)
+        let Some(board) = board(&plan) else {
+            return Self::from_plan(plan, memory.unwrap_or(DEFAULT_MEMORY), cpus.unwrap_or(1));
+        };
+        let built = plan.required_memory.first().map_or(0, |range| range.end.0);
+        if memory.is_some_and(|memory| memory != built) || cpus.is_some_and(|cpus| cpus > board.cpus) {
+            return Err(Error::Machine(format!(
+                "its image was built for {} MiB and 1 to {} vCPUs; `nsvsm image build` sets those",
+                built >> 20,
+                board.cpus
+            )));
+        }
+        Self::from_plan(plan, built, cpus.unwrap_or(board.cpus))
     }
 
     /// `memory` is the guest's RAM in bytes.
     pub fn from_plan(mut plan: Plan, memory: u64, cpus: u8) -> Result<Self, Error> {
-        if !(UNIT..=Self::MAX_MEMORY).contains(&memory) || !memory.is_multiple_of(UNIT) {
+        if !(UNIT..=MAX_KEYED_MEMORY).contains(&memory) || !memory.is_multiple_of(UNIT) {
             return Err(Error::Machine("its memory must be a multiple of 2 MiB, up to 2 GiB".into()));
         }
         if !(1..=MAX_CPUS).contains(&cpus) {
@@ -69,6 +79,11 @@ impl KeyedImage {
         self.plan.measure()
     }
 
+    /// What a Linux image says of its machine. `None` for firmware.
+    pub fn board(&self) -> Option<Description> {
+        board(&self.plan)
+    }
+
     /// The guest's RAM in bytes.
     pub fn memory(&self) -> u64 {
         self.memory
@@ -82,6 +97,10 @@ impl KeyedImage {
     pub fn footprint(&self) -> u64 {
         self.ranges.iter().map(|range| range.end - range.start).sum::<u64>() + UNIT
     }
+}
+
+fn board(plan: &Plan) -> Option<Description> {
+    Description::parse(plan.pages.first()?.contents())
 }
 
 /// Whole 2 MiB pages, in order and apart.
@@ -152,7 +171,7 @@ mod tests {
             let message = KeyedImage::from_plan(plan, memory, cpus).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         }
-        let message = KeyedImage::from_file(b"text", UNIT, 1).unwrap_err().to_string();
+        let message = KeyedImage::from_file(b"text", None, None).unwrap_err().to_string();
         assert!(message.contains("no IGVM file"), "{message}");
     }
 }

@@ -9,12 +9,13 @@ pub use image::KeyedImage;
 
 use crate::device::Device;
 use crate::{Error, Guest, LaunchOptions, cpuid};
+use igvm_images::PlannedPage;
 use rustix::io::Errno;
 use snp_abi::digest::PageType;
 use snp_abi::keyed::Endorsement;
 use snp_abi::nested_run::Range;
 use snp_abi::vmsa::{SevFeatures, Vmsa};
-use snp_abi::{Gpa, PAGE_SIZE, Page};
+use snp_abi::{Gpa, PAGE_SIZE, Page, PageSize};
 use zerocopy::transmute;
 
 const CREATE: u8 = 64;
@@ -61,8 +62,23 @@ impl Keyed {
 
         let cpuid: Page = transmute!(options.cpuid.as_deref().copied().unwrap_or_else(cpuid::page));
         let (mut launched, mut vcpus) = (Vec::new(), Vec::new());
-        for page in &image.plan.pages {
+        let mut pages = image.plan.pages.as_slice();
+        while let [page, rest @ ..] = pages {
             let address = page.frame.start();
+            if let Some((huge, backing)) = huge_page(pages).zip(backing(&ranges, address)) {
+                let contents: Vec<Page> = huge.iter().map(|page| *page.contents()).collect();
+                match add_page(&device, page, backing, &contents) {
+                    Err(Error::Io { source, .. })
+                        if Errno::from_io_error(&source) == Some(Errno::MSGSIZE) => {}
+                    added => {
+                        added?;
+                        launched.extend(huge.iter().map(|page| page.frame.start()));
+                        pages = &pages[huge.len()..];
+                        continue;
+                    }
+                }
+            }
+            pages = rest;
             let backing = match page.vcpu {
                 Some(index) => {
                     // No VMSA may lie on a 2 MiB boundary.
@@ -76,11 +92,7 @@ impl Keyed {
             let backing =
                 backing.ok_or_else(|| Error::Image(format!("the VMSA at {address} is no vCPU's")))?;
             let contents = if page.page_type == PageType::CPUID { &cpuid } else { page.contents() };
-            let page_type = if page.shared { 0 } else { page.page_type.0 };
-            let fields =
-                [address.0, backing.0, contents.as_ptr().expose_provenance() as u64, page_type.into()];
-            // SAFETY: the driver only reads the page.
-            unsafe { device.request::<ADD_PAGE, _>("add a page to the guest", fields) }?;
+            add_page(&device, page, backing, std::slice::from_ref(contents))?;
             launched.extend((page.vcpu.is_none() && !page.shared).then_some(address));
         }
         device.launch_finish(image.plan.identity().as_ref(), options.host_data)?;
@@ -106,6 +118,28 @@ impl Keyed {
         // SAFETY: the fields are plain data.
         unsafe { self.guest.device.request::<SMASH, _>("split a page of the guest", [page.0, 0]) }.map(drop)
     }
+}
+
+/// The start of `pages`, if it is a whole 2 MiB page of ordinary memory. Launching that as one gives the same
+/// digest in a 512th of the commands.
+fn huge_page(pages: &[PlannedPage]) -> Option<&[PlannedPage]> {
+    let first = pages.first().filter(|page| page.frame.is_aligned(PageSize::Size2M))?;
+    let huge = pages.get(..PageSize::Size2M.pages() as usize)?;
+    let mut frames = first.frame.span(PageSize::Size2M.pages());
+    let fits = |page: &PlannedPage| {
+        frames.next() == Some(page.frame) && page.page_type == PageType::NORMAL && !page.shared
+    };
+    huge.iter().all(fits).then_some(huge)
+}
+
+/// `contents` is that of `page` alone, or of the 2 MiB page that it starts.
+fn add_page(device: &Device, page: &PlannedPage, backing: Gpa, contents: &[Page]) -> Result<(), Error> {
+    let page_type = if page.shared { 0 } else { u64::from(page.page_type.0) };
+    let is_huge = contents.len() as u64 == PageSize::Size2M.pages();
+    let data = contents.as_ptr().expose_provenance() as u64;
+    let fields = [page.frame.start().0, backing.0, data, u64::from(is_huge) << 32 | page_type];
+    // SAFETY: the driver only reads, and no more than `contents` holds.
+    unsafe { device.request::<ADD_PAGE, _>("add a page to the guest", fields) }.map(drop)
 }
 
 fn backing(ranges: &[Range], address: Gpa) -> Option<Gpa> {

@@ -26,6 +26,8 @@ pub enum Activity {
 pub struct CpuState {
     pub apic: LocalApic,
     pub order: Option<Order>,
+    /// An exception to inject at the next run, as EVENTINJ.
+    pub exception: Option<u64>,
     pub activity: Activity,
 }
 
@@ -36,7 +38,8 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn new(id: u8) -> Self {
-        let state = CpuState { apic: LocalApic::new(id), order: None, activity: Activity::InVmm };
+        let state =
+            CpuState { apic: LocalApic::new(id), order: None, exception: None, activity: Activity::InVmm };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 }

@@ -8,6 +8,8 @@ use std::{fmt, io};
 #[non_exhaustive]
 pub enum Ending {
     PoweredOff,
+    /// It powered off after its job had ended with this status, which is not 0.
+    JobFailed(u8),
     /// A guest cannot start again without a new launch. Linux also does this when it panics.
     Reset,
     /// Every vCPU is halted with interrupts off, or stopped.
@@ -24,6 +26,7 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::PoweredOff => write!(f, "the guest powered off"),
+            Self::JobFailed(status) => write!(f, "the guest's job ended with status {status}"),
             Self::Reset => write!(f, "the guest reset itself: it panicked or rebooted"),
             Self::Halted => write!(f, "the guest halted all of its vCPUs without powering off"),
             Self::Terminated(reason) => write!(f, "the guest asked to be terminated: {reason}"),
@@ -47,6 +50,8 @@ pub enum Error {
     TooManyDevices(u8),
     #[error("the evidence for the guest has {0} bytes, and Linux takes 16 KiB of certificates at most")]
     EvidenceTooLarge(usize),
+    #[error("the guest offered no report, so there is no evidence")]
+    NoEvidence,
     #[error("the host reported an exit that this version does not understand: {0:#x}")]
     UnknownExit(u64),
     #[error("cannot {action}")]

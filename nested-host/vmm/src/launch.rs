@@ -3,6 +3,7 @@
 use crate::clock::{Clock, Moment};
 use crate::ending::{Ending, Error};
 use crate::machine::{Machine, Parts};
+use crate::mailbox::{Challenge, Mailbox};
 use crate::memory::{Memory, Region};
 use crate::virtio::{self, Block, Console, Net, Vsock};
 use crate::{cpuid, privileges, sys};
@@ -47,6 +48,10 @@ pub struct Config {
     pub devices: Vec<Device>,
     /// What the serial port receives.
     pub input: Option<OwnedFd>,
+    /// Lines that debug a guest: `sysrq KEY`, `nmi` and `exception`.
+    pub control: Option<OwnedFd>,
+    /// For an image that answers one.
+    pub challenge: Challenge,
     /// The evidence file of the levels above the guest, which its extended reports carry.
     pub parent_evidence: Option<Vec<u8>>,
     /// Appears in each of the guest's reports, and is not measured.
@@ -58,18 +63,23 @@ pub fn is_hosted(image: &Image) -> bool {
     image.pages().get(1).is_some_and(|page| Description::is_in(page.contents()))
 }
 
+/// What a Linux image says of its machine, if this version understands it.
+pub fn board(image: &Image) -> Option<Description> {
+    Description::parse(image.pages().get(1)?.contents())
+}
+
 /// Launches the guest, runs it to its end and tears it down. Its console goes to `output`, without control
 /// characters.
 ///
 /// Before the guest runs, the calling thread gives up its privileges for good. Call this before starting
 /// any other thread, since those would keep theirs.
 pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Result<Ending, Error> {
-    let board = image.pages().get(1).and_then(|page| Description::parse(page.contents()));
-    let board = board.ok_or(Error::UnknownBoard)?;
+    let board = board(image).ok_or(Error::UnknownBoard)?;
     let cpus = config.cpus.unwrap_or(board.cpus);
     if !(1..=board.cpus).contains(&cpus) {
         return Err(Error::Cpus(board.cpus));
     }
+    let mailbox = Mailbox::new(config.challenge);
     let devices = with_console(config.devices)?;
     let certificates = certificate_table(config.parent_evidence.as_deref())?;
     nested_host::require_nested_run()?;
@@ -82,9 +92,10 @@ pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Re
 
     let hosted = Hosted::start(&guest)?;
     let (memory, clock) = (map_window(image, &hosted)?, Clock::start(before_launch));
-    let parts = Parts { backend: &hosted, memory, cpus, cpuid, clock, certificates, devices, output };
+    let parts =
+        Parts { backend: &hosted, memory, cpus, cpuid, clock, certificates, devices, mailbox, output };
     let machine = Machine::new(parts).map_err(Error::io("set up the devices"))?;
-    let ending = machine.run(hosted.boot_vmsa(), config.input)?;
+    let ending = machine.run(hosted.boot_vmsa(), config.input, config.control)?;
     guest.destroy()?;
     Ok(ending)
 }

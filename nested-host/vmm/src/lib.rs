@@ -18,6 +18,7 @@
 mod backend;
 mod clock;
 mod console;
+mod control;
 mod cpu;
 mod cpuid;
 mod ending;
@@ -27,6 +28,7 @@ mod keyed;
 mod launch;
 mod local_apic;
 mod machine;
+pub mod mailbox;
 mod memory;
 mod privileges;
 mod sys;
@@ -37,7 +39,7 @@ mod virtio;
 
 pub use ending::{Ending, Error};
 pub use keyed::{Firmware, run_keyed};
-pub use launch::{Config, Device, is_hosted, run};
+pub use launch::{Config, Device, board, is_hosted, run};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

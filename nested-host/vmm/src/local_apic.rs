@@ -40,6 +40,8 @@ pub struct Message {
 }
 
 impl Message {
+    pub const NMI_TO_FIRST: Self = Self { command: 4 << 8, destination: 0 };
+
     pub fn reaches(self, sender: Option<u8>, id: u8) -> bool {
         let logical = self.command & 1 << 11 != 0;
         match self.command >> 18 & 3 {

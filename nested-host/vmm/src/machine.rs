@@ -3,14 +3,16 @@
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::console::{Output, Serial};
+use crate::control::Command;
 use crate::cpu::{Activity, Cpu, CpuState, Order};
 use crate::ending::{Ending, Error, Stop};
 use crate::input::Input;
 use crate::io_apic::IoApic;
 use crate::keyed::Board;
 use crate::local_apic::Message;
+use crate::mailbox::Mailbox;
 use crate::memory::Memory;
-use crate::vcpu::Vcpu;
+use crate::vcpu::{UNDEFINED_OPCODE, Vcpu};
 use crate::virtio::{self, Context, Transport};
 use crate::{cpuid, lock};
 use nested_guest_abi::board::{
@@ -47,6 +49,7 @@ pub struct Parts<'a> {
     /// The certificate table of an extended guest request.
     pub certificates: Vec<u8>,
     pub devices: Vec<Box<dyn virtio::Device>>,
+    pub mailbox: Mailbox,
     pub output: &'a mut (dyn Write + Send),
 }
 
@@ -61,6 +64,7 @@ pub struct Machine<'a> {
     cpuid: Box<CpuidPage>,
     io_apic: Mutex<IoApic>,
     serial: Mutex<Serial>,
+    mailbox: Mutex<Mailbox>,
     output: Mutex<Output<'a>>,
     virtio: Vec<Mutex<Transport>>,
     /// Watches the devices' files. An event's data is its device's slot.
@@ -88,6 +92,7 @@ impl<'a> Machine<'a> {
             cpuid: parts.cpuid,
             io_apic: Mutex::new(IoApic::new()),
             serial: Mutex::new(Serial::new()),
+            mailbox: Mutex::new(parts.mailbox),
             output: Mutex::new(Output::new(parts.output)),
             virtio: parts.devices.into_iter().map(|device| Mutex::new(Transport::new(device))).collect(),
             events,
@@ -96,8 +101,13 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Runs the guest to its end. `input` feeds its serial port.
-    pub fn run(self, boot_vmsa: Gpa, input: Option<OwnedFd>) -> Result<Ending, Error> {
+    /// Runs the guest to its end. `input` feeds its serial port, and `control` gives [`Command`]s.
+    pub fn run(
+        self,
+        boot_vmsa: Gpa,
+        input: Option<OwnedFd>,
+        control: Option<OwnedFd>,
+    ) -> Result<Ending, Error> {
         lock(&self.cpus[0].state).order = Some(Order::Start(boot_vmsa));
         let machine = &self;
         thread::scope(|threads| {
@@ -117,13 +127,16 @@ impl<'a> Machine<'a> {
             if let Some(input) = input {
                 start("input".into(), Box::new(move || machine.feed_serial(input)));
             }
+            if let Some(control) = control {
+                start("control".into(), Box::new(move || machine.obey(control)));
+            }
             for index in 0..machine.cpus.len() as u8 {
                 start(format!("vcpu {index}"), Box::new(move || Vcpu::new(machine, index).run()));
             }
         });
         let flushed = self.flush_console();
         match self.end.into_inner().unwrap_or(Ending::Halted.into()) {
-            Stop::Guest(ending) => flushed.map(|()| ending),
+            Stop::Guest(ending) => flushed.and_then(|()| lock(&self.mailbox).conclude(ending)),
             Stop::Failed(error) => Err(error),
         }
     }
@@ -202,6 +215,7 @@ impl<'a> Machine<'a> {
         match port {
             _ if SERIAL_PORTS.contains(&port) => self.with_serial(|serial| serial.read(port as u8 % 8)),
             SLEEP_PORT => Ok(0),
+            _ if Mailbox::has(port) => Ok(lock(&self.mailbox).read(port)),
             _ => Ok(self
                 .keyed
                 .as_ref()
@@ -215,6 +229,7 @@ impl<'a> Machine<'a> {
                 let sent = self.with_serial(|serial| serial.write(port as u8 % 8, value))?;
                 Ok(self.print(sent.as_slice())?)
             }
+            _ if Mailbox::has(port) => lock(&self.mailbox).write(port, value),
             (SLEEP_PORT, POWER_OFF) => Err(Ending::PoweredOff.into()),
             (RESET_PORT, _) => Err(Ending::Reset.into()),
             _ => match &self.keyed {
@@ -277,12 +292,36 @@ impl<'a> Machine<'a> {
     fn feed_serial(&self, input: OwnedFd) -> Result<(), Stop> {
         let input = Input::new(input, &self.ended).map_err(Error::io("read the guest's input"))?;
         let mut buffer = [0; 256];
-        while let Some(mut rest) = input.read(&mut buffer) {
-            while !rest.is_empty() && !self.has_ended() {
-                match self.with_serial(|serial| serial.receive(rest))? {
-                    0 => thread::sleep(INPUT_RETRY),
-                    taken => rest = &rest[taken..],
+        while let Some(bytes) = input.read(&mut buffer) {
+            self.type_in(bytes)?;
+        }
+        Ok(())
+    }
+
+    fn type_in(&self, mut rest: &[u8]) -> Result<(), Error> {
+        while !rest.is_empty() && !self.has_ended() {
+            match self.with_serial(|serial| serial.receive(rest))? {
+                0 => thread::sleep(INPUT_RETRY),
+                taken => rest = &rest[taken..],
+            }
+        }
+        Ok(())
+    }
+
+    fn obey(&self, control: OwnedFd) -> Result<(), Stop> {
+        let input = Input::new(control, &self.ended).map_err(Error::io("read the commands"))?;
+        for command in Command::all_in(&input) {
+            match command {
+                Ok(Command::SysRq(key)) => {
+                    while !self.has_ended() && !self.with_serial(Serial::receive_break)? {
+                        thread::sleep(INPUT_RETRY);
+                    }
+                    self.type_in(&[key])?;
                 }
+                Ok(Command::Nmi) => self.send(None, Message::NMI_TO_FIRST)?,
+                Ok(Command::Exception) => self.tell(0, |state| state.exception = Some(UNDEFINED_OPCODE))?,
+                // A typing mistake must not cost the guest that is being debugged.
+                Err(complaint) => eprintln!("warning: {complaint}"),
             }
         }
         Ok(())

@@ -1,8 +1,31 @@
 //! The ports on which the stock init takes L1's nonce, and leaves its evidence and its job's exit status.
 
-use crate::ending::{Ending, Error};
-use nested_guest_abi::board::{EVIDENCE_PORTS, NONCE_PORTS, STATUS_PORT};
-use std::io::Write;
+use crate::ending::{Ending, Error, Stop};
+use crate::sys;
+use nested_guest_abi::board::{EVIDENCE_PORT, NONCE_PORTS, STATUS_PORT};
+use std::io::{self, Write};
+
+/// Above the 16 KiB of certificates that a guest can be given, with its own link.
+const MAX_EVIDENCE: usize = 64 << 10;
+
+/// In the guest, as root: the nonce that L1 wants attested.
+pub fn read_nonce() -> io::Result<[u8; 64]> {
+    let mut nonce = [0; 64];
+    for (byte, port) in nonce.iter_mut().zip(NONCE_PORTS) {
+        *byte = sys::read_port(port)?;
+    }
+    Ok(nonce)
+}
+
+/// In the guest, as root: gives L1 an evidence file.
+pub fn write_evidence(evidence: &str) -> io::Result<()> {
+    sys::write_port(EVIDENCE_PORT, format!("{evidence}\0").as_bytes())
+}
+
+/// In the guest, as root: tells L1 how the job ended.
+pub fn write_status(status: u8) -> io::Result<()> {
+    sys::write_port(STATUS_PORT, &[status])
+}
 
 /// What L1 asks a guest to attest.
 pub struct Challenge {
@@ -19,7 +42,7 @@ impl Default for Challenge {
 }
 
 #[derive(Default)]
-pub struct Mailbox {
+pub(crate) struct Mailbox {
     /// Its `evidence` is there until the guest has answered.
     challenge: Challenge,
     answer: Vec<u8>,
@@ -32,7 +55,7 @@ impl Mailbox {
     }
 
     pub fn has(port: u16) -> bool {
-        port == STATUS_PORT || NONCE_PORTS.contains(&port) || EVIDENCE_PORTS.contains(&port)
+        [STATUS_PORT, EVIDENCE_PORT].contains(&port) || NONCE_PORTS.contains(&port)
     }
 
     pub fn read(&self, port: u16) -> u8 {
@@ -40,17 +63,18 @@ impl Mailbox {
         self.challenge.nonce.get(usize::from(index)).copied().unwrap_or(0xff)
     }
 
-    /// Evidence is taken only in order, so its size is bounded by the number of its ports.
-    pub fn write(&mut self, port: u16, value: u8) -> Result<(), Error> {
-        if port == STATUS_PORT {
-            self.status = value;
-        } else if usize::from(port) == usize::from(EVIDENCE_PORTS.start) + self.answer.len() {
-            if value != 0 {
-                self.answer.push(value);
-            } else if let Some(mut file) = self.challenge.evidence.take_if(|_| !self.answer.is_empty()) {
-                let written = file.write_all(&self.answer).and_then(|()| file.flush());
-                written.map_err(Error::io("write the evidence"))?;
+    pub fn write(&mut self, port: u16, value: u8) -> Result<(), Stop> {
+        match (port, value) {
+            (STATUS_PORT, _) => self.status = value,
+            (EVIDENCE_PORT, 0) => {
+                if let Some(mut file) = self.challenge.evidence.take_if(|_| !self.answer.is_empty()) {
+                    let written = file.write_all(&self.answer).and_then(|()| file.flush());
+                    written.map_err(Error::io("write the evidence"))?;
+                }
             }
+            (EVIDENCE_PORT, _) if self.answer.len() < MAX_EVIDENCE => self.answer.push(value),
+            (EVIDENCE_PORT, _) => return Err(Ending::Misbehaved("sent over 64 KiB of evidence").into()),
+            _ => {}
         }
         Ok(())
     }
@@ -68,21 +92,21 @@ impl Mailbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::io::{self, Read};
+    use std::io::Read;
 
     #[test]
     fn evidence_is_passed_on_whole_and_once() {
         let (mut reader, writer) = io::pipe().unwrap();
         let challenge = Challenge { nonce: [7; 64], evidence: Some(Box::new(writer)) };
         let mut mailbox = Mailbox::new(challenge);
-        assert_eq!([NONCE_PORTS.end - 1, EVIDENCE_PORTS.start].map(|port| mailbox.read(port)), [7, 0xff]);
-        for (offset, byte) in [(0, 0), (0, b'{'), (5, b'x'), (0, b'x'), (1, b'}')] {
-            mailbox.write(EVIDENCE_PORTS.start + offset, byte).unwrap();
-        }
+        assert_eq!([NONCE_PORTS.end - 1, EVIDENCE_PORT].map(|port| mailbox.read(port)), [7, 0xff]);
+        let write = |mailbox: &mut Mailbox, bytes: &[u8]| {
+            bytes.iter().try_for_each(|&byte| mailbox.write(EVIDENCE_PORT, byte))
+        };
+        write(&mut mailbox, b"\0{}").unwrap();
         assert!(matches!(mailbox.conclude(Ending::PoweredOff), Err(Error::NoEvidence)));
-        for (offset, byte) in [(2, 0), (2, b'x'), (3, 0)] {
-            mailbox.write(EVIDENCE_PORTS.start + offset, byte).unwrap();
-        }
+        write(&mut mailbox, b"\0more\0").unwrap();
+        assert!(matches!(write(&mut mailbox, &[1; MAX_EVIDENCE]), Err(Stop::Guest(Ending::Misbehaved(_)))));
         let mut evidence = String::new();
         reader.read_to_string(&mut evidence).unwrap();
         assert_eq!(evidence, "{}");

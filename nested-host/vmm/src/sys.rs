@@ -1,14 +1,46 @@
-//! The two things that no safe interface offers.
+//! The few things that no safe interface offers.
 
 #![allow(unsafe_code)]
 
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+use std::arch::asm;
 use std::fs::File;
 use std::io;
 
 pub fn time_stamp() -> u64 {
     // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
     unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+fn open_port(port: u16) -> io::Result<()> {
+    // SAFETY: this call takes no pointer.
+    unsafe { syscalls::syscall!(syscalls::Sysno::ioperm, port, 1, 1) }?;
+    Ok(())
+}
+
+/// Only for ports of the board that change no memory.
+pub fn read_port(port: u16) -> io::Result<u8> {
+    open_port(port)?;
+    let value;
+    // SAFETY: this thread may use the port, and the instruction touches no memory.
+    unsafe { asm!("in al, dx", in("dx") port, out("al") value, options(nomem, nostack, preserves_flags)) };
+    Ok(value)
+}
+
+/// Like [`read_port`]. A string takes one exit for about 2 KiB.
+pub fn write_port(port: u16, bytes: &[u8]) -> io::Result<()> {
+    open_port(port)?;
+    // SAFETY: this thread may use the port, and the instruction only reads `bytes`.
+    unsafe {
+        asm!(
+            "rep outsb",
+            in("dx") port,
+            inout("rsi") bytes.as_ptr() => _,
+            inout("rcx") bytes.len() => _,
+            options(readonly, nostack, preserves_flags),
+        )
+    };
+    Ok(())
 }
 
 /// Attaches to the TAP interface `name`. If there is none, one exists until the file is closed.

@@ -1,35 +1,85 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# PID 1 of the stock Linux guest. It runs /job if there is one, else the root= system, else a shell.
+# PID 1 of the stock Linux guest. It runs /job/command if there is one, else the root= system, else a shell.
+#
+# L1 can kill any one command here by injecting an exception, so no refusal may rest on a command that
+# succeeds: what needs a check lies inside its `if`.
 
-/bin/busybox mkdir -p /dev /proc /root-disk /sys /tmp
+/bin/busybox mkdir -p /dev /proc /root-disk /sys /tmp /work
 /bin/busybox --install -s /bin
-export PATH=/bin
+export PATH=/bin:/work HOME=/work LD_LIBRARY_PATH=/lib:/work
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
-for module in /lib/modules/*.ko; do
-    insmod "$module"
-done
-mount -t configfs config /sys/kernel/config
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+
+# The builder sets `debug` and `answers`.
+# shellcheck source=/dev/null
+. /etc/guest
+
+load_modules() {
+    for module in "$1"/*.ko; do
+        [ ! -e "$module" ] || insmod "$module"
+    done
+}
+
+# L1 chooses the policy, and the digest does not cover it. DEBUG is bit 3 of the report's byte 10.
+may_debug() {
+    local request=/sys/kernel/config/tsm/report/policy byte
+    mkdir $request &&
+        cat $request/privlevel_floor >$request/privlevel &&
+        head -c 64 /dev/zero >$request/inblob &&
+        byte=$(od -An -tu1 -j10 -N1 $request/outblob) &&
+        rmdir $request &&
+        [ $((byte & 8)) = 8 ]
+}
+
+run_job() {
+    if [ "${answers?}" = false ] || nsvsm guest init answer; then
+        cd /work && sh /job/command
+    else
+        echo "The guest could not attest L1's nonce, so its job does not run."
+        return 1
+    fi
+}
 
 argument() {
     tr ' ' '\n' </proc/cmdline | sed -n "s/^$1=//p" | tail -n 1
 }
 
-device=$(argument root)
-program=$(argument init)
-if [ -e /job ]; then
-    LD_LIBRARY_PATH=/lib sh /job >/dev/hvc0 2>&1
-elif [ -n "$device" ]; then
-    mount "$device" /root-disk || exit
-    for folder in /dev /proc /sys; do
-        mount --move $folder /root-disk$folder
-    done
-    exec switch_root /root-disk "${program:-/sbin/init}"
+run_for_l1() {
+    local device program
+    exec </dev/ttyS0 >/dev/ttyS0 2>&1
+    device=$(argument root)
+    program=$(argument init)
+    if [ -z "$device" ]; then
+        echo "This is a nested guest, which L1 can debug. 'exit' powers it off."
+        (cd /work && setsid -c sh) || true
+    elif mount "$device" /root-disk; then
+        for folder in /dev /proc /sys; do
+            mount --move $folder /root-disk$folder
+        done
+        unset HOME LD_LIBRARY_PATH
+        exec switch_root /root-disk "${program:-/sbin/init}"
+    else
+        return 1
+    fi
+}
+
+load_modules /lib/modules
+mount -t configfs config /sys/kernel/config
+if [ "${debug?}" = false ] || may_debug; then
+    # L1's devices appear only now, and with them a keyed debug image's console.
+    load_modules /lib/modules/transport
+    if [ -e /job/command ]; then run_job </dev/null >/dev/hvc0 2>&1; else run_for_l1; fi
 else
-    echo "This is a nested guest. 'exit' powers it off."
-    LD_LIBRARY_PATH=/lib setsid cttyhack sh
+    echo "This is a debug image, and no report says that its policy allows debugging. It stops." >/dev/ttyS0
+    false
 fi
+status=$?
 sync
-poweroff -f
+# If L1 is not told the status, init ends and the kernel panics, which cannot pass for success.
+nsvsm guest init status $status && poweroff -f

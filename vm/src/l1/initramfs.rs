@@ -29,10 +29,21 @@ impl Initramfs {
         self.add(path, &fs::read(source).with_context(|| format!("cannot read {}", source.display()))?)
     }
 
+    /// Adds a file with the libraries that it needs.
+    pub fn add_program(&mut self, path: &str, contents: &[u8]) -> Result<()> {
+        self.add(path, contents)?;
+        self.add_libraries(contents)
+    }
+
+    /// Adds `program` as `nsvsm`.
+    pub fn add_nsvsm(&mut self, program: &Path) -> Result<()> {
+        let contents = fs::read(program).with_context(|| format!("cannot read {}", program.display()))?;
+        self.add_program("bin/nsvsm", &contents)
+    }
+
     /// Adds this machine's copies of the shared libraries that `program` needs, if it is one that needs any.
-    pub fn add_libraries(&mut self, program: &Path) -> Result<()> {
-        let listing = tool::output(tool::isolated("ldd").arg(program)).unwrap_or_default();
-        for (path, source) in libraries(&listing) {
+    fn add_libraries(&mut self, program: &[u8]) -> Result<()> {
+        for (path, source) in libraries(&ldd(program)?) {
             if !self.paths.contains(path.trim_start_matches('/')) {
                 self.add_file(&path, Path::new(source))?;
             }
@@ -54,6 +65,26 @@ impl Initramfs {
         }
         Ok(())
     }
+}
+
+/// What ldd says of `program`, which is nothing unless it is linked dynamically.
+fn ldd(program: &[u8]) -> Result<String> {
+    if !program.starts_with(b"\x7fELF") {
+        return Ok(String::new());
+    }
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, program)?;
+    Ok(tool::output(tool::isolated("ldd").arg(file.path())).unwrap_or_default())
+}
+
+/// The shared libraries that `program` needs and this machine lacks.
+pub fn missing_libraries(program: &[u8]) -> Result<Vec<String>> {
+    let listing = ldd(program)?;
+    Ok(listing
+        .lines()
+        .filter_map(|line| line.trim().strip_suffix(" => not found"))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// From ldd's output, where each library goes in L1 and where it is here. The loader keeps its path, and

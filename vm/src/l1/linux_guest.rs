@@ -1,11 +1,14 @@
 //! The stock Linux guest: L1's kernel, and an initramfs with busybox, the virtio drivers and `nsvsm`.
 
+use super::Job;
 use super::debian::Debian;
 use super::initramfs::Initramfs;
 use crate::Parts;
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use igvm_images::LinuxImage;
 use nested_guest_abi::POOL;
 use nested_guest_abi::board::LOW_POOL;
+use snp_abi::report::GuestPolicy;
 use std::path::{Path, PathBuf};
 
 /// q35 may end its low RAM at 2 GiB, and OVMF and L1's initramfs need the top of that.
@@ -35,20 +38,41 @@ impl StockGuest {
         self.0.kernel()
     }
 
-    /// `nsvsm` is the program that gets that name in the guest. The guest runs the shell script `job` if
-    /// there is one, else the system that `root=` names, else a shell.
-    pub fn initramfs(&self, nsvsm: &Path, job: Option<&str>) -> Result<Vec<u8>> {
+    /// The initramfs of `image`, whose own is not looked at. `nsvsm` is the program that gets that name in the
+    /// guest. The guest runs `job` if there is one, else the system that `root=` names, else a shell. The last
+    /// two make a debug image.
+    pub fn initramfs_for(&self, image: &LinuxImage<'_>, nsvsm: &Path, job: Option<&Job>) -> Result<Vec<u8>> {
+        let debug = image.policy.contains(GuestPolicy::DEBUG);
+        ensure!(
+            debug || job.is_some(),
+            "a guest without a job gives L1 a shell, which only a debug image may do"
+        );
+        // Another init would not check the policy.
+        ensure!(
+            !image.append.contains("rdinit="),
+            "the stock initramfs takes no rdinit=; name a job instead"
+        );
+        self.pack(nsvsm, job, debug, image.answers)
+    }
+
+    /// An initramfs for firmware to boot, unmeasured, that runs `job`.
+    pub fn initramfs(&self, nsvsm: &Path, job: &Job) -> Result<Vec<u8>> {
+        self.pack(nsvsm, Some(job), false, false)
+    }
+
+    fn pack(&self, nsvsm: &Path, job: Option<&Job>, debug: bool, answers: bool) -> Result<Vec<u8>> {
         let mut archive = Initramfs::default();
         archive.add("init", include_bytes!("guest-init.sh"))?;
+        archive.add("etc/guest", format!("debug={debug} answers={answers}\n").as_bytes())?;
         archive.add_file("bin/busybox", &self.0.busybox())?;
-        archive.add_file("bin/nsvsm", nsvsm)?;
-        archive.add_libraries(nsvsm)?;
+        archive.add_nsvsm(nsvsm)?;
         for (index, module) in self.0.guest_modules()?.iter().enumerate() {
-            let name = module.file_name().unwrap_or_default().display();
-            archive.add_file(&format!("lib/modules/{index:02}-{name}"), module)?;
+            let name = module.file_name().unwrap_or_default();
+            let folder = if name == "virtio_mmio.ko" { "lib/modules/transport" } else { "lib/modules" };
+            archive.add_file(&format!("{folder}/{index:02}-{}", name.display()), module)?;
         }
         if let Some(job) = job {
-            archive.add("job", job.as_bytes())?;
+            job.pack(&mut archive)?;
         }
         archive.finish()
     }

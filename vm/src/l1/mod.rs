@@ -3,6 +3,7 @@
 mod debian;
 mod initramfs;
 pub(crate) mod linux_guest;
+mod program;
 
 use crate::Parts;
 use crate::parts::PACKAGED;
@@ -12,7 +13,6 @@ use initramfs::Initramfs;
 use nested_guest_abi::POOL_KERNEL_ARGUMENT;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ pub(crate) const PORTS: [&str; 4] = ["log", "stdout", "stderr", "status"];
 
 const DRIVER: &str = "nested_svsm";
 
-/// A shell command for the stock L1, and the files in its working directory.
+/// A shell command for the stock L1 or the stock guest, and the files in its working directory.
 pub struct Job {
     command: OsString,
     files: BTreeMap<String, Vec<u8>>,
@@ -42,15 +42,9 @@ impl Job {
 
     fn pack(&self, archive: &mut Initramfs) -> Result<()> {
         archive.add("job/command", self.command.as_bytes())?;
-        for (name, contents) in &self.files {
-            archive.add(&format!("work/{name}"), contents)?;
-            if contents.starts_with(b"\x7fELF") {
-                let program = tempfile::NamedTempFile::new()?;
-                fs::write(&program, contents)?;
-                archive.add_libraries(program.path())?;
-            }
-        }
-        Ok(())
+        self.files
+            .iter()
+            .try_for_each(|(name, contents)| archive.add_program(&format!("work/{name}"), contents))
     }
 }
 
@@ -95,12 +89,10 @@ impl StockL1 {
         self.debian.scsi_modules()
     }
 
-    /// An archive to append to the stock guest's initramfs, so that it can host guests too: the driver, and
-    /// `files` in its root.
-    pub fn driver_archive(&self, files: &[(&str, &[u8])]) -> Result<Vec<u8>> {
+    /// An archive to append to the stock guest's initramfs, so that it can host guests too.
+    pub fn driver_archive(&self) -> Result<Vec<u8>> {
         let mut archive = Initramfs::default();
         archive.add_file(&format!("lib/modules/{DRIVER}.ko"), &self.driver.join(format!("{DRIVER}.ko")))?;
-        files.iter().try_for_each(|(name, contents)| archive.add(name, contents))?;
         archive.finish()
     }
 
@@ -109,8 +101,7 @@ impl StockL1 {
         let mut archive = Initramfs::default();
         archive.add("init", include_bytes!("init.sh"))?;
         archive.add_file("bin/busybox", &self.debian.busybox())?;
-        archive.add_file("bin/nsvsm", &self.nsvsm)?;
-        archive.add_libraries(&self.nsvsm)?;
+        archive.add_nsvsm(&self.nsvsm)?;
         archive.add(&format!("{PACKAGED}/elf/proxy-kernel"), &self.proxy_kernel)?;
         archive.add("etc/modules", format!("{}\n{DRIVER}\n", self.debian.load_order()?).as_bytes())?;
         for module in modules_in(self.debian.folder())?.iter().chain(&modules_in(&self.driver)?) {

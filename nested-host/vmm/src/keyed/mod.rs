@@ -9,6 +9,7 @@ use crate::clock::{Clock, Moment};
 use crate::ending::{Ending, Error};
 use crate::launch::{self, Config};
 use crate::machine::{Machine, Parts};
+use crate::mailbox::Mailbox;
 use crate::memory::{Memory, Region};
 use crate::vcpu::Planes;
 use crate::{cpuid, privileges};
@@ -28,7 +29,8 @@ const ARGUMENTS: &str = "console=ttyS0 pci=off swiotlb=4096 panic=-1";
 /// EAX of [`LEAF_ENCRYPTION`]: an SVSM runs above this level.
 const HAS_SVSM: u32 = 1 << 28;
 
-/// What the guest's firmware finds besides the devices. None of it is measured.
+/// What the guest's firmware finds besides the devices. None of it is measured, and a Linux image,
+/// which has no firmware, takes only the certificates.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Firmware {
@@ -57,7 +59,9 @@ pub fn run_keyed(
 ) -> Result<Ending, Error> {
     let Firmware { kernel, initrd, append, mut certificates } = firmware;
     let (cpus, devices) = (image.cpus(), launch::with_console(config.devices)?);
-    let (before_launch, cpuid) = (Moment::now(), cpuid_page(cpus));
+    let mailbox = Mailbox::new(config.challenge);
+    let cpuid = cpuid_page(image.board().map_or(cpus, |board| board.cpus));
+    let before_launch = Moment::now();
     let mut options = LaunchOptions::default();
     (options.host_data, options.cpuid) = (config.host_data, Some(cpuid.clone()));
     let keyed = Keyed::launch(image, &options)?;
@@ -75,10 +79,11 @@ pub fn run_keyed(
     let chipset = Mutex::new(Chipset::new(fw_cfg));
     let board = Board { guest: &keyed, chipset, planes: Planes::new(cpus, &keyed.vcpus) };
 
-    let parts = Parts { backend: &hosted, memory, cpus, cpuid, clock, certificates, devices, output };
+    let parts =
+        Parts { backend: &hosted, memory, cpus, cpuid, clock, certificates, devices, mailbox, output };
     let mut machine = Machine::new(parts).map_err(Error::io("set up the devices"))?;
     machine.keyed = Some(board);
-    let ending = machine.run(hosted.boot_vmsa(), config.input)?;
+    let ending = machine.run(hosted.boot_vmsa(), config.input, config.control)?;
     keyed.guest.destroy()?;
     Ok(ending)
 }

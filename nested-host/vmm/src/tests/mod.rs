@@ -90,6 +90,7 @@ fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&m
     let file = FileOffset::new(ram.try_clone().unwrap(), 0);
     let mapping = MmapRegion::from_file(file, (RAM.end - RAM.start) as usize).unwrap();
     let machine = Machine::new(Parts {
+        mailbox: Default::default(),
         backend: &host,
         memory: Memory(vec![Region::new(GuestAddress(RAM.start), Gpa(BACKING), mapping)]),
         cpus: 2,

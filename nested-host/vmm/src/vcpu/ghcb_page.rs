@@ -1,6 +1,6 @@
 //! The GHCB page protocol (56421 section 4): its framing, and the instructions that it emulates.
 
-use super::Vcpu;
+use super::{UNDEFINED_OPCODE, Vcpu};
 use crate::ending::{Ending, Error, Stop};
 use snp_abi::ghcb::{
     ExitCode, Field, Ghcb, Malformed, REPLY_EXCEPTION, REPLY_MALFORMED, SHARED_BUFFER_SIZE, SaveArea,
@@ -9,9 +9,8 @@ use snp_abi::termination::Termination;
 use std::mem::offset_of;
 use vm_memory::{Bytes, GuestAddress};
 
-/// As EVENTINJ. The first has an error code of 0.
+/// As EVENTINJ, with an error code of 0.
 const GENERAL_PROTECTION: u64 = 1 << 31 | 1 << 11 | 3 << 8 | 13;
-const UNDEFINED_OPCODE: u64 = 1 << 31 | 3 << 8 | 6;
 
 /// KVM's answer to a hypercall that it does not have.
 const NO_HYPERCALL: u64 = -1000i64 as u64;

@@ -23,6 +23,8 @@ use vm_memory::GuestAddress;
 
 /// As EVENTINJ: valid, of type NMI, vector 2.
 const NMI: u64 = 1 << 31 | 2 << 8 | 2;
+/// As EVENTINJ: valid, of type exception, vector 6.
+pub const UNDEFINED_OPCODE: u64 = 1 << 31 | 3 << 8 | 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -137,6 +139,9 @@ impl<'a, 'm> Vcpu<'a, 'm> {
     fn enter(&mut self, mut state: MutexGuard<'a, CpuState>) -> Result<(), Error> {
         if self.run.event == 0 && state.apic.take_nmi() {
             self.run.event = NMI;
+        }
+        if self.run.event == 0 {
+            self.run.event = state.exception.take().unwrap_or(0);
         }
         let offered = state.apic.offer();
         let eoi_flag = self.eoi_flag.filter(|_| offered.is_some() && state.apic.is_idle());
