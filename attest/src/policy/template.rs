@@ -163,16 +163,11 @@ impl Policy {
 
     /// [`Policy::write`] for unsigned images: one VM, or SVSMs and then a `vmpl` guest.
     pub fn template(measurements: &[Measurement], challenge: Option<&[u8; 64]>) -> String {
-        Self::write(&chain(measurements, LinkKind::VmplGuest), challenge)
-    }
-
-    /// The same, for a chain that ends in a `keyed` guest.
-    pub fn keyed_template(measurements: &[Measurement], challenge: Option<&[u8; 64]>) -> String {
-        Self::write(&chain(measurements, LinkKind::KeyedGuest), challenge)
+        Self::write(&chain(measurements), challenge)
     }
 }
 
-fn chain(measurements: &[Measurement], last: LinkKind) -> Vec<Expected> {
+fn chain(measurements: &[Measurement]) -> Vec<Expected> {
     if let &[only] = measurements {
         let kinds = vec![LinkKind::Report, LinkKind::Anchor];
         return vec![Expected { kinds, ..Expected::new(LinkKind::Report, only) }];
@@ -180,7 +175,7 @@ fn chain(measurements: &[Measurement], last: LinkKind) -> Vec<Expected> {
     // Only an SVSM has a level below it, and a nested one can only be keyed.
     let kind = |index| match index {
         0 => LinkKind::Anchor,
-        _ if index + 1 == measurements.len() => last,
+        _ if index + 1 == measurements.len() => LinkKind::VmplGuest,
         _ => LinkKind::KeyedGuest,
     };
     measurements.iter().enumerate().map(|(index, &digest)| Expected::new(kind(index), digest)).collect()

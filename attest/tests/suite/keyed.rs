@@ -2,7 +2,7 @@
 
 use crate::fixture::*;
 use nsvsm_attest::Check::{self, *};
-use nsvsm_attest::{AttestationReport, Evidence, Policy};
+use nsvsm_attest::{AttestationReport, Evidence, Expected, LinkKind, Policy};
 use serde_json::Value;
 use snp_abi::keyed::bind_parent;
 use snp_abi::report::GuestPolicy;
@@ -53,7 +53,9 @@ fn three_links(nonce: [u8; 64], sign: impl FnOnce(AttestationReport) -> Attestat
 }
 
 fn keyed_policy(levels: &[[u8; 48]]) -> Policy {
-    Policy::parse(Policy::keyed_template(levels, Some(&NONCE)).as_bytes()).unwrap()
+    let kinds = std::iter::once(LinkKind::Anchor).chain(std::iter::repeat(LinkKind::KeyedGuest));
+    let levels: Vec<_> = kinds.zip(levels).map(|(kind, &digest)| Expected::new(kind, digest)).collect();
+    Policy::parse(Policy::write(&levels, Some(&NONCE)).as_bytes()).unwrap()
 }
 
 fn verdict(evidence: &Evidence) -> Vec<Check> {

@@ -15,7 +15,7 @@ pub enum Action {
     /// Fills its free memory with [`MARKER`], offers a report over the nonce, prints `marked`,
     /// and idles for ever.
     Mark = 2,
-    /// Prints the word at the argument, which may be any address below 4 GiB.
+    /// Prints the word at the argument. An address outside the window is a page fault.
     Read = 3,
     /// Prints `spinning` and never calls its host again.
     Spin = 4,
