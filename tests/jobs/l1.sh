@@ -16,9 +16,12 @@ start() {
 
 # Waits for the guest to print $1, or to end.
 await() {
-    until grep -q "$1" /tmp/log || ! kill -0 $guest 2>/dev/null; do
-        sleep 0.2
+    for _ in $(seq 600); do
+        if grep -q "$1" /tmp/log || ! kill -0 $guest 2>/dev/null; then return; fi
+        sleep 0.5
     done
+    echo "$name never printed $1:" && cat /tmp/log
+    exit 1
 }
 
 finish() {
