@@ -1,10 +1,14 @@
 //! Linux guests that run one measured job, and what L1 can do to them.
 
 use crate::harness::{Finished, Folder, assert_contains};
-use igvm_images::{DEFAULT_POLICY, Plan};
+use igvm_images::{DEFAULT_POLICY, Plan, PlannedPage};
 use nsvsm_vm::{Parts, StockGuest};
 use serde_json::Value;
+use snp_abi::cpuid::{CpuidFunction, CpuidPage, MAX_FUNCTIONS};
+use snp_abi::digest::PageType;
 use std::fs;
+use std::io::Cursor;
+use zerocopy::IntoBytes;
 
 /// The tty echoes what L1 types, which shows that it has arrived. Nothing reads it.
 const JOB: &str = "#!/bin/sh\nexec 3</dev/ttyS0\necho ready $(cat note)\nwhile :; do sleep 1; done\n";
@@ -36,6 +40,11 @@ impl Bench {
         self.build("program", &["--job", "/bin/uname", "--evidence"]);
         self.tamper("program", "changed-program", |plan| change_a_byte(plan, b"Print certain system"));
         self.tamper("program", "changed-acpi", |plan| change_a_byte(plan, b"VIO7"));
+
+        folder.hostile_kernel();
+        self.build("small", &["--kernel", "hostile"]);
+        self.tamper("small", "hyper-v", |plan| name_hyper_v(plan, 0, 0x4000_0000));
+        self.tamper("small", "hyper-v-too", |plan| name_hyper_v(plan, MAX_FUNCTIONS - 1, 0x4000_0100));
 
         folder.write("job", JOB);
         folder.write("note", "with-its-file");
@@ -101,6 +110,11 @@ impl Bench {
             assert_eq!(status, "1", "{output}");
             assert_contains(&output, refusal);
         }
+        for name in ["hyper-v", "hyper-v-too"] {
+            let (status, output) = outcome(run, name);
+            assert_eq!(status, "1", "{output}");
+            assert_contains(&output, "names a hypervisor that the Linux image was not built for");
+        }
         for name in ["job", "forced-shell", "forced-root"] {
             let output = field(run, name, "output");
             for gain in ["uid=", "links", "planted", "RIP", "RAX", "sysrq: ", "NMI"] {
@@ -122,6 +136,15 @@ fn change_a_byte(plan: &mut Plan, text: &[u8]) {
     let mut contents = *page.contents();
     contents[find(&contents).unwrap()] += 1;
     page.set_contents(&contents);
+}
+
+/// Our VMM fills a CPUID page honestly, so this makes it a page of data.
+fn name_hyper_v(plan: &mut Plan, slot: usize, leaf: u32) {
+    let [ebx, ecx, edx] = [*b"Micr", *b"osof", *b"t Hv"].map(u32::from_le_bytes);
+    let mut table = CpuidPage { count: MAX_FUNCTIONS as u32, ..CpuidPage::default() };
+    table.functions[slot] = CpuidFunction { leaf, eax: leaf + 1, ebx, ecx, edx, ..CpuidFunction::default() };
+    let page = plan.pages.iter_mut().find(|page| page.page_type == PageType::CPUID).unwrap();
+    *page = PlannedPage::new(page.frame, PageType::NORMAL, table.as_bytes().try_into().unwrap());
 }
 
 fn field(run: &Finished, name: &str, field: &str) -> String {
@@ -157,6 +180,10 @@ fn whatever_opens_a_guest_to_l1_makes_a_debug_image_or_is_refused() {
     folder.write("job", "true");
     folder.write("text", "no archive");
     folder.write("empty", "");
+    // It fits beside the kernel, but not into the half of the memory that Linux unpacks it into.
+    let large = [(cpio::NewcBuilder::new("init"), Cursor::new(vec![0; 60 << 20]))];
+    folder.write("plain", cpio::write_cpio(large.into_iter(), Vec::new()).unwrap());
+    folder.run("sh", &["-c", "gzip -1 <plain >large"]).exits(0);
     folder
         .run("sh", &["-c", "printf 'int f(void) { return 0; }' | gcc -shared -xc -o libgone.so -"])
         .exits(0);
@@ -191,6 +218,7 @@ fn whatever_opens_a_guest_to_l1_makes_a_debug_image_or_is_refused() {
         ("--keyed --kernel hostile --policy 0xb0000", "needs the stock kernel and initramfs"),
         ("--kernel hostile --memory 128M --initrd text", "no cpio archive"),
         ("--kernel hostile --memory 128M --initrd empty", "the initramfs is empty"),
+        ("--kernel hostile --memory 128M --initrd large", "MiB of memory or more"),
         ("--job needy", "needs libgone.so"),
         ("--job job --initrd text", "cannot be used with"),
     ] {

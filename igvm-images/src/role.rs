@@ -55,6 +55,16 @@ impl Plan {
         }
     }
 
+    /// What a Linux image says of itself, if this version understands it.
+    pub fn board(&self) -> Option<Description> {
+        let index = match self.role() {
+            Role::KeyedLinux => 0,
+            Role::VmplLinux => 1,
+            _ => return None,
+        };
+        Description::parse(self.measured().nth(index)?.contents())
+    }
+
     /// The builder's choices, if this is an image of the SVSM.
     pub fn boot_parameters(&self) -> Option<BootParameters> {
         let (parameters, _) = BootParameters::read_from_prefix(self.page_at(PARAMETERS_PAGE)?).ok()?;

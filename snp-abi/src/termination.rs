@@ -53,6 +53,7 @@ reasons! {
     SVSM_BAD_IMAGE = (7, 10) "the SVSM's boot parameters do not suit its kernel",
     SVSM_OUT_OF_MEMORY = (7, 11) "the SVSM's memory is too small for this much RAM and this many CPUs",
     OVMF_KERNEL_HASHES = (7, 0x80) "OVMF was given a kernel, initrd or command line that the image does not allow",
+    GUEST_HYPERVISOR = (7, 0x81) "the CPUID page names a hypervisor that the Linux image was not built for",
 }
 
 impl Termination {

@@ -51,6 +51,10 @@ for image in program changed-program changed-acpi; do
     start $image --evidence /tmp/evidence
     finish
 done
+for image in hyper-v hyper-v-too; do
+    start $image
+    finish
+done
 
 # The second disk is a root file system of L1's own.
 start job --disk /dev/vdb

@@ -4,44 +4,48 @@
 
 use super::compression;
 use cpio::NewcReader;
+use snp_abi::PAGE_SIZE;
 use std::io;
 
 const NOT_ONE: &str = "it is no cpio archive of the newc format, plain or packed with zstd, xz or gzip; \
                        `find . | cpio -o -H newc` makes one";
 
-/// An empty file stands for no initramfs. No part may unpack to `memory` bytes or more.
-pub(super) fn check(mut file: &[u8], memory: u64) -> Result<(), String> {
-    let mut found = file.is_empty();
+/// The memory that its files take once they are unpacked. An empty file stands for no initramfs. No part
+/// may unpack to `memory` bytes or more.
+pub(super) fn check(mut file: &[u8], memory: u64) -> Result<u64, String> {
+    if file.is_empty() {
+        return Ok(0);
+    }
+    let mut sizes = Vec::new();
     loop {
-        found |= skip_archives(&mut file)?;
+        sizes.extend(skip_archives(&mut file)?);
         let Some(unpacked) = compression::unpack(&mut file, memory) else { break };
         let unpacked = unpacked.map_err(|error| format!("cannot decompress it: {error}"))?;
         let mut inner = unpacked.as_slice();
-        if !skip_archives(&mut inner)? || !inner.is_empty() {
-            return Err(NOT_ONE.into());
-        }
-        found = true;
+        sizes.push(skip_archives(&mut inner)?.filter(|_| inner.is_empty()).ok_or(NOT_ONE)?);
     }
-    if found && file.is_empty() { Ok(()) } else { Err(NOT_ONE.into()) }
+    if !sizes.is_empty() && file.is_empty() { Ok(sizes.iter().sum()) } else { Err(NOT_ONE.into()) }
 }
 
-/// Moves past the entries and the padding that start `bytes`, and says whether there was an entry.
-fn skip_archives(bytes: &mut &[u8]) -> Result<bool, String> {
-    let mut found = false;
+/// Moves past the entries and the padding that start `bytes`. If there was an entry, it gives their size in
+/// whole pages.
+fn skip_archives(bytes: &mut &[u8]) -> Result<Option<u64>, String> {
+    let mut total = None;
     loop {
         *bytes = &bytes[bytes.iter().take_while(|&&byte| byte == 0).count()..];
         if !bytes.starts_with(b"070701") && !bytes.starts_with(b"070702") {
-            return Ok(found);
+            return Ok(total);
         }
-        skip_entry(bytes).map_err(|error| format!("its cpio archive is damaged or cut short: {error}"))?;
-        found = true;
+        let size = skip_entry(bytes)
+            .map_err(|error| format!("its cpio archive is damaged or cut short: {error}"))?;
+        *total.get_or_insert(0) += size.next_multiple_of(PAGE_SIZE) as u64;
     }
 }
 
-fn skip_entry(bytes: &mut &[u8]) -> io::Result<()> {
-    let size = NewcReader::new(&mut *bytes)?.entry().file_size();
-    *bytes = bytes.get(size as usize..).ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok(())
+fn skip_entry(bytes: &mut &[u8]) -> io::Result<usize> {
+    let size = NewcReader::new(&mut *bytes)?.entry().file_size() as usize;
+    *bytes = bytes.get(size..).ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(size)
 }
 
 #[cfg(test)]
@@ -64,8 +68,8 @@ mod tests {
     #[test]
     fn archives_may_be_packed_padded_and_joined() {
         let joined = [archive(), vec![0; 512], gzip(&archive()), gzip(&archive()), archive()].concat();
-        for file in [Vec::new(), archive(), gzip(&archive()), joined] {
-            assert_eq!(check(&file, 1 << 20), Ok(()));
+        for (file, pages) in [(Vec::new(), 0), (archive(), 1), (gzip(&archive()), 1), (joined, 4)] {
+            assert_eq!(check(&file, 1 << 20), Ok(pages << 12));
         }
     }
 

@@ -1,14 +1,15 @@
 //! The image of an unmodified Linux as a nested guest, `vmpl` or `keyed`. See docs/linux-guests.md.
 //!
 //! There is no firmware: the image holds all that firmware and a boot loader would leave in memory, and
-//! starts at the kernel's 64-bit entry. So the digest covers the kernel, the initramfs, the command line and
-//! the ACPI tables.
+//! goes from a check of the CPUID page to the kernel's 64-bit entry. So the digest covers the kernel, the
+//! initramfs, the command line and the ACPI tables.
 
 mod acpi;
 mod boot_params;
 mod command_line;
 mod compression;
 mod efi;
+mod entry;
 mod initramfs;
 mod kernel;
 
@@ -36,6 +37,8 @@ const UNIT: u64 = HUGE_PAGE_SIZE as u64;
 
 /// What Linux needs beside its own code and the initramfs to reach init.
 const WORKING_MEMORY: u64 = 48 << 20;
+/// How much of that it has taken when it sizes its root file system.
+const EARLY_MEMORY: u64 = 16 << 20;
 const MIN_MEMORY: u64 = 128 << 20;
 
 /// The builder's pages, by their number in the window.
@@ -53,6 +56,7 @@ enum Table {
     SnpBlob,
     Efi,
     Acpi,
+    Entry,
     Paging,
 }
 
@@ -114,9 +118,9 @@ impl<'a> LinuxImage<'a> {
     pub fn plan(&self) -> Result<Plan, Error> {
         self.check()?;
         self.check_command_line()?;
-        initramfs::check(self.initrd, self.memory).map_err(Error::Initramfs)?;
+        let unpacked = initramfs::check(self.initrd, self.memory).map_err(Error::Initramfs)?;
         let kernel = kernel::load(self.kernel)?;
-        let layout = self.layout(kernel.memory.len() as u64)?;
+        let layout = self.layout(kernel.memory.len() as u64, unpacked)?;
         let tables = self.page_tables(&layout)?;
 
         let mut plan = Plan::new(self.policy);
@@ -128,7 +132,7 @@ impl<'a> LinuxImage<'a> {
             plan.push_data(layout.table(Table::MemoryMap), map.as_bytes());
         }
         let mut add = |table, bytes: &[u8]| plan.push_data(layout.table(table), bytes);
-        add(Table::Board, &Description { cpus: self.cpus, answers: self.answers }.to_bytes());
+        add(Table::Board, &Description { cpus: self.cpus, answers: self.answers, guarded: true }.to_bytes());
         add(Table::CallingArea, &[0]);
         add(Table::Descriptors, GDT.as_bytes());
         add(Table::BootParams, &boot_params::page(&layout));
@@ -136,6 +140,7 @@ impl<'a> LinuxImage<'a> {
         add(Table::SnpBlob, boot_params::snp_blob(&layout).as_bytes());
         add(Table::Efi, &efi::page(&layout));
         add(Table::Acpi, &acpi::page(layout.table(Table::Acpi), self.cpus));
+        add(Table::Entry, &entry::page());
         add(Table::Paging, tables.bytes());
         for (table, kind) in [(Table::Secrets, PageType::SECRETS), (Table::Cpuid, PageType::CPUID)] {
             plan.pages.push(PlannedPage::blank(layout.table(table).frame(), kind));
@@ -154,7 +159,7 @@ impl<'a> LinuxImage<'a> {
             ..long_mode_vmsa(layout.table(Table::Descriptors), tables.cr3())
         };
         let address = if self.keyed { LAUNCH_VMSA_GPA } else { layout.table(Table::Vmsa) };
-        plan.pages.push(PlannedPage::vmsa(address.frame(), 0, &vmsa));
+        plan.pages.push(PlannedPage::vmsa(address.frame(), 0, &entry::start(&layout, vmsa)));
         plan.checked()
     }
 
@@ -179,7 +184,8 @@ impl<'a> LinuxImage<'a> {
         Err(Error::Layout(problem))
     }
 
-    fn layout(&self, kernel_size: u64) -> Result<Layout, Error> {
+    /// `unpacked` is the memory that the files of the initramfs take.
+    fn layout(&self, kernel_size: u64, unpacked: u64) -> Result<Layout, Error> {
         let main = if self.keyed { UNIT..self.memory } else { self.base..self.base + self.memory };
         let initrd = main.start + UNIT + kernel_size.next_multiple_of(UNIT);
         // Windows that do not overlap have different slices, as long as they start below 1 GiB.
@@ -187,9 +193,11 @@ impl<'a> LinuxImage<'a> {
         let low = LOW_POOL.start + main.start.saturating_sub(POOL.start) / MIN_MEMORY % slices * LOW_SLICE;
         let layout =
             Layout { low: low..low + LOW_SLICE, main, initrd: initrd..initrd + self.initrd.len() as u64 };
-        // Linux holds the initramfs twice while it unpacks it.
-        let start = layout.main.end - self.memory;
-        let needed = layout.unvalidated().start - start + self.initrd.len() as u64 + WORKING_MEMORY;
+        let launched = layout.unvalidated().start - (layout.main.end - self.memory);
+        // Linux unpacks into a tmpfs of half the memory that is free at boot, and goes on if that fills up.
+        // Its page records take a 64th of all memory, and its hash tables less.
+        let twice = (launched + 2 * unpacked + EARLY_MEMORY) / 31 * 32;
+        let needed = twice.max(launched + unpacked + WORKING_MEMORY);
         if needed > self.memory {
             let mib = needed.next_multiple_of(UNIT) >> 20;
             return Err(Error::Layout(format!("this kernel and initramfs need {mib} MiB of memory or more")));

@@ -38,6 +38,15 @@ pub const VIRTIO_SLOTS: u8 = 8;
 pub const VIRTIO_SLOT_SIZE: u64 = 0x1000;
 pub const VIRTIO_FIRST_IRQ: u8 = 16;
 
+/// The first of the hypervisor's CPUID leaves.
+pub const HYPERVISOR_LEAF: u32 = 0x4000_0000;
+/// EAX, EBX, ECX and EDX of each. KVM's signature lets Linux use the x2APIC. Its features: no I/O delay, a
+/// stable clock and cheap EOIs. Linux images hold a copy and stop at any other values, so these are for good.
+pub const HYPERVISOR_LEAVES: [[u32; 4]; 2] = [
+    [HYPERVISOR_LEAF + 1, u32::from_le_bytes(*b"KVMK"), u32::from_le_bytes(*b"VMKV"), b'M' as u32],
+    [1 << 1 | 1 << 3 | 1 << 6 | 1 << 24, 0, 0, 0],
+];
+
 /// What the VMM must know of an image. It is measured: it starts the second page of a `vmpl` guest's image,
 /// and the first of a `keyed` guest's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,17 +55,20 @@ pub struct Description {
     pub cpus: u8,
     /// Whether the guest attests L1's nonce when it starts.
     pub answers: bool,
+    /// Whether it was built to keep L1 out unless its policy allows debugging. No image of version 0.1.0 was.
+    pub guarded: bool,
 }
 
 impl Description {
     const TAG: &[u8; 24] = b"nested-svsm guest board\0";
     pub const VERSION: u8 = 1;
 
-    pub fn to_bytes(self) -> [u8; 27] {
-        let mut bytes = [Self::VERSION; 27];
+    pub fn to_bytes(self) -> [u8; 28] {
+        let mut bytes = [Self::VERSION; 28];
         bytes[..24].copy_from_slice(Self::TAG);
         bytes[25] = self.cpus;
         bytes[26] = self.answers.into();
+        bytes[27] = self.guarded.into();
         bytes
     }
 
@@ -67,8 +79,8 @@ impl Description {
 
     pub fn parse(page: &[u8]) -> Option<Self> {
         match *page.strip_prefix(Self::TAG)? {
-            [Self::VERSION, cpus @ 1..=MAX_CPUS, answers @ (0 | 1), ..] => {
-                Some(Self { cpus, answers: answers == 1 })
+            [Self::VERSION, cpus @ 1..=MAX_CPUS, answers @ (0 | 1), guarded @ (0 | 1), ..] => {
+                Some(Self { cpus, answers: answers == 1, guarded: guarded == 1 })
             }
             _ => None,
         }

@@ -1,7 +1,7 @@
 //! An SEV-SNP image, and the memory that it gets as a `keyed` guest.
 
 use crate::Error;
-use igvm_images::Plan;
+use igvm_images::{Plan, Role};
 use nested_guest_abi::board::{DEVICE_BASE, Description, MAX_CPUS, MAX_KEYED_MEMORY};
 use snp_abi::digest::{Measurement, PageType};
 use snp_abi::nested::{MAX_WINDOW_RANGES, MemoryMapPage};
@@ -36,7 +36,7 @@ impl KeyedImage {
             false => Plan::from_ovmf(file, cpus.unwrap_or(1).into())
                 .map_err(|error| Error::Image(format!("it is no IGVM file, and {error}")))?,
         };
-        let Some(board) = board(&plan) else {
+        let Some(board) = plan.board().filter(|_| plan.role() == Role::KeyedLinux) else {
             return Self::from_plan(plan, memory.unwrap_or(DEFAULT_MEMORY), cpus.unwrap_or(1));
         };
         let built = plan.required_memory.first().map_or(0, |range| range.end.0);
@@ -81,7 +81,7 @@ impl KeyedImage {
 
     /// What a Linux image says of its machine. `None` for firmware.
     pub fn board(&self) -> Option<Description> {
-        board(&self.plan)
+        self.plan.board()
     }
 
     /// The guest's RAM in bytes.
@@ -97,10 +97,6 @@ impl KeyedImage {
     pub fn footprint(&self) -> u64 {
         self.ranges.iter().map(|range| range.end - range.start).sum::<u64>() + UNIT
     }
-}
-
-fn board(plan: &Plan) -> Option<Description> {
-    Description::parse(plan.pages.first()?.contents())
 }
 
 /// Whole 2 MiB pages, in order and apart.

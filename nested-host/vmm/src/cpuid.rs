@@ -1,12 +1,12 @@
 //! The CPU that the guest sees: L1's, less what the VMM does not model, with the guest's own topology.
 
+use nested_guest_abi::board::{HYPERVISOR_LEAF as HYPERVISOR, HYPERVISOR_LEAVES};
 use snp_abi::cpuid::{CpuidFunction, CpuidPage, LEAF_ENCRYPTION};
 use std::arch::x86_64::__cpuid_count;
 
 const FEATURES: u32 = 1;
 const TOPOLOGY: u32 = 0xb;
 const XSAVE: u32 = 0xd;
-const HYPERVISOR: u32 = 0x4000_0000;
 const EXTENDED: u32 = 0x8000_0000;
 const LAST_EXTENDED: u32 = 0x8000_0021;
 
@@ -19,7 +19,6 @@ fn registers(leaf: u32, subleaf: u32, cpus: u8) -> [u32; 4] {
     let own = __cpuid_count(leaf, subleaf);
     let (eax, ebx, ecx, edx) = (own.eax, own.ebx, own.ecx, own.edx);
     let (cpus, id_bits) = (u32::from(cpus), cpus.next_power_of_two().ilog2());
-    let text = |word: &[u8; 4]| u32::from_le_bytes(*word);
     match (leaf, subleaf) {
         (0, _) => [eax.min(XSAVE), ebx, ecx, edx],
         // No MONITOR, TSC deadline or OSXSAVE. No MTRRs.
@@ -31,9 +30,7 @@ fn registers(leaf: u32, subleaf: u32, cpus: u8) -> [u32; 4] {
         (TOPOLOGY, 0) => [0, 1, 1 << 8, 0],
         (TOPOLOGY, 1) => [id_bits, cpus, 2 << 8 | 1, 0],
         (TOPOLOGY, _) => [0, 0, subleaf, 0],
-        // KVM's signature lets Linux use the x2APIC. Its features: no I/O delay, a stable clock, cheap EOIs.
-        (HYPERVISOR, _) => [HYPERVISOR + 1, text(b"KVMK"), text(b"VMKV"), text(b"M\0\0\0")],
-        (0x4000_0001, _) => [bits(&[1, 3, 6, 24]), 0, 0, 0],
+        (HYPERVISOR | 0x4000_0001, _) => HYPERVISOR_LEAVES[(leaf - HYPERVISOR) as usize],
         (EXTENDED, _) => [eax.min(LAST_EXTENDED), ebx, ecx, edx],
         // No SVM, extended APIC, IBS, topology leaves, performance counters or MWAITX.
         (0x8000_0001, _) => [eax, ebx, ecx & !bits(&[2, 3, 10, 22, 23, 24, 28, 29]), edx],
