@@ -32,25 +32,20 @@ impl fmt::Display for Opening {
 /// The openings among a user's kernel arguments.
 pub fn openings(append: &str) -> Vec<Opening> {
     let arguments = split(append);
-    let has_verity = arguments.iter().any(|argument| match argument.split_once('=') {
-        Some(("roothash" | "usrhash", hash)) => !hash.is_empty(),
-        Some(("dm-mod.create" | "dm_mod.create", table)) => table.contains(" verity "),
-        _ => false,
-    });
+    let verified = verified_root(&arguments);
     let opening = |argument: &String| {
         let (name, value) = argument.split_once('=').unwrap_or((argument, ""));
-        let mapped = value.starts_with("/dev/mapper/") || value.starts_with("/dev/dm-");
-        // The kernel takes - and _ for one another in a name, and `__setup` matches a name's start.
-        let name = name.replace('-', "_");
+        // The kernel takes - for _ in a name and / for . in a sysctl's, and `__setup` matches a name's start.
+        let name = name.replace('-', "_").replace('/', ".");
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let (what, early) = match name.as_str() {
             "console" if matches!(value, "" | "null" | "ttynull") => return None,
             "console" => ("a kernel console", true),
             _ if starts(&["earlycon", "earlyprintk", "netconsole"]) => ("a kernel console", true),
             _ if starts(&["kgdb", "ekgdb"]) => ("a kernel debugger", true),
-            "sysctl.kernel.sysrq" | "sysctl/kernel/sysrq" if value != "0" => ("SysRq", false),
+            "sysctl.kernel.sysrq" if value != "0" => ("SysRq", false),
             _ if starts(&["sysrq_always_enabled"]) => ("SysRq", false),
-            "root" if mapped && has_verity => return None,
+            "root" if Some(value) == verified => return None,
             "root" | "nfsroot" | "mount.usr" => ("the choice of the root file system", false),
             "resume" => ("the choice of a memory image to resume", true),
             "rdinit" if ["sh", "ash", "bash", "dash"].contains(&value.rsplit('/').next()?) => {
@@ -61,6 +56,22 @@ pub fn openings(append: &str) -> Vec<Opening> {
         Some(Opening { argument: argument.clone(), what, early })
     };
     arguments.iter().filter_map(opening).collect()
+}
+
+/// The one device that these arguments put under dm-verity, if none of them weakens that.
+fn verified_root(arguments: &[String]) -> Option<&'static str> {
+    let arguments: Vec<_> = arguments.iter().map(|argument| argument.replace('-', "_")).collect();
+    let weakening = ["ignore_corruption", "check_at_most_once", "systemd.verity="];
+    if arguments.iter().any(|argument| weakening.iter().any(|word| argument.contains(word))) {
+        return None;
+    }
+    let last = |name| arguments.iter().rev().find_map(|argument| argument.strip_prefix(name));
+    let Some(devices) = last("dm_mod.create=") else {
+        return last("roothash=").filter(|hash| !hash.is_empty()).map(|_| "/dev/mapper/root");
+    };
+    // A name, a UUID, a minor number, flags and one table. More would be another table or device.
+    let [_, _, "" | "0", _, table] = devices.split([',', ';']).collect::<Vec<_>>()[..] else { return None };
+    (table.split_whitespace().nth(2) == Some("verity")).then_some("/dev/dm-0")
 }
 
 /// As Linux's `next_arg`, whose white space takes in the byte 0xa0. It also reads on past `--`, where an
@@ -121,6 +132,16 @@ mod tests {
             ("-- root=/dev/vda", "root=/dev/vda"),
             ("root=/dev/vda roothash=ab", "root=/dev/vda"),
             ("root=/dev/mapper/root", "root=/dev/mapper/root"),
+            ("root=/dev/mapper/other roothash=ab", "root=/dev/mapper/other"),
+            ("root=/dev/mapper/root usrhash=ab", "root=/dev/mapper/root"),
+            ("root=/dev/mapper/root roothash=ab rd.systemd.verity=no", "root=/dev/mapper/root"),
+            (
+                "root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1 a b 1 ignore_corruption\"",
+                "root=/dev/dm-0",
+            ),
+            ("root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 linear a 0;v,,,ro,0 8 verity 1\"", "root=/dev/dm-0"),
+            ("root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1,8 8 linear a 0\"", "root=/dev/dm-0"),
+            ("sysctl/kernel.sysrq=1", "sysctl/kernel.sysrq=1"),
             ("rdinit=/bin/sh", "rdinit=/bin/sh"),
             ("resume=/dev/vdb", "resume=/dev/vdb"),
         ] {

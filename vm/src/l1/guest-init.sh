@@ -1,13 +1,13 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# PID 1 of the stock Linux guest. It runs /job/command if there is one, else the root= system, else a shell.
+# PID 1 of the stock Linux guest. It runs its job if it has one, else the root= system, else a shell.
 #
-# L1 can kill any one command here by injecting an exception, so no refusal may rest on a command that
-# succeeds: what needs a check lies inside its `if`.
+# By injecting an exception, L1 can kill any command here and fail any system call. So a failure must never
+# lead to more than a success would: not even a test for a file may choose the shell.
 
 /bin/busybox mkdir -p /dev /proc /root-disk /sys /tmp /work
 /bin/busybox --install -s /bin
-export PATH=/bin:/work HOME=/work LD_LIBRARY_PATH=/lib:/work
+export PATH=/bin:/work HOME=/work LD_LIBRARY_PATH=/lib
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
@@ -16,7 +16,7 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
-# The builder sets `debug` and `answers`.
+# The builder sets `debug`, `job` and `answers`.
 # shellcheck source=/dev/null
 . /etc/guest
 
@@ -39,7 +39,7 @@ may_debug() {
 
 run_job() {
     if [ "${answers?}" = false ] || nsvsm guest init answer; then
-        cd /work && sh /job/command
+        cd /work && LD_LIBRARY_PATH=/work:/lib sh /job/command
     else
         echo "The guest could not attest L1's nonce, so its job does not run."
         return 1
@@ -74,7 +74,7 @@ mount -t configfs config /sys/kernel/config
 if [ "${debug?}" = false ] || may_debug; then
     # L1's devices appear only now, and with them a keyed debug image's console.
     load_modules /lib/modules/transport
-    if [ -e /job/command ]; then run_job </dev/null >/dev/hvc0 2>&1; else run_for_l1; fi
+    if [ "${job?}" = false ]; then run_for_l1; else run_job </dev/null >/dev/hvc0 2>&1; fi
 else
     echo "This is a debug image, and no report says that its policy allows debugging. It stops." >/dev/ttyS0
     false

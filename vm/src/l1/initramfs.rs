@@ -72,9 +72,12 @@ fn ldd(program: &[u8]) -> Result<String> {
     if !program.starts_with(b"\x7fELF") {
         return Ok(String::new());
     }
-    let file = tempfile::NamedTempFile::new()?;
+    // A run path such as `$ORIGIN/../lib` must not lead to a folder in which others can write.
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("bin/program");
+    fs::create_dir(folder.path().join("bin"))?;
     fs::write(&file, program)?;
-    Ok(tool::output(tool::isolated("ldd").arg(file.path())).unwrap_or_default())
+    Ok(tool::output(tool::isolated("ldd").arg(file)).unwrap_or_default())
 }
 
 /// The shared libraries that `program` needs and this machine lacks.

@@ -62,8 +62,8 @@ impl StockGuest {
 
     fn pack(&self, nsvsm: &Path, job: Option<&Job>, debug: bool, answers: bool) -> Result<Vec<u8>> {
         let mut archive = Initramfs::default();
-        archive.add("init", include_bytes!("guest-init.sh"))?;
-        archive.add("etc/guest", format!("debug={debug} answers={answers}\n").as_bytes())?;
+        let settings = format!("debug={debug} job={} answers={answers}\n", job.is_some());
+        archive.add("etc/guest", settings.as_bytes())?;
         archive.add_file("bin/busybox", &self.0.busybox())?;
         archive.add_nsvsm(nsvsm)?;
         for (index, module) in self.0.guest_modules()?.iter().enumerate() {
@@ -74,6 +74,8 @@ impl StockGuest {
         if let Some(job) = job {
             job.pack(&mut archive)?;
         }
+        // Linux goes on after an archive that it could unpack only in part. It then finds no init.
+        archive.add("init", include_bytes!("guest-init.sh"))?;
         archive.finish()
     }
 }
