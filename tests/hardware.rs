@@ -112,6 +112,9 @@ fn the_device_plane_is_the_one_asked_for_else_that_of_l1() {
     folder.nsvsm(&["image", "build", "r.toml", "-o", "vmpl2.igvm"]).exits(0);
     boot(&folder, &["vmpl2.igvm"]).exits(0).prints("split,device-plane=2");
     boot(&folder, &["vmpl2.igvm", "--device-plane", "3"]).exits(0).prints("split,device-plane=3");
+    // A QEMU that takes the option has the VMSA placement that comes with it, although no probe finds it.
+    let silent = StandIn { machine: "", ..AUGUST }.with(&tiny());
+    boot(&silent, &["--device-plane", "1"]).exits(0).complains("--vmsa memory");
 }
 
 #[test]

@@ -34,6 +34,11 @@ impl SnpQemu {
         self.has_planes
     }
 
+    /// Takes the user's word that it has planes, which a probe can miss.
+    pub fn assume_planes(&mut self) {
+        self.has_planes = true;
+    }
+
     /// Where an image must have its VMSA to get its predicted digest here, judged by QEMU's version. `None` if it
     /// names none. KVM cannot be asked, since its capabilities for this have no fixed numbers yet.
     pub fn vmsa_placement(&self) -> Option<VmsaPlacement> {

@@ -7,7 +7,10 @@ use nsvsm_vm::{Encryption, Hardware, Host, Parts, SnpQemu};
 
 impl Arguments {
     pub(super) fn probe_hardware(&self) -> Result<(SnpQemu, Encryption)> {
-        let qemu = SnpQemu::probe(&self.qemu.clone().unwrap_or_else(nsvsm_vm::default_qemu))?;
+        let mut qemu = SnpQemu::probe(&self.qemu.clone().unwrap_or_else(nsvsm_vm::default_qemu))?;
+        if self.device_plane.is_some() {
+            qemu.assume_planes();
+        }
         let encryption = Encryption::of_this_cpu().or_else(|| {
             let usual = self.dry_run.then_some(Encryption::USUAL)?;
             eprintln!("This CPU has no SEV-SNP. Assuming C-bit {}.", usual.c_bit);
