@@ -100,6 +100,14 @@ fn images_have_the_recorded_digests_and_match_their_manifests() {
 }
 
 #[test]
+fn a_policy_for_an_old_linux_image_takes_the_users_word_that_l1_may_steer_it() {
+    let folder = released();
+    let policy = "attest policy svsm.igvm linux.igvm --loader file";
+    nsvsm(&folder, policy).exits(2).complains("from version 0.1.0");
+    nsvsm(&folder, &format!("{policy} --allow-debug")).exits(0).prints(&recorded(&folder, "linux.igvm"));
+}
+
+#[test]
 fn the_svsm_image_has_two_digests_and_every_command_says_so() {
     let folder = released();
     let old = recorded(&folder, "svsm.igvm");

@@ -1,7 +1,7 @@
 //! What a verdict left unchecked, and what evidence of its kind cannot prove.
 
 use crate::policy::hides_ciphertext;
-use crate::{Link, Product, Verified};
+use crate::{Link, LinkKind, Product, Verified};
 
 /// A remark on a verdict.
 pub(crate) struct Note {
@@ -48,6 +48,11 @@ impl Verified {
                 "AMD's TCB floors do not apply under this root, and the policy sets none.",
             ),
             note(
+                self.gaps.unlisted_processor,
+                "own-tcb-floor",
+                "AMD's bulletins give no full floor for this processor, so the policy's own stands in.",
+            ),
+            note(
                 Product::is_unknown(self.links()[0].report()),
                 "unknown-processor",
                 "The report's processor is unknown. The product is that of its certificates.",
@@ -57,6 +62,16 @@ impl Verified {
                 self.leaf().vmpl > 3,
                 "host-requested",
                 "The host asked for this report, so the guest did not choose its data.",
+            ),
+            note(
+                !is_nested && (1..=3).contains(&self.leaf().vmpl),
+                "not-vmpl0",
+                "The report is not for VMPL0. Under an SVSM, its measurement names that SVSM and not who asked.",
+            ),
+            note(
+                LinkKind::of(&self.links()[0]) == LinkKind::AzureReport,
+                "paravisor",
+                "The challenge is in Azure's claims, which mean nothing unless the measurement is its paravisor's.",
             ),
             note(
                 is_nested && !hides_ciphertext(vm.report()),

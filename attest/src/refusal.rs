@@ -86,6 +86,7 @@ checks! {
     HostRequested "host-requested" "the host asked for this report, not the guest",
     Debug "debug" "the guest allows debugging, so its host can read and change it",
     MigrationAgent "migration-agent" "the guest allows a migration agent",
+    GuestPolicy "guest-policy" "the guest was launched under a weaker guest policy",
     Smt "smt" "simultaneous multithreading is allowed or on",
     CiphertextHiding "ciphertext-hiding" "the guest does not demand ciphertext hiding",
     TcbFloor "tcb-floor" "the firmware is older than the policy allows",
@@ -111,7 +112,8 @@ impl Check {
                  `min_guest_svn`; --any-measurement waives this"
             }
             Self::UnpinnedSigner => {
-                "add `id_keys` or `author_keys` to this link's level; `nsvsm attest policy` writes them"
+                "add `author_keys` to this link's level, or `id_keys` if the image has no author key; \
+                 `nsvsm attest policy` writes them"
             }
             Self::NoChallenge => {
                 "add --report-data HEX with the challenge that you sent; --any-challenge waives this"
@@ -121,7 +123,8 @@ impl Check {
                  and leaves any `min_tcb` in force"
             }
             Self::UnknownTcb => {
-                "set `min_tcb` in the policy's first level, from AMD's bulletins; --any-tcb waives this"
+                "set those in `min_tcb` in the policy's first level, from AMD's bulletins; --any-tcb waives \
+                 this"
             }
             Self::VisibleCiphertext => {
                 "use a host that hides ciphertext, or a keyed guest, which has a memory key of its own; \

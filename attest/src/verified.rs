@@ -17,6 +17,8 @@ pub(crate) struct Gaps {
     pub identity: bool,
     pub challenge: bool,
     pub bulletins: bool,
+    /// Whether the policy's own floor stood in for one that the bulletins lack.
+    pub unlisted_processor: bool,
     /// Whether the policy has a TCB floor of its own.
     pub has_own_floor: bool,
 }

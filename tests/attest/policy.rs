@@ -81,6 +81,8 @@ fn what_weakens_a_policy_is_never_guessed() {
         open.policy |= GuestPolicy::DEBUG;
         folder.write(&format!("debug-{name}"), open.to_igvm().unwrap());
     }
+    let anchor = CHIP.sign(&CHIP.report([1; 48], NONCE));
+    folder.write("anchor", Evidence::anchor(&anchor, &NONCE, &[], Vec::new()).to_json());
     let refused = [
         ("svsm", "--any-kernel"),
         ("firmware", "--any-kernel"),
@@ -92,6 +94,8 @@ fn what_weakens_a_policy_is_never_guessed() {
         ("svsm svsm guest", "--allow-keyed"),
         ("svsm debug-guest", "--allow-debug"),
         ("debug-svsm guest --allow-debug", "no policy accepts it"),
+        ("firmware guest", "--other-svsm"),
+        ("anchor", "--any-kernel"),
         ("guest", "give the SVSM's image before it"),
         ("guest svsm", "only an SVSM has a level below it"),
         ("svsm report.bin", "give it alone"),
@@ -101,6 +105,7 @@ fn what_weakens_a_policy_is_never_guessed() {
     }
     let policy = |line: &str| attest(&folder, &format!("policy {line}")).exits(0);
     assert!(!policy("svsm guest --allow-keyed --any-kernel").stdout.contains("= true"));
+    policy("firmware guest --other-svsm").prints("guest_policy = 0x30000");
     policy("svsm debug-guest --allow-debug").prints("allow_debug = true");
     policy("svsm svsm guest --allow-keyed").prints("allow_keyed = true");
     policy("svsm --any-kernel --loader file").prints("kinds = [\"anchor\"]\nvmpl = [0]");

@@ -14,7 +14,7 @@ const USAGE: &str = "usage: release_secret serve ADDRESS POLICY SECRET [TRUST_RO
        release_secret ask ADDRESS
 
 POLICY must name an image that runs `ask` itself and never attests bytes that L1 gives it. A guest that does,
-such as the sample guest or one that reads its nonce from a disk, gets the secret for L1. Whatever POLICY
+such as the sample guest or one that was built with --evidence, gets the secret for L1. Whatever POLICY
 allows, a guest that allows debugging, an unnamed guest, an SVSM and L1 itself are refused.";
 
 fn read(path: &str) -> Result<Vec<u8>> {

@@ -37,10 +37,9 @@ pub(crate) fn authenticate(verifier: &Verifier, evidence: &Evidence) -> Result<A
     let mut findings = Findings::default();
     let endorsement = hardware::check(verifier, links[0].report(), links[0].certificates(), &mut findings);
     if let Link::Report { report, claims: Some(claims), .. } = &links[0] {
-        let digest = Sha256::digest(claims);
-        let found = &report.report_data[..digest.len()];
-        if *found != digest[..] {
-            findings.fail(Check::ClaimsHash, hex::encode(digest), hex::encode(found));
+        let expected = [&Sha256::digest(claims)[..], &[0; 32]].concat();
+        if report.report_data[..] != expected {
+            findings.fail(Check::ClaimsHash, hex::encode(expected), hex::encode(report.report_data));
         }
     }
     // The key that the link before vouches for. It is missing only after a failure.

@@ -52,12 +52,14 @@ pub enum Link {
     },
 }
 
-/// The kinds of [`Link`], as evidence files and policies name them.
+/// The kinds of [`Link`], as policies name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LinkKind {
     /// `report`: a VM that vouches for no key.
     Report,
+    /// `azure-report`: the same, with the claims of Azure's paravisor, which hold the challenge.
+    AzureReport,
     /// `anchor`: the outermost SVSM.
     Anchor,
     /// `vmpl-guest`: a nested guest under its SVSM's memory key.
@@ -67,12 +69,14 @@ pub enum LinkKind {
 }
 
 impl LinkKind {
-    pub(crate) const ALL: [Self; 4] = [Self::Report, Self::Anchor, Self::VmplGuest, Self::KeyedGuest];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Report, Self::AzureReport, Self::Anchor, Self::VmplGuest, Self::KeyedGuest];
 
     /// The kind of `link`.
     pub fn of(link: &Link) -> Self {
         match link {
-            Link::Report { .. } => Self::Report,
+            Link::Report { claims: None, .. } => Self::Report,
+            Link::Report { .. } => Self::AzureReport,
             Link::Anchor { .. } => Self::Anchor,
             Link::VmplGuest { .. } => Self::VmplGuest,
             Link::KeyedGuest { .. } => Self::KeyedGuest,
@@ -82,6 +86,7 @@ impl LinkKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Report => "report",
+            Self::AzureReport => "azure-report",
             Self::Anchor => "anchor",
             Self::VmplGuest => "vmpl-guest",
             Self::KeyedGuest => "keyed-guest",
@@ -112,7 +117,10 @@ impl Link {
 
     /// The link's `kind` in an evidence file.
     pub fn kind(&self) -> &'static str {
-        LinkKind::of(self).name()
+        match self {
+            Self::Report { .. } => LinkKind::Report.name(),
+            _ => LinkKind::of(self).name(),
+        }
     }
 
     /// The certificates that came with it.

@@ -2,13 +2,14 @@
 
 use super::Policy;
 use super::file::Level;
+use super::required::has_author;
 use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
 use crate::pki::{Endorsement, KeyKind};
 use crate::product::{Tcb, tcb_fields};
 use crate::refusal::{Check, Findings};
 use crate::verified::Gaps;
 use crate::{Authentic, Link, LinkKind, Refusal, Verified};
-use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, NO_MIGRATION_AGENT, PlatformInfo};
+use snp_abi::report::{AttestationReport, GuestPolicy, NO_MIGRATION_AGENT, PlatformInfo};
 use std::fmt::Display;
 
 impl Policy {
@@ -42,7 +43,7 @@ impl Policy {
             match link {
                 _ if !authentic.is_amd_rooted() => {}
                 Link::VmplGuest { .. } => self.require_hidden_ciphertext(hardware, &mut findings),
-                _ => gaps.bulletins |= self.require_tcb(hardware, product, &mut findings),
+                _ => self.require_tcb(hardware, product, &mut gaps, &mut findings),
             }
             if index == 0 {
                 check_masking(level, hardware, &authentic.endorsement, &mut findings);
@@ -125,12 +126,8 @@ fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
     expect(Check::HostData, &level.host_data, Hex(report.host_data), findings);
     expect(Check::Vmpl, &level.vmpl, Vmpl(report.vmpl), findings);
     expect(Check::IdKey, &level.id_keys, Hex(report.id_key_digest), findings);
-    match &level.author_keys {
-        Some(allowed) if !report.key_info.contains(KeyInfo::AUTHOR_KEY) => {
-            findings.fail(Check::AuthorKey, allowed, "no author key");
-        }
-        allowed => expect(Check::AuthorKey, allowed, Hex(report.author_key_digest), findings),
-    }
+    let author = if has_author(report) { report.author_key_digest } else { [0; 48] };
+    expect(Check::AuthorKey, &level.author_keys, Hex(author), findings);
     expect(Check::FamilyId, &level.family_ids, Hex(report.family_id), findings);
     expect(Check::ImageId, &level.image_ids, Hex(report.image_id), findings);
     if let Some(least) = level.min_guest_svn.filter(|&least| report.guest_svn < least) {
@@ -154,10 +151,24 @@ fn check_exposure(level: &Level, link: &Link, allow_debug: bool, findings: &mut 
     let agent = report.policy.contains(GuestPolicy::MIGRATION_AGENT)
         || ![NO_MIGRATION_AGENT, [0; 32]].contains(&report.report_id_ma);
     forbid(Check::MigrationAgent, agent, level.allow_migration_agent, "one", "or allow_migration_agent");
+    if let Some(least) = level.guest_policy.filter(|&least| !is_as_strict(report.policy, GuestPolicy(least)))
+    {
+        let found = format!("guest policy {:#x}", report.policy.0);
+        findings.fail(Check::GuestPolicy, format!("guest policy {least:#x}, or a stricter one"), found);
+    }
     if report.vmpl > 3 && !level.allow_host_requested {
         let expected = "VMPL 0 to 3 (or allow_host_requested)";
         findings.fail(Check::HostRequested, expected, format!("VMPL {:#x}", report.vmpl));
     }
+}
+
+/// Debugging and migration are left out: they have keys of their own.
+fn is_as_strict(found: GuestPolicy, least: GuestPolicy) -> bool {
+    const ALLOWANCES: u64 = GuestPolicy::SMT.0 | GuestPolicy::CXL_ALLOWED.0;
+    // From SINGLE_SOCKET up, every other bit so far is a demand.
+    const DEMANDS: u64 = !(GuestPolicy::SINGLE_SOCKET.0 - 1) & !ALLOWANCES;
+    let (gained, lost) = (found.0 & !least.0, least.0 & !found.0);
+    gained & ALLOWANCES == 0 && lost & DEMANDS == 0 && found.minimum_abi() >= least.minimum_abi()
 }
 
 fn check_platform(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {

@@ -46,6 +46,7 @@ pub struct Level {
     pub family_ids: Option<AnyOf<Hex<16>>>,
     pub image_ids: Option<AnyOf<Hex<16>>>,
     pub min_guest_svn: Option<u32>,
+    pub guest_policy: Option<u64>,
     pub any_measurement: bool,
     pub any_challenge: bool,
     pub any_tcb: bool,

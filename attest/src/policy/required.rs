@@ -3,23 +3,31 @@
 use super::Policy;
 use super::bulletins::{self, Floor};
 use super::file::Level;
-use crate::product::{Cpuid, Tcb};
+use crate::product::{Component, Cpuid};
 use crate::refusal::{Check, Findings};
+use crate::verified::Gaps;
 use crate::{Link, Product};
-use snp_abi::report::{AttestationReport, GuestPolicy, PlatformInfo};
+use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, PlatformInfo};
 
 fn is_signed(report: &AttestationReport) -> bool {
     report.id_key_digest != [0; 48]
 }
 
-/// Whether the guest is signed, and the level says by whom.
-fn pins_key(level: &Level, report: &AttestationReport) -> bool {
-    is_signed(report) && (level.id_keys.is_some() || level.author_keys.is_some())
+pub(super) fn has_author(report: &AttestationReport) -> bool {
+    report.key_info.contains(KeyInfo::AUTHOR_KEY)
+}
+
+/// Whether the level names the key that the guest's derived keys follow: the author key, if there is one.
+/// Anyone can certify a genuine ID key with an author key of their own.
+fn pins_owner(level: &Level, report: &AttestationReport) -> bool {
+    if has_author(report) { level.author_keys.is_some() } else { level.id_keys.is_some() }
 }
 
 /// Whether the level names who signed the guest, and how old a version it accepts.
 fn names_signer(level: &Level, report: &AttestationReport) -> bool {
-    pins_key(level, report) && level.min_guest_svn.is_some()
+    is_signed(report)
+        && (level.id_keys.is_some() || pins_owner(level, report))
+        && level.min_guest_svn.is_some()
 }
 
 impl Policy {
@@ -62,8 +70,13 @@ impl Policy {
             return;
         }
         for (index, link) in links.iter().enumerate().skip(links.len() - 2) {
-            if !self.levels.get(index).is_some_and(|level| pins_key(level, link.report())) {
-                let found = format!("ID key {}", hex::encode(link.report().id_key_digest));
+            if !self.levels.get(index).is_some_and(|level| pins_owner(level, link.report())) {
+                let found = match link.report() {
+                    report if has_author(report) => {
+                        format!("author key {}", hex::encode(report.author_key_digest))
+                    }
+                    report => format!("ID key {}", hex::encode(report.id_key_digest)),
+                };
                 findings.link = index;
                 findings.fail(Check::UnpinnedSigner, "a signer that the policy names", found);
             }
@@ -83,14 +96,14 @@ impl Policy {
         is_waived
     }
 
-    /// Holds a report that one of AMD's chips signed against the bulletins. Returns whether it passed only
-    /// by a waiver.
+    /// Holds a report that one of AMD's chips signed against the bulletins.
     pub(super) fn require_tcb(
         &self,
         report: &AttestationReport,
         product: Product,
+        gaps: &mut Gaps,
         findings: &mut Findings,
-    ) -> bool {
+    ) {
         let lowest = product.lowest_tcb(report);
         let floors = [bulletins::snp(product), bulletins::microcode(report)];
         let is_missed =
@@ -99,25 +112,32 @@ impl Policy {
             |floor: &Floor| format!("{} {} ({})", floor.component.name(), floor.level, floor.bulletin);
         let missed: Vec<_> = floors.iter().flatten().filter(is_missed).map(describe).collect();
 
+        let unlisted = [Component::Snp, Component::Microcode].into_iter().zip(floors);
+        let unlisted = unlisted.filter(|(part, floor)| floor.is_none() && lowest.level(*part).is_some());
+        let (bounded, open): (Vec<_>, Vec<_>) =
+            unlisted.map(|(part, _)| part).partition(|&part| self.bounds(part));
+        gaps.unlisted_processor |= !bounded.is_empty();
+
         let (check, expected, found) = if !missed.is_empty() {
             (Check::VulnerableTcb, format!("at least {}", missed.join(" and ")), lowest.to_string())
-        } else if floors.contains(&None) && !self.has_floor_on(&lowest) {
+        } else if !open.is_empty() {
             let processor = Cpuid::of(report).map_or("no CPUID".into(), |cpuid| cpuid.to_string());
             let found = format!("{product} with {processor}, at {lowest}");
-            (Check::UnknownTcb, "a processor that has a floor".into(), found)
+            let names: Vec<_> = open.iter().map(|part| part.name()).collect();
+            (Check::UnknownTcb, format!("a floor for {}", names.join(" and ")), found)
         } else {
-            return false;
+            return;
         };
         let is_waived = self.any_tcb || self.levels.iter().any(|level| level.any_tcb);
         if !is_waived {
             findings.fail(check, expected, found);
         }
-        is_waived
+        gaps.bulletins |= is_waived;
     }
 
-    /// Whether the first level, whose platform rules hold for every link, bounds any part of `tcb`.
-    fn has_floor_on(&self, tcb: &Tcb) -> bool {
-        self.levels.first().is_some_and(|first| first.bounds(tcb))
+    /// Whether the first level, whose platform rules hold for every link, has a floor for `part`.
+    fn bounds(&self, part: Component) -> bool {
+        self.levels.first().and_then(|first| first.min_tcb.get(&part)).is_some_and(|&floor| floor > 0)
     }
 
     /// Demands that the host cannot see the ciphertext of the VM in which a `vmpl` guest runs.

@@ -16,6 +16,8 @@ pub struct Expected {
     pub signer: Option<ImageSigner>,
     /// HOST_DATA, if only one value will do.
     pub host_data: Option<[u8; 32]>,
+    /// The least strict guest policy that will do. No digest covers it, and the launcher chooses it.
+    pub guest_policy: Option<u64>,
     /// Writes `allow_debug`.
     pub allow_debug: bool,
     /// Writes `allow_visible_ciphertext`.
@@ -64,6 +66,7 @@ impl Expected {
             measurement,
             signer: None,
             host_data: None,
+            guest_policy: None,
             allow_debug: false,
             allow_visible_ciphertext: false,
             any_tcb: false,
@@ -82,6 +85,7 @@ impl Expected {
             let mut level = Self::new(LinkKind::of(link), report.measurement);
             level.signer = ImageSigner::of(report);
             level.host_data = Some(report.host_data);
+            level.guest_policy = Some(report.policy.0);
             if LinkKind::of(link) != LinkKind::VmplGuest && report.vmpl <= 3 {
                 level.vmpls = vec![report.vmpl];
             }
@@ -100,7 +104,14 @@ impl Expected {
         self.kinds.contains(&LinkKind::KeyedGuest)
     }
 
-    fn lines(&self) -> Vec<String> {
+    /// Whether the signer's ids tell this image from the signer's others, as far as `levels` show.
+    fn has_own_id(&self, levels: &[Self]) -> bool {
+        let id = |level: &Self| level.signer.map_or([0; 16], |signer| signer.image_id);
+        id(self) != [0; 16]
+            && levels.iter().all(|other| other.measurement == self.measurement || id(other) != id(self))
+    }
+
+    fn lines(&self, levels: &[Self]) -> Vec<String> {
         let mut lines = vec![
             "[[level]]".into(),
             format!("kinds = {:?}", self.kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>()),
@@ -108,10 +119,16 @@ impl Expected {
             hex_list("measurements", &self.measurement),
         ];
         lines.extend(self.host_data.map(|data| hex_list("host_data", &data)));
+        lines.extend(self.guest_policy.map(|policy| format!("guest_policy = {policy:#x}")));
         if let Some(signer) = &self.signer {
-            lines.push("# To accept the signer's later versions too, delete `measurements`.".into());
+            lines.push(match self.has_own_id(levels) {
+                true => "# To accept the signer's later versions too, delete `measurements`.".into(),
+                false => {
+                    "# Keep `measurements`: the image was signed without an --image-id of its own.".into()
+                }
+            });
             lines.push(hex_list("id_keys", &signer.id_key));
-            lines.extend(signer.author_key.map(|key| hex_list("author_keys", &key)));
+            lines.push(hex_list("author_keys", &signer.author_key.unwrap_or([0; 48])));
             lines.push(hex_list("family_ids", &signer.family_id));
             lines.push(hex_list("image_ids", &signer.image_id));
             lines.push(format!("min_guest_svn = {}", signer.guest_svn));
@@ -153,7 +170,7 @@ impl Policy {
              version = {VERSION}\n"
         );
         for level in levels {
-            text += &format!("\n{}\n", level.lines().join("\n"));
+            text += &format!("\n{}\n", level.lines(levels).join("\n"));
         }
         text + &match challenge {
             Some(challenge) => format!("report_data = \"{}\"\n", hex::encode(challenge)),

@@ -62,7 +62,7 @@ impl FromText for LinkKind {
     fn from_text(text: &str) -> Result<Self, InputError> {
         match Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim())) {
             Some(kind) => Ok(kind),
-            None => bail!("{text:?} is none of report, anchor, vmpl-guest and keyed-guest"),
+            None => bail!("{text:?} is none of report, azure-report, anchor, vmpl-guest and keyed-guest"),
         }
     }
 }

@@ -86,7 +86,7 @@ fn an_svsms_signer_must_come_with_its_image_id() {
 #[test]
 fn genuine_images_that_a_stranger_signed_are_refused() {
     let signed = chain_with(|anchor, guest| [anchor, guest].into_iter().for_each(sign_image));
-    assert_eq!(verdict(&signed, &chain_policy()), [IdKey, IdKey]);
+    assert_eq!(verdict(&signed, &chain_policy()), [IdKey, UnpinnedSigner, IdKey, UnpinnedSigner]);
     let rules = |first: &str, second: &str| {
         let level = |digest, rule| format!("[[level]]\nmeasurements = '{}'\n{rule}\n", hex::encode(digest));
         strict(&(level(SVSM, first) + &level(GUEST, second))).expect_report_data(NONCE)
@@ -94,8 +94,21 @@ fn genuine_images_that_a_stranger_signed_are_refused() {
     let owner = format!("id_keys = '{}'", "1d".repeat(48));
     let author = format!("author_keys = '{}'", "a0".repeat(48));
     assert_eq!(verdict(&signed, &rules("", "")), [UnpinnedSigner; 2]);
-    assert_eq!(verdict(&signed, &rules(&owner, "")), [UnpinnedSigner]);
-    assert_eq!(verdict(&signed, &rules(&owner, &author)), []);
+    assert_eq!(verdict(&signed, &rules(&author, "")), [UnpinnedSigner]);
+    assert_eq!(verdict(&signed, &rules(&author, &author)), []);
+    // Derived keys follow the author key, and anyone can add one to the owner's signature.
+    assert_eq!(verdict(&signed, &rules(&owner, &owner)), [UnpinnedSigner; 2]);
+    let by_owner = chain_with(|anchor, guest| {
+        for report in [anchor, guest] {
+            sign_image(report);
+            (report.key_info, report.author_key_digest) = (KeyInfo(0), [0; 48]);
+        }
+    });
+    assert_eq!(verdict(&by_owner, &rules(&owner, &owner)), []);
+    assert_eq!(verdict(&by_owner, &written(&Expected::like(&by_owner))), []);
+    assert_eq!(verdict(&signed, &written(&Expected::like(&by_owner))), [AuthorKey; 2]);
+    let no_author = format!("author_keys = '{}'", "00".repeat(48));
+    assert_eq!(verdict(&by_owner, &rules(&no_author, &no_author)), [UnpinnedSigner; 2]);
     // With one unsigned image, derived keys follow the digests.
     assert_eq!(verdict(&chain_with(|_, guest| sign_image(guest)), &rules("", "")), []);
 }
@@ -121,6 +134,8 @@ fn l1s_own_report_does_not_pass_for_the_svsms() {
         report.vmpl = 1;
     });
     assert_eq!(verdict(&of_l1, &written(&[Expected::new(Kind::Anchor, SVSM)])), [LinkKind, Vmpl]);
+    let by_digest = Policy::default().expect_measurement(SVSM).expect_report_data(NONCE);
+    assert!(verifier().verify(&of_l1, &by_digest).unwrap().note_codes().contains(&"not-vmpl0"));
     assert_eq!(
         verdict(&of_l1, &Policy::parse(Policy::template(&[SVSM], Some(&NONCE)).as_bytes()).unwrap()),
         [Vmpl]
@@ -145,6 +160,32 @@ fn a_policy_like_a_good_chain_refuses_what_differs_from_it() {
 }
 
 #[test]
+fn the_launcher_may_tighten_the_guest_policy_and_not_loosen_it() {
+    let launched = |policy| report_with(|report| report.policy.0 = policy);
+    let policy = written(&Expected::like(&launched(0x112_0137)));
+    for stricter in [0x112_0137, 0x312_0137, 0x112_0200] {
+        assert_eq!(verdict(&launched(stricter), &policy), [], "{stricter:#x}");
+    }
+    for looser in [0x012_0137, 0x102_0137, 0x113_0137, 0x132_0137, 0x112_0136, 0x112_00ff] {
+        assert_eq!(verdict(&launched(looser), &policy), [GuestPolicy], "{looser:#x}");
+    }
+}
+
+#[test]
+fn deleting_the_measurement_is_advised_only_for_an_image_with_its_own_id() {
+    let advised = |ids: [u8; 2]| {
+        let evidence = chain_with(|anchor, guest| {
+            for (report, id) in [anchor, guest].into_iter().zip(ids) {
+                sign_image(report);
+                report.image_id = [id; 16];
+            }
+        });
+        Policy::write(&Expected::like(&evidence), None).matches("delete `measurements`").count()
+    };
+    assert_eq!([[1, 2], [1, 0], [1, 1]].map(advised), [2, 1, 0]);
+}
+
+#[test]
 fn on_azure_the_challenge_is_the_claims_user_data() {
     let claims = format!(r#"{{"keys":[],"user-data":"C0FFEE{}"}}"#, "00".repeat(61));
     let hash = parse_report_data(&hex::encode(Sha256::digest(&claims))).unwrap();
@@ -162,4 +203,12 @@ fn on_azure_the_challenge_is_the_claims_user_data() {
         assert_eq!(answers(parse_report_data("c0ffef").unwrap()), [ReportData]);
         assert_eq!(answers(hash), []);
     }
+    // Anyone can put claims beside a report over their hash, so a written policy says whether to expect any.
+    let with_claims = Evidence::parse(&wrapper).unwrap();
+    let like = |model: &Evidence| {
+        let text = Policy::write(&Expected::like(model), parse_report_data("c0ffee").ok().as_ref());
+        verifier.verify(&with_claims, &Policy::parse(text.as_bytes()).unwrap())
+    };
+    assert!(like(&with_claims).unwrap().note_codes().contains(&"paravisor"));
+    assert_eq!(failed(like(&Evidence::report(&report, Vec::new()))), [LinkKind]);
 }

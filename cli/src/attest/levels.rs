@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use igvm_images::{Plan, Role};
-use nsvsm_attest::{Evidence, Expected, ImageSigner, LinkKind};
+use nsvsm_attest::{Evidence, Expected, ImageSigner, Link, LinkKind};
 use snp_abi::report::GuestPolicy;
 
 /// What only the relying party can decide. The default allows none of it.
@@ -19,6 +19,9 @@ pub(crate) struct Choices {
     /// Accepts a last image that boots what its digest does not cover, such as plain OVMF.
     #[arg(long)]
     pub any_kernel: bool,
+    /// Takes an unknown image above the last for an SVSM, and so trusts whatever it vouches for.
+    #[arg(long)]
+    pub other_svsm: bool,
     /// Accepts a vmpl guest on a platform that does not hide ciphertext.
     #[arg(long)]
     pub allow_visible_ciphertext: bool,
@@ -44,6 +47,10 @@ pub(super) fn levels_of_evidence(evidence: &Evidence, choices: Choices) -> Resul
         ensure!(report.vmpl <= 3, "the host asked for the report of link {index}, so it is no model");
         check_debugging(report.policy, link.is_svsm(), choices).with_context(|| format!("link {index}"))?;
     }
+    ensure!(
+        choices.any_kernel || !evidence.links().last().is_some_and(Link::is_svsm),
+        "it ends in an SVSM, whose digest need not say what runs under it. --any-kernel accepts that"
+    );
     with_choices(Expected::like(evidence), choices)
 }
 
@@ -51,7 +58,18 @@ fn level_of_image(plan: &Plan, is_first: bool, is_last: bool, choices: Choices) 
     let role = plan.role();
     ensure!(is_last || !role.is_nested(), "it is a guest, and only an SVSM has a level below it");
     ensure!(!is_first || !role.is_vmpl_guest(), "it is a vmpl guest: give the SVSM's image before it");
-    // Firmware with a level below it can only be another SVSM that has this project's services.
+    ensure!(
+        is_last || role != Role::Firmware || choices.other_svsm,
+        "it is not this project's SVSM, and firmware that boots any kernel could vouch for any guest. If it is \
+         another SVSM with these services, --other-svsm accepts that"
+    );
+    ensure!(
+        choices.allow_debug
+            || !matches!(role, Role::VmplLinux | Role::KeyedLinux)
+            || plan.board().is_some_and(|board| board.guarded),
+        "it is a Linux image from version 0.1.0 or an unknown one, which L1 may read and steer under any policy: \
+         build it again. --allow-debug accepts it"
+    );
     let is_svsm = !is_last || matches!(role, Role::Svsm { .. });
     check_debugging(plan.policy, is_svsm, choices)?;
     if let Some(reason) = unmeasured(role, is_first).filter(|_| is_last && !choices.any_kernel) {
@@ -65,6 +83,7 @@ fn level_of_image(plan: &Plan, is_first: bool, is_last: bool, choices: Choices) 
     };
     let mut level = Expected::new(kind, plan.measure());
     level.signer = signer(plan, &level)?;
+    level.guest_policy = Some(plan.policy.0);
     Ok(level)
 }
 

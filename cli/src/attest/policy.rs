@@ -48,6 +48,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if let [Input::Evidence(_)] = inputs[..] {
         eprintln!("note: this takes the report on trust, and cannot tell whether its digest covers a kernel");
     }
+    if matches!(inputs.last(), Some(Input::Igvm(plan)) if plan.board().is_some_and(|board| board.answers)) {
+        eprintln!(
+            "note: this guest attests any nonce that L1 gives it, so its reports cannot vouch for a key"
+        );
+    }
     emit(arguments.output.as_deref(), &Policy::write(&levels, arguments.nonce.as_ref()))
 }
 

@@ -122,8 +122,12 @@ fn a_processor_with_no_floor_needs_one_from_the_policy() {
     for report in [venice, unknown, report([0x19, 0x01, 0], 31, 255)] {
         assert_eq!(failed(alone(&report, "")), [Check::UnknownTcb]);
         assert_eq!(failed(alone(&report, "min_tcb.snp = 0")), [Check::UnknownTcb]);
-        assert_eq!(failed(alone(&report, "min_tcb.snp = 9")), []);
+        let verified = alone(&report, "min_tcb = { snp = 9, microcode = 9 }").unwrap();
+        assert!(verified.note_codes().contains(&"own-tcb-floor"));
     }
+    // A floor for one part says nothing of the other.
+    assert_eq!(failed(alone(&unknown, "min_tcb.snp = 9")), [Check::UnknownTcb]);
+    assert_eq!(failed(alone(&venice, "min_tcb.snp = 9")), []);
     // Venice's TCB has no such part.
     assert_eq!(failed(alone(&venice, "min_tcb.bootloader = 1")), [Check::UnknownTcb]);
     assert_eq!(alone(&venice, "any_tcb = true").unwrap().product(), Product::Venice);
