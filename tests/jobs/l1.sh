@@ -31,8 +31,7 @@ finish() {
     echo "$name-evidence=$(xxd -p /tmp/evidence 2>/dev/null | tr -d '\n')"
     rm -f /tmp/evidence
     # What this guest did not take must not reach the next.
-    timeout 0.2 cat <&3 >/dev/null
-    timeout 0.2 cat <&4 >/dev/null
+    { timeout 0.2 cat <&3 || timeout 0.2 cat <&4 || true; } >/dev/null 2>&1
 }
 
 type_commands() {

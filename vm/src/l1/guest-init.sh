@@ -9,6 +9,8 @@
 /bin/busybox --install -s /bin
 export PATH=/bin:/work HOME=/work LD_LIBRARY_PATH=/lib
 mount -t devtmpfs dev /dev
+# Without a console init has no standard input, and some commands fail for that alone.
+exec </dev/null
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 ln -s /proc/self/fd /dev/fd
@@ -74,7 +76,7 @@ mount -t configfs config /sys/kernel/config
 if [ "${debug?}" = false ] || may_debug; then
     # L1's devices appear only now, and with them a keyed debug image's console.
     load_modules /lib/modules/transport
-    if [ "${job?}" = false ]; then run_for_l1; else run_job </dev/null >/dev/hvc0 2>&1; fi
+    if [ "${job?}" = false ]; then run_for_l1; else run_job >/dev/hvc0 2>&1; fi
 else
     echo "This is a debug image, and no report says that its policy allows debugging. It stops." >/dev/ttyS0
     false
