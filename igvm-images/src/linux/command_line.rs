@@ -61,13 +61,18 @@ pub fn openings(append: &str) -> Vec<Opening> {
 /// The one device that these arguments put under dm-verity, if none of them weakens that.
 fn verified_root(arguments: &[String]) -> Option<&'static str> {
     let arguments: Vec<_> = arguments.iter().map(|argument| argument.replace('-', "_")).collect();
-    let weakening = ["ignore_corruption", "check_at_most_once", "systemd.verity="];
-    if arguments.iter().any(|argument| weakening.iter().any(|word| argument.contains(word))) {
+    let weakens = |argument: String| match argument.split_once("systemd.verity=") {
+        Some((_, switch)) => !["1", "yes", "true", "on"].contains(&switch),
+        None => argument.contains("ignore_corruption") || argument.contains("check_at_most_once"),
+    };
+    if arguments.iter().any(|argument| weakens(argument.to_lowercase())) {
         return None;
     }
-    let last = |name| arguments.iter().rev().find_map(|argument| argument.strip_prefix(name));
-    let Some(devices) = last("dm_mod.create=") else {
-        return last("roothash=").filter(|hash| !hash.is_empty()).map(|_| "/dev/mapper/root");
+    let all = |name| arguments.iter().filter_map(|argument| argument.strip_prefix(name)).collect::<Vec<_>>();
+    let devices = match (&all("dm_mod.create=")[..], &all("roothash=")[..]) {
+        ([], [hash]) if !hash.is_empty() => return Some("/dev/mapper/root"),
+        (&[devices], _) => devices,
+        _ => return None,
     };
     // A name, a UUID, a minor number, flags and one table. More would be another table or device.
     let [_, _, "" | "0", _, table] = devices.split([',', ';']).collect::<Vec<_>>()[..] else { return None };
@@ -136,11 +141,12 @@ mod tests {
             ("root=/dev/mapper/root usrhash=ab", "root=/dev/mapper/root"),
             ("root=/dev/mapper/root roothash=ab rd.systemd.verity=no", "root=/dev/mapper/root"),
             (
-                "root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1 a b 1 ignore_corruption\"",
+                "root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1 a b 1 IGNORE_CORRUPTION\"",
                 "root=/dev/dm-0",
             ),
             ("root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 linear a 0;v,,,ro,0 8 verity 1\"", "root=/dev/dm-0"),
             ("root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1,8 8 linear a 0\"", "root=/dev/dm-0"),
+            ("root=/dev/dm-0 dm-mod.create=r -- dm-mod.create=\"r,,,ro,0 8 verity 1\"", "root=/dev/dm-0"),
             ("sysctl/kernel.sysrq=1", "sysctl/kernel.sysrq=1"),
             ("rdinit=/bin/sh", "rdinit=/bin/sh"),
             ("resume=/dev/vdb", "resume=/dev/vdb"),
@@ -156,7 +162,7 @@ mod tests {
             "",
             "quiet console=null rootwait consoleblank=0 sysctl.kernel.sysrq=0 rdinit=/app",
             "note=\"no console=ttyS0 here\"",
-            "root=/dev/mapper/root roothash=ab",
+            "root=/dev/mapper/root roothash=ab rd.systemd.verity=1",
             "root=/dev/dm-0 dm-mod.create=\"r,,,ro,0 8 verity 1 /dev/vda /dev/vdb\"",
         ] {
             assert_eq!(openings(append), [], "{append}");

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use cpio::NewcBuilder;
 use cpio::newc::{ModeFileType, trailer};
 use nsvsm_artifacts::tool;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -29,26 +29,28 @@ impl Initramfs {
         self.add(path, &fs::read(source).with_context(|| format!("cannot read {}", source.display()))?)
     }
 
-    /// Adds a file with the libraries that it needs.
-    pub fn add_program(&mut self, path: &str, contents: &[u8]) -> Result<()> {
+    /// Adds a file with the shared libraries that it needs: those in `own`, and else this machine's.
+    pub fn add_program(
+        &mut self,
+        path: &str,
+        contents: &[u8],
+        own: &BTreeMap<String, Vec<u8>>,
+    ) -> Result<()> {
         self.add(path, contents)?;
-        self.add_libraries(contents)
+        for (path, source) in libraries(&ldd(contents)?) {
+            if let Some(library) = path.strip_prefix("/lib/").and_then(|name| own.get(name)) {
+                self.add(&path, library)?;
+            } else if !self.paths.contains(path.trim_start_matches('/')) {
+                self.add_file(&path, Path::new(source))?;
+            }
+        }
+        Ok(())
     }
 
     /// Adds `program` as `nsvsm`.
     pub fn add_nsvsm(&mut self, program: &Path) -> Result<()> {
         let contents = fs::read(program).with_context(|| format!("cannot read {}", program.display()))?;
-        self.add_program("bin/nsvsm", &contents)
-    }
-
-    /// Adds this machine's copies of the shared libraries that `program` needs, if it is one that needs any.
-    fn add_libraries(&mut self, program: &[u8]) -> Result<()> {
-        for (path, source) in libraries(&ldd(program)?) {
-            if !self.paths.contains(path.trim_start_matches('/')) {
-                self.add_file(&path, Path::new(source))?;
-            }
-        }
-        Ok(())
+        self.add_program("bin/nsvsm", &contents, &BTreeMap::new())
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
@@ -72,12 +74,21 @@ fn ldd(program: &[u8]) -> Result<String> {
     if !program.starts_with(b"\x7fELF") {
         return Ok(String::new());
     }
-    // A run path such as `$ORIGIN/../lib` must not lead to a folder in which others can write.
     let folder = tempfile::tempdir()?;
-    let file = folder.path().join("bin/program");
-    fs::create_dir(folder.path().join("bin"))?;
+    let file = folder.path().join("program");
     fs::write(&file, program)?;
-    Ok(tool::output(tool::isolated("ldd").arg(file)).unwrap_or_default())
+    let listing = tool::output(tool::isolated("ldd").arg(file)).unwrap_or_default();
+    Ok(without_neighbours(&listing, folder.path()))
+}
+
+/// What a run path such as `$ORIGIN/../lib` finds from the temporary `folder` is anyone's file, so it does
+/// not count as found.
+fn without_neighbours(listing: &str, folder: &Path) -> String {
+    let line = |line: &str| match line.split_once(" => ") {
+        Some((name, source)) if Path::new(source).starts_with(folder) => format!("{name} => not found\n"),
+        _ => format!("{line}\n"),
+    };
+    listing.lines().map(line).collect()
 }
 
 /// The shared libraries that `program` needs and this machine lacks.
@@ -110,9 +121,10 @@ mod tests {
     #[test]
     fn only_libraries_that_are_files_are_taken() {
         let listing = "\tlinux-vdso.so.1 (0x7ffc)\n\tlibc.so.6 => /a b/libc.so.6 (0x7f00)\n\
-                       \tlibgone.so => not found\n\t/lib64/ld.so.2 (0x7f01)\n";
+                       \tlibgone.so => not found\n\t/lib64/ld.so.2 (0x7f01)\n\
+                       \tlibplanted.so => /tmp/x/../lib/libplanted.so (0x7f02)\n";
         assert_eq!(
-            libraries(listing).collect::<Vec<_>>(),
+            libraries(&without_neighbours(listing, Path::new("/tmp/x"))).collect::<Vec<_>>(),
             [("/lib/libc.so.6".into(), "/a b/libc.so.6"), ("/lib64/ld.so.2".into(), "/lib64/ld.so.2")]
         );
     }

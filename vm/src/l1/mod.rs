@@ -42,9 +42,9 @@ impl Job {
 
     fn pack(&self, archive: &mut Initramfs) -> Result<()> {
         archive.add("job/command", self.command.as_bytes())?;
-        self.files
-            .iter()
-            .try_for_each(|(name, contents)| archive.add_program(&format!("work/{name}"), contents))
+        self.files.iter().try_for_each(|(name, contents)| {
+            archive.add_program(&format!("work/{name}"), contents, &self.files)
+        })
     }
 }
 
