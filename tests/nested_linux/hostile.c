@@ -57,7 +57,7 @@ static int validate(u64 page)
 /* The image's one page directory covers the first GiB. */
 static void map(u64 address, u64 c_bit)
 {
-	((volatile u64 *)(base + 0xe000))[address >> 21] = (address & -0x200000) | c_bit | PRESENT_WRITABLE_HUGE;
+	((volatile u64 *)(base + 0xf000))[address >> 21] = (address & -0x200000) | c_bit | PRESENT_WRITABLE_HUGE;
 }
 
 static u64 call(u64 code, u64 info1, u64 info2, u64 scratch, u64 rax)
