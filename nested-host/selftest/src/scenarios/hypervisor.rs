@@ -5,12 +5,13 @@ use crate::Progress;
 use crate::check::{equal, refused, refused_with};
 use crate::puppet::{Puppet, reply};
 use crate::rig::{Actor, Rig};
-use crate::subject::one_page;
+use crate::subject::{Subject, one_page};
 use anyhow::{Result, bail, ensure};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use snp_abi::digest::PageType;
 use snp_abi::firmware::Command;
 use snp_abi::ghcb::{MsrCode, PageOperation, msr_page_state, msr_run_vmpl};
+use snp_abi::report::GuestPolicy;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::{Gpa, PAGE_SIZE, Page, Vmpl};
 use snp_emulator_abi::dishonest::{EXCHANGED, exchange_request};
@@ -39,6 +40,11 @@ fn while_swapped<T>(rig: &Rig, page: Gpa, action: impl FnOnce() -> Result<T>) ->
     exchange(rig, page, hiding_place).and(result)
 }
 
+/// Only a debug image prints an exception's error code.
+fn telling_its_faults(rig: &Rig) -> Result<Puppet<'_>> {
+    Subject::of(rig, rig.plan_with(GuestPolicy::DEBUG)?)?.start_puppet()
+}
+
 /// The guest's read raises #VC for a page that is not validated, and so gives it no data.
 fn read_faults(guest: &Puppet, page: Gpa) -> Result<()> {
     match guest.read::<u64>(page).map_err(|error| error.to_string()) {
@@ -49,7 +55,7 @@ fn read_faults(guest: &Puppet, page: Gpa) -> Result<()> {
 }
 
 pub fn remapping(rig: &Rig) -> Result<()> {
-    let guest = Puppet::launch(rig)?;
+    let guest = telling_its_faults(rig)?;
     let page = guest.store(0, SECRET)?;
     while_swapped(rig, page, || refused_with(guest.pvalidate(page, true), SvsmStatus::FAIL_UNCHANGED))?;
     equal(guest.read::<[u8; 32]>(page)?, SECRET)?;
@@ -95,7 +101,7 @@ pub fn hidden_page(rig: &Rig) -> Result<()> {
 }
 
 pub fn corruption(rig: &Rig) -> Result<()> {
-    let guest = Puppet::launch(rig)?;
+    let guest = telling_its_faults(rig)?;
     let page = guest.store(0, SECRET)?;
     // The hypervisor can write only to a page that it has taken back.
     convert(rig, page, PageOperation::SHARED)?;
@@ -107,7 +113,7 @@ pub fn corruption(rig: &Rig) -> Result<()> {
 }
 
 pub fn aliasing(rig: &Rig) -> Result<()> {
-    let guest = Puppet::launch(rig)?;
+    let guest = telling_its_faults(rig)?;
     let (page, alias) = (guest.store(0, SECRET)?, rig.page()?);
     rig.pvalidate(alias, false)?;
     exchange(rig, page, alias)?;
