@@ -110,8 +110,8 @@ impl Demo {
         let policy = self.folder.text("out/policy.toml");
         self.folder.write("out/policy.toml", policy.replace(&hex::encode(NONCE), &"5a".repeat(64)));
         self.refuses(&self.evidence, "report-data");
-        let anchor = format!("[[level]]\nnonce = \"{}\"\n", "5a".repeat(64));
-        self.folder.write("out/policy.toml", policy.replacen("[[level]]", &anchor, 1));
+        let anchor = format!("\n[[level]]\nnonce = \"{}\"\n", "5a".repeat(64));
+        self.folder.write("out/policy.toml", policy.replacen("\n[[level]]", &anchor, 1));
         self.refuses(&self.evidence, "nonce");
         self.folder.write("out/policy.toml", policy);
     }
