@@ -3,11 +3,19 @@
 use std::fs;
 use std::path::Path;
 
+fn rust_in(path: &Path) -> String {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| rust_in(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|it| it == "rs") => fs::read_to_string(path).unwrap(),
+        Err(_) => String::new(),
+    }
+}
+
 #[test]
 fn every_threat_names_tests_that_exist() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = fs::read_dir(root.join("tests/model")).unwrap();
-    let source: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let folders = ["svsm-ext/tests", "tests", "attest/src", "attest/tests", "igvm-images/tests"];
+    let source = folders.map(|folder| rust_in(&root.join("..").join(folder))).concat();
     let page = fs::read_to_string(root.join("../docs/threat-model.md")).unwrap();
     let threats: Vec<_> = page.lines().filter(|line| line.starts_with("| T")).collect();
     assert!(threats.len() > 20);
