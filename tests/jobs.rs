@@ -11,7 +11,7 @@ use std::io::Cursor;
 use zerocopy::IntoBytes;
 
 /// The tty echoes what L1 types, which shows that it has arrived. Nothing reads it.
-const JOB: &str = "#!/bin/sh\nexec 3</dev/ttyS0\necho ready $(cat note)\nwhile :; do sleep 1; done\n";
+const JOB: &str = "#!/bin/sh\nexec 3</dev/ttyS0\necho ready $(cat note)\nwhile :; do sleep 1000; done\n";
 
 struct Bench {
     folder: Folder,

@@ -38,12 +38,11 @@ type_commands() {
     echo 'id; nsvsm attest request >/dev/hvc0; echo typed-to-the-end' >&3
 }
 
-# An exception ends only a process if it finds the guest in one.
-inject_until_the_end() {
-    while kill -0 $guest 2>/dev/null; do
-        printf 'nmi\nexception\n' >&4
-        sleep 1
-    done
+# The guest is given time to go idle first. An exception would else end only a process, and one that arrives while
+# Linux prints another can make it loop for ever.
+inject() {
+    sleep 2
+    echo "$1" >&4
 }
 
 for image in program changed-program changed-acpi; do
@@ -65,7 +64,9 @@ printf 'sysrq \n' >&4
 await 'none of the commands'
 echo survived-sysrq >&3
 await survived-sysrq
-inject_until_the_end
+inject nmi
+inject exception
+await 'it panicked'
 finish
 
 start forced-shell
@@ -81,5 +82,8 @@ start shell
 type_commands
 await '^typed-to-the-end'
 [ -n "$KIND" ] || { echo 'sysrq h' >&4 && await 'sysrq: '; }
-inject_until_the_end
+inject nmi
+await 'trying to continue'
+inject exception
+await 'it panicked'
 finish
