@@ -2,7 +2,7 @@
 
 use super::Policy;
 use super::file::Level;
-use super::required::has_author;
+use super::required::author_key;
 use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
 use crate::pki::{Endorsement, KeyKind};
 use crate::product::{Tcb, tcb_fields};
@@ -126,8 +126,7 @@ fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
     expect(Check::HostData, &level.host_data, Hex(report.host_data), findings);
     expect(Check::Vmpl, &level.vmpl, Vmpl(report.vmpl), findings);
     expect(Check::IdKey, &level.id_keys, Hex(report.id_key_digest), findings);
-    let author = if has_author(report) { report.author_key_digest } else { [0; 48] };
-    expect(Check::AuthorKey, &level.author_keys, Hex(author), findings);
+    expect(Check::AuthorKey, &level.author_keys, Hex(author_key(report).unwrap_or([0; 48])), findings);
     expect(Check::FamilyId, &level.family_ids, Hex(report.family_id), findings);
     expect(Check::ImageId, &level.image_ids, Hex(report.image_id), findings);
     if let Some(least) = level.min_guest_svn.filter(|&least| report.guest_svn < least) {

@@ -7,7 +7,7 @@ mod required;
 mod template;
 mod values;
 
-pub(crate) use required::hides_ciphertext;
+pub(crate) use required::{hides_ciphertext, is_signed};
 pub use template::{Expected, ImageSigner};
 
 use crate::InputError;

@@ -9,18 +9,19 @@ use crate::verified::Gaps;
 use crate::{Link, Product};
 use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo, PlatformInfo};
 
-fn is_signed(report: &AttestationReport) -> bool {
+pub(crate) fn is_signed(report: &AttestationReport) -> bool {
     report.id_key_digest != [0; 48]
 }
 
-pub(super) fn has_author(report: &AttestationReport) -> bool {
-    report.key_info.contains(KeyInfo::AUTHOR_KEY)
+/// AUTHOR_KEY_DIGEST, if the report says that there is an author key.
+pub(super) fn author_key(report: &AttestationReport) -> Option<[u8; 48]> {
+    report.key_info.contains(KeyInfo::AUTHOR_KEY).then_some(report.author_key_digest)
 }
 
 /// Whether the level names the key that the guest's derived keys follow: the author key, if there is one.
 /// Anyone can certify a genuine ID key with an author key of their own.
 fn pins_owner(level: &Level, report: &AttestationReport) -> bool {
-    if has_author(report) { level.author_keys.is_some() } else { level.id_keys.is_some() }
+    if author_key(report).is_some() { level.author_keys.is_some() } else { level.id_keys.is_some() }
 }
 
 /// Whether the level names who signed the guest, and how old a version it accepts.
@@ -71,11 +72,9 @@ impl Policy {
         }
         for (index, link) in links.iter().enumerate().skip(links.len() - 2) {
             if !self.levels.get(index).is_some_and(|level| pins_owner(level, link.report())) {
-                let found = match link.report() {
-                    report if has_author(report) => {
-                        format!("author key {}", hex::encode(report.author_key_digest))
-                    }
-                    report => format!("ID key {}", hex::encode(report.id_key_digest)),
+                let found = match author_key(link.report()) {
+                    Some(key) => format!("author key {}", hex::encode(key)),
+                    None => format!("ID key {}", hex::encode(link.report().id_key_digest)),
                 };
                 findings.link = index;
                 findings.fail(Check::UnpinnedSigner, "a signer that the policy names", found);

@@ -2,9 +2,10 @@
 
 use super::Policy;
 use super::file::VERSION;
+use super::required::{author_key, is_signed};
 use crate::product::Tcb;
 use crate::{Evidence, Link, LinkKind, Measurement, Product};
-use snp_abi::report::{AttestationReport, KeyInfo};
+use snp_abi::report::AttestationReport;
 
 /// What one level of a written policy expects. Start from [`Expected::new`] or [`Expected::like`].
 #[derive(Clone, Debug)]
@@ -47,9 +48,9 @@ pub struct ImageSigner {
 
 impl ImageSigner {
     fn of(report: &AttestationReport) -> Option<Self> {
-        (report.id_key_digest != [0; 48]).then(|| Self {
+        is_signed(report).then(|| Self {
             id_key: report.id_key_digest,
-            author_key: report.key_info.contains(KeyInfo::AUTHOR_KEY).then_some(report.author_key_digest),
+            author_key: author_key(report),
             family_id: report.family_id,
             image_id: report.image_id,
             guest_svn: report.guest_svn,

@@ -1,6 +1,7 @@
 //! A verified chain as a tree.
 
 use crate::pki::{KeyKind, Origin};
+use crate::policy::is_signed;
 use crate::{Link, Verified};
 use std::fmt;
 
@@ -60,7 +61,7 @@ fn node(link: &Link) -> Vec<String> {
         format!("measurement {}", hex::encode(report.measurement)),
         format!("{label:<11} {}", hex::encode(link.data())),
     ];
-    if report.id_key_digest != [0; 48] {
+    if is_signed(report) {
         let key = hex::encode(report.id_key_digest);
         lines.push(format!("signed by   {key}, security version {}", report.guest_svn));
     }
