@@ -9,13 +9,11 @@ use igvm_images::{MAX_FILE_SIZE, Signer};
 use p384::SecretKey;
 use p384::ecdsa::SigningKey;
 use p384::pkcs8::DecodePrivateKey;
+use snp_abi::sealing::SecurityVersions;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 const MAX_KEY_SIZE: u64 = 64 << 10;
-
-/// A key request has 16 bits for each of the SVSM's and the guest's security versions.
-const MAX_SEALING_SVN: u32 = 65534;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -55,10 +53,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     // An ID block holds one digest, so the user must learn if the file has two.
     usable(&arguments.file, arguments.loader.predict(&arguments.file, &signed))?;
     files::write(&arguments.output, &signed)?;
-    if arguments.svn > MAX_SEALING_SVN {
+    if arguments.svn > SecurityVersions::MAX.into() {
         eprintln!(
-            "note: with a security version above {MAX_SEALING_SVN}, derived keys stay bound to the digest, so \
-             sealed data will not survive an update"
+            "note: with a security version above {}, derived keys stay bound to the digest, so \
+             sealed data will not survive an update",
+            SecurityVersions::MAX
         );
     }
     Ok(ExitCode::SUCCESS)
