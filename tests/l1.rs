@@ -41,14 +41,16 @@ fn one_vcpu_in_512_mib_keeps_floating_point_state_and_is_traced() {
 }
 
 #[test]
-fn two_vcpus_keep_floating_point_state_through_the_emulators_own_fxsave() {
+fn two_vcpus_survive_x87_code_and_see_no_third() {
     let folder = Folder::new();
-    for (name, source) in [("fp_state", include_str!("fp_state.c")), ("fxsave", include_str!("fxsave.c"))] {
-        folder.compile(source, name, &["-mgeneral-regs-only"]);
-    }
-    let options = ["--copy", "fp_state", "--copy", "fxsave"];
-    let run = under_svsm(&folder, "2", 512, &options, "./fxsave; taskset 1 ./fp_state");
-    assert_eq!(["forms", "refusals", "corrupted"].map(|name| run.value(name)), ["6", "3", "0"]);
+    folder.compile(include_str!("fp_state.c"), "fp_state", &["-mgeneral-regs-only"]);
+    folder.compile(include_str!("fp_loop.c"), "fp_loop", &["-lm"]);
+    let script = "./fp_loop 15; taskset 1 ./fp_state
+        echo possible=$(cat /sys/devices/system/cpu/possible)
+        echo ids=$(awk '/apicid/ { print $NF }' /proc/cpuinfo)";
+    let run = under_svsm(&folder, "2", 512, &["--copy", "fp_state", "--copy", "fp_loop"], script);
+    assert_eq!(["survivors", "corrupted"].map(|name| run.value(name)), ["2", "0"]);
+    assert_eq!(["possible", "ids"].map(|name| run.value(name)), ["0-1", "0 0 1 1"]);
 }
 
 #[test]

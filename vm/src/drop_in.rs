@@ -298,8 +298,9 @@ impl CommandLine {
         let scratch = TempDir::with_prefix("nsvsm-vm-").context("cannot create a temporary folder")?;
         let prepared = emulator.prepare(vcpus, memory, scratch.path())?;
         let mut command = qemu::command(&qemu::default_qemu());
-        command.args(prepared.arguments()).args(NO_DEFAULT_DISPLAY).args(virtio_defaults());
-        let mut qemu = Process::start(command.args(&self.passed))?;
+        let defaults =
+            NO_DEFAULT_DISPLAY.map(OsString::from).into_iter().chain(virtio_defaults().map(Into::into));
+        let mut qemu = Process::start(command.args(prepared.arguments(defaults.chain(self.passed.clone()))))?;
         loop {
             signals.check()?;
             if let Some(status) = qemu.ended()? {

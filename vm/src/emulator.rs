@@ -68,8 +68,8 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    pub fn arguments(&self) -> Vec<OsString> {
-        self.machine.qemu_arguments().to_vec()
+    pub fn arguments(&self, further: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+        self.machine.qemu_arguments(further)
     }
 
     /// A line for each vCPU on what it is doing, to append to a message.

@@ -43,8 +43,19 @@ pub struct Machine {
 /// The part of a QEMU command that depends on the host.
 pub(crate) struct Platform {
     pub program: PathBuf,
-    pub arguments: Vec<OsString>,
+    /// Unless the emulator gives them.
+    arguments: Vec<OsString>,
     pub emulator: Option<Prepared>,
+}
+
+impl Platform {
+    /// QEMU's whole command line.
+    pub fn arguments_with(&self, further: impl Iterator<Item = OsString>) -> Vec<OsString> {
+        match &self.emulator {
+            Some(emulator) => emulator.arguments(further),
+            None => self.arguments.iter().cloned().chain(further).collect(),
+        }
+    }
 }
 
 impl Machine {
@@ -65,9 +76,7 @@ impl Machine {
         };
         match &self.host {
             Host::Emulated(emulator) => {
-                let prepared = emulator.prepare(self.vcpus, self.memory, scratch)?;
-                platform.arguments = prepared.arguments();
-                platform.emulator = Some(prepared);
+                platform.emulator = Some(emulator.prepare(self.vcpus, self.memory, scratch)?);
             }
             Host::Hardware(hardware) => {
                 platform.program = hardware.program().into();

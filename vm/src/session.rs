@@ -59,8 +59,8 @@ struct Launch {
 }
 
 impl Launch {
-    fn all_arguments(&self) -> impl Iterator<Item = &OsString> {
-        self.platform.arguments.iter().chain(&self.arguments).chain(&self.last_arguments)
+    fn all_arguments(&self) -> Vec<OsString> {
+        self.platform.arguments_with(self.arguments.iter().chain(&self.last_arguments).cloned())
     }
 
     fn add<T: Into<OsString>>(&mut self, flag: &str, value: T) {
@@ -172,10 +172,7 @@ impl<'a> Session<'a> {
     pub fn command_line(self, boot: &Boot) -> Result<Vec<OsString>> {
         let (mut launch, _) = self.console_launch(boot)?;
         launch.scratch.disable_cleanup(true);
-        Ok([launch.platform.program.clone().into()]
-            .into_iter()
-            .chain(launch.all_arguments().cloned())
-            .collect())
+        Ok([launch.platform.program.clone().into()].into_iter().chain(launch.all_arguments()).collect())
     }
 
     fn console_launch(&self, boot: &Boot) -> Result<(Launch, Tail)> {

@@ -1,5 +1,6 @@
 //! The CPU that the guest sees: QEMU's, less what cannot work here, plus SEV-SNP.
 
+use crate::hw::topology::own_apic_id;
 use core::arch::x86_64::__cpuid_count;
 use snp_abi::cpuid::{CpuidFunction, CpuidPage, LEAF_ENCRYPTION};
 use snp_emulator_abi::{C_BIT, PHYSICAL_BITS};
@@ -11,7 +12,6 @@ const XSAVE_LEAF: u32 = 0xd;
 /// The x87 and SSE registers, and the header.
 const XSAVE_BYTES: u32 = 0x240;
 const LAST_EXTENDED: u32 = 0x8000_0021;
-const FXSAVE: u32 = 1 << 24;
 
 const fn bits<const N: usize>(positions: [u32; N]) -> u32 {
     let (mut mask, mut index) = (0, 0);
@@ -28,11 +28,12 @@ pub fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
     let (eax, ebx, ecx, edx) = (real.eax, real.ebx, real.ecx, real.edx);
     match leaf {
         0 => [LAST_BASIC, ebx, ecx, edx],
-        // No MONITOR, FMA, TSC deadline, OSXSAVE, AVX or F16C. FXSAVE may be L0's own.
-        1 => [eax, ebx, ecx & !bits([3, 12, 24, 27, 28, 29]), edx | FXSAVE],
+        // No MONITOR, FMA, TSC deadline, OSXSAVE, AVX or F16C.
+        1 => [eax, ebx & 0xff_ffff | own_apic_id() << 24, ecx & !bits([3, 12, 24, 27, 28, 29]), edx],
         // No AVX2 or MPX, and no fast strings, which QEMU runs byte by byte. Of ECX, only UMIP and RDPID.
         7 if subleaf == 0 => [0, ebx & !bits([5, 9, 14]), ecx & bits([2, 22]), 0],
-        6 | 0xb | 0x8000_0002..=0x8000_0006 => [eax, ebx, ecx, edx],
+        0xb => [eax, ebx, ecx, own_apic_id()],
+        6 | 0x8000_0002..=0x8000_0006 => [eax, ebx, ecx, edx],
         XSAVE_LEAF if subleaf == 0 => [bits([0, 1]), XSAVE_BYTES, XSAVE_BYTES, 0],
         // XSAVEOPT.
         XSAVE_LEAF if subleaf == 1 => [bits([0]), XSAVE_BYTES, 0, 0],
@@ -41,7 +42,7 @@ pub fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
         0x4000_0001 => [bits([1, 3, 24]), 0, 0, 0],
         0x8000_0000 => [LAST_EXTENDED, ebx, ecx, edx],
         // No SVM or 3DNow.
-        0x8000_0001 => [eax, ebx, ecx & !bits([2]), edx & !bits([30, 31]) | FXSAVE],
+        0x8000_0001 => [eax, ebx, ecx & !bits([2]), edx & !bits([30, 31])],
         // An invariant TSC.
         0x8000_0007 => [0, 0, 0, bits([8])],
         // FXSAVE keeps error pointers, INVLPGB exists, and stores are not bypassed.

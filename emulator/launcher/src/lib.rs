@@ -10,6 +10,7 @@ mod dimm;
 mod identity;
 mod machine;
 mod slots;
+mod stand_in;
 mod status;
 
 pub use machine::{Launch, Machine, with_path};

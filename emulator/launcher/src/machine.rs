@@ -1,7 +1,7 @@
 //! A launch, and the QEMU machine that carries it out.
 
 use crate::dimm::Dimm;
-use crate::{Error, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, slots};
+use crate::{Error, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, slots, stand_in};
 use igvm_images::Plan;
 use snp_abi::report::{AttestationReport, NO_MIGRATION_AGENT, PlatformInfo, SIGNATURE_ECDSA_P384};
 use snp_abi::vmsa::LAUNCH_VMSA_GPA;
@@ -185,13 +185,11 @@ impl<'a> Launch<'a> {
         let (memory, most) = (self.memory >> 20, (self.memory + dimm.bytes) >> 20);
         let fixed = format!(
             "-accel tcg -machine q35,smm=off -no-reboot -smp {vcpus} -m {memory}M,slots=1,maxmem={most}M \
-             -cpu max,vendor=AuthenticAMD,family={family},model={model},stepping={stepping},phys-bits=52,fxsr={fxsave} \
+             -cpu max,vendor=AuthenticAMD,family={family},model={model},stepping={stepping},phys-bits=52 \
              -global hpet.msi=on -global hpet.timers={MAX_VCPUS} \
              -device isa-debug-exit,iobase={EXIT_PORT:#x},iosize=1 \
              -device pc-dimm,memdev=snp-l0,addr={base:#x} -object",
             vcpus = self.vcpus,
-            // QEMU's FXRSTOR corrupts the first CPU's state if another runs it, so there L0 stands in.
-            fxsave = if self.vcpus == 1 { "on" } else { "off" },
             base = dimm.start,
         );
         let mut arguments: Vec<_> = fixed.split(' ').map(OsString::from).collect();
@@ -213,10 +211,13 @@ pub fn with_path(options: &str, path: &Path) -> OsString {
 }
 
 impl Machine {
-    /// The accelerator, machine, CPUs, memory and firmware, with `-no-reboot`. Add any devices. Virtio
-    /// devices need `disable-legacy=on,iommu_platform=on`, as on hardware.
-    pub fn qemu_arguments(&self) -> &[OsString] {
-        &self.arguments
+    /// QEMU's whole command line: the accelerator, machine, CPUs, memory and firmware, with `-no-reboot`, and
+    /// `further` arguments such as devices. Virtio devices need `disable-legacy=on,iommu_platform=on`, as on hardware.
+    pub fn qemu_arguments(&self, further: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+        let mut arguments: Vec<_> = self.arguments.iter().cloned().chain(further).collect();
+        let socket = stand_in::arguments(&arguments).filter(|_| self.vcpus > 1);
+        arguments.extend(socket.into_iter().flatten().map(OsString::from));
+        arguments
     }
 
     /// What the hypervisor has recorded so far. It can be asked while QEMU runs, and afterwards.

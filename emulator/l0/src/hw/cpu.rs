@@ -66,7 +66,7 @@ pub fn message_address(index: usize) -> u64 {
     APIC_BASE | u64::from(topology::apic_ids()[index]) << 12
 }
 
-/// Sends an NMI. A message works whatever mode the guest has put this CPU's APIC in.
+/// Sends an NMI. A message leaves the guest's registers of this CPU's APIC alone.
 pub fn kick(index: usize) {
     physical::write_register(message_address(index), 4, DELIVER_NMI);
 }
@@ -105,13 +105,13 @@ pub fn write_port(port: u16, size: usize, value: u32) {
 pub struct GuestMsr(u32);
 
 impl GuestMsr {
+    pub const APIC_BASE: Self = Self(0x1b);
     pub const PAT: Self = Self(0x277);
     pub const TSC_AUX: Self = Self(0xc000_0103);
 
-    /// The TSC, the APIC, the MTRRs, and the machine check registers.
+    /// The TSC, the MTRRs, and the machine check registers.
     pub fn new(number: u32) -> Option<Self> {
-        matches!(number, 0x10 | 0x1b | 0xfe | 0x179..=0x17b | 0x200..=0x2ff | 0x400..=0x47f | 0x800..=0x8ff)
-            .then_some(Self(number))
+        matches!(number, 0x10 | 0xfe | 0x179..=0x17b | 0x200..=0x2ff | 0x400..=0x47f).then_some(Self(number))
     }
 
     /// `None` if the CPU refuses.

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod cpu;
-pub mod fpu;
+mod fpu;
 mod heap;
 pub mod physical;
 pub mod start;

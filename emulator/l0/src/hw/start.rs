@@ -87,7 +87,7 @@ unexpected_exception:
     pml4 = const PML4_OFFSET,
     code = const CODE_SELECTOR,
     stack_size = const STACK_SIZE,
-    cpus = const MAX_CPUS,
+    cpus = const MAX_CPUS + 1,
     arrived = sym ARRIVED,
     enter = sym enter,
     exception = sym exception,
@@ -104,7 +104,11 @@ extern "C" fn enter(arrival: usize) -> ! {
     load_idt();
     // The others spin while they wait, so they are started only after the launch.
     let guest = crate::launched();
-    let index = topology::join(arrival);
+    let Some(index) = topology::join(arrival) else {
+        loop {
+            x86_64::instructions::hlt();
+        }
+    };
     // SAFETY: the launcher maps the status, each CPU comes here once with its own index, and the
     // launcher only reads.
     crate::main(guest, index, unsafe { &mut (*STATUS).cpus[index] })

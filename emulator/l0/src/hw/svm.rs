@@ -1,7 +1,7 @@
 //! AMD-V: the VMCB, and running a guest (APM chapter 15 and appendix B).
 
 use super::cpu::GuestMsr;
-use super::fpu::Fpu;
+use super::fpu;
 use alloc::boxed::Box;
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
@@ -156,7 +156,7 @@ impl Vmcb {
 
     /// Puts into the CPU what VMRUN does not switch.
     pub fn load_rest(&mut self) {
-        Fpu::of(&self.state).write();
+        fpu::load(&self.state);
         GuestMsr::PAT.write(self.state.g_pat);
         GuestMsr::TSC_AUX.write(self.state.tsc_aux.into());
         // SAFETY: L0 uses no segment base, task register or system call.
@@ -166,7 +166,7 @@ impl Vmcb {
     /// The inverse of [`Self::load_rest`].
     pub fn save_rest(&mut self) {
         self.save_segments();
-        Fpu::read().store_in(&mut self.state);
+        fpu::save(&mut self.state);
         self.state.g_pat = GuestMsr::PAT.read().unwrap_or_default();
         self.state.tsc_aux = GuestMsr::TSC_AUX.read().unwrap_or_default() as u32;
     }

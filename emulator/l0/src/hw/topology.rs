@@ -1,70 +1,115 @@
-//! Which CPUs there are. A CPU's index is its place in the order of APIC ids.
+//! Which CPUs there are. A vCPU's index is its place in the order of APIC ids.
 //!
 //! The two differ as soon as a level of the topology is no power of two: two sockets of three cores have the
 //! ids 0, 1, 2, 4, 5 and 6.
+//!
+//! Whenever any of QEMU's CPUs loads an x87 status word, it also rewrites a word of the first CPU's flags, with no
+//! lock (`cpu_clear_ignne`). That word holds GIF and whether nested paging is on, so the first CPU would lose a VMRUN
+//! or an exit. With several vCPUs it therefore only starts the others and halts. The launcher adds a socket with one
+//! CPU, the *stand-in*, which takes its APIC id and carries vCPU 0. [`crate::vcpu`] hides that socket from the guest.
 
-use super::{cpu, start::boot_info};
+use super::{cpu, physical, start::boot_info};
 use core::arch::x86_64::__cpuid_count;
 use snp_emulator_abi::MAX_CPUS;
 use spin::Once;
 
-const FW_CFG_SELECTOR: u16 = 0x510;
-const FW_CFG_DATA: u16 = 0x511;
-const FW_CFG_NB_CPUS: u32 = 5;
+pub const FW_CFG_SELECTOR: u16 = 0x510;
+pub const FW_CFG_DATA: u16 = 0x511;
+pub const FW_CFG_NB_CPUS: u16 = 5;
+
+const APIC_ID: u64 = cpu::APIC_BASE + 0x20;
+const LEAF_TOPOLOGY: u32 = 0xb;
 
 /// An interrupt message has eight bits for its target, and 255 means all.
 const MAX_APIC_ID: u32 = 254;
 
-/// In the order in which the CPUs arrived.
-static ARRIVALS: [Once<u32>; MAX_CPUS] = [const { Once::new() }; _];
-static SORTED: Once<[u32; MAX_CPUS]> = Once::new();
+struct Layout {
+    /// The guest's APIC ids, by index.
+    ids: [u32; MAX_CPUS],
+    /// The id that QEMU gave the stand-in.
+    stand_in: Option<u32>,
+}
 
-/// Waits for all CPUs, and returns this one's index. The first to arrive starts the others.
-pub fn join(arrival: usize) -> usize {
-    let own = *ARRIVALS[arrival].call_once(own_apic_id);
+/// QEMU's ids, in the order in which the CPUs arrived.
+static ARRIVALS: [Once<u32>; MAX_CPUS + 1] = [const { Once::new() }; _];
+static LAYOUT: Once<Layout> = Once::new();
+
+/// Waits for all CPUs, and returns the index of the vCPU that this one carries. The first to arrive starts the others.
+pub fn join(arrival: usize) -> Option<usize> {
+    let own = *ARRIVALS[arrival].call_once(qemus_apic_id);
     if own > MAX_APIC_ID {
-        end!("the emulator takes APIC ids up to {MAX_APIC_ID}, and a vCPU has {own}");
+        end!("the emulator takes APIC ids up to {MAX_APIC_ID}, and this topology needs {own}");
     }
     if arrival == 0 {
-        let expected = boot_info().cpus;
-        let found = present();
-        if found != expected {
-            end!("QEMU has {found} vCPUs, but the launch is for {expected}; give the same number to both");
-        }
-        cpu::start_others();
-        let mut ids = [u32::MAX; MAX_CPUS];
-        for (id, arrival) in ids.iter_mut().zip(&ARRIVALS[..found as usize]) {
-            *id = *arrival.wait();
-        }
-        ids.sort_unstable();
-        SORTED.call_once(|| ids);
+        let layout = start_others();
+        let replaced = layout.stand_in.inspect(|id| set_apic_id(*id)).is_some();
+        LAYOUT.call_once(|| layout);
+        return (!replaced).then_some(0);
     }
-    SORTED.wait();
-    own_index()
+    if LAYOUT.wait().stand_in == Some(own) {
+        set_apic_id(0);
+    }
+    Some(own_index())
+}
+
+fn start_others() -> Layout {
+    let vcpus = boot_info().cpus as usize;
+    let added = usize::from(vcpus > 1);
+    let found = present() - added;
+    if found != vcpus {
+        end!("QEMU has {found} vCPUs, but the launch is for {vcpus}; give the same number to both");
+    }
+    cpu::start_others();
+    let mut all = [u32::MAX; MAX_CPUS + 1];
+    for (id, arrival) in all.iter_mut().zip(&ARRIVALS[..vcpus + added]) {
+        *id = *arrival.wait();
+    }
+    all.sort_unstable();
+    Layout { ids: core::array::from_fn(|index| all[index]), stand_in: (added == 1).then_some(all[vcpus]) }
+}
+
+/// This has an effect only in xAPIC mode, so QEMU's APICs never leave that.
+pub fn set_apic_id(id: u32) {
+    physical::write_register(APIC_ID, 4, u64::from(id) << 24);
 }
 
 /// The APIC ids, by index. Until the others have started, there is only the first CPU.
 pub fn apic_ids() -> &'static [u32] {
-    SORTED.get().map_or(&[0], |ids| &ids[..boot_info().cpus as usize])
+    LAYOUT.get().map_or(&[0], |layout| &layout.ids[..boot_info().cpus as usize])
 }
 
-/// The index of the CPU with this APIC id, if there is one.
+/// The index of the vCPU with this APIC id, if there is one.
 pub fn index_of(apic_id: u32) -> Option<usize> {
     apic_ids().iter().position(|id| *id == apic_id)
 }
 
-/// The index of the CPU that this is called on.
+/// The index of the vCPU that this is called on.
 pub fn own_index() -> usize {
     index_of(own_apic_id()).expect("every CPU has joined")
 }
 
-fn own_apic_id() -> u32 {
-    __cpuid_count(0xb, 0).edx
+/// As the guest knows it.
+pub fn own_apic_id() -> u32 {
+    Some(qemus_apic_id()).filter(|id| Some(*id) != stand_in()).unwrap_or(0)
+}
+
+fn stand_in() -> Option<u32> {
+    LAYOUT.get()?.stand_in
+}
+
+/// Where the stand-in's socket starts in QEMU's list of possible CPUs, if there is one. It is the last.
+pub fn first_hidden_slot() -> Option<u32> {
+    let socket = __cpuid_count(LEAF_TOPOLOGY, 1);
+    stand_in().map(|id| (id >> socket.eax) * socket.ebx)
+}
+
+fn qemus_apic_id() -> u32 {
+    __cpuid_count(LEAF_TOPOLOGY, 0).edx
 }
 
 /// How many CPUs QEMU has made. The user's own arguments may have changed that.
-fn present() -> u32 {
-    cpu::write_port(FW_CFG_SELECTOR, 2, FW_CFG_NB_CPUS);
+fn present() -> usize {
+    cpu::write_port(FW_CFG_SELECTOR, 2, FW_CFG_NB_CPUS.into());
     let low = cpu::read_port(FW_CFG_DATA, 1);
-    cpu::read_port(FW_CFG_DATA, 1) << 8 | low
+    (cpu::read_port(FW_CFG_DATA, 1) << 8 | low) as usize
 }

@@ -150,11 +150,6 @@ impl Vcpu {
 
     /// Walks the guest's page tables with a supervisor's rights.
     pub(super) fn translate(&self, address: u64, access: Permissions) -> Result<Target, Trap> {
-        self.walk(address, access, false)
-    }
-
-    /// The same with those of user mode, if `user`. The page is marked as accessed, and for a write as dirty.
-    fn walk(&self, address: u64, access: Permissions, user: bool) -> Result<Target, Trap> {
         let state = &self.vmcb.state;
         if !self.paging() {
             return Ok(Target { address: Gpa(address & 0xffff_ffff), private: true });
@@ -168,7 +163,7 @@ impl Vcpu {
             };
         let entries = (PAGE_SIZE / entry_size) as u64;
         let write = access == Permissions::WRITE;
-        let protected = write && (user || state.cr0 & Cr0Flags::WRITE_PROTECT.bits() != 0);
+        let protected = write && state.cr0 & Cr0Flags::WRITE_PROTECT.bits() != 0;
         loop {
             let place = Gpa((table & ADDRESS_MASK) + (address >> shift) % entries * entry_size as u64);
             let place = self.resolve(Target { address: place, private: true }, Permissions::READ)?;
@@ -176,10 +171,9 @@ impl Vcpu {
             let flag = |flag: PageTableFlags| entry & flag.bits() != 0;
             let has_rights = self.long_mode() || shift != 30;
             let present = flag(PageTableFlags::PRESENT);
-            let refused = (protected && !flag(PageTableFlags::WRITABLE))
-                || (user && !flag(PageTableFlags::USER_ACCESSIBLE));
+            let refused = protected && !flag(PageTableFlags::WRITABLE);
             if !present || (has_rights && refused) {
-                let error = u32::from(present) | u32::from(write) << 1 | u32::from(user) << 2;
+                let error = u32::from(present) | u32::from(write) << 1;
                 return Err(Trap::PageFault { address, error });
             }
             if shift == 12 || flag(PageTableFlags::HUGE_PAGE) {
@@ -228,23 +222,6 @@ impl Vcpu {
 
     pub(super) fn write_virtual(&self, address: u64, bytes: &[u8]) -> Result<(), Trap> {
         self.access(address, bytes.len(), Permissions::WRITE, |to, part| physical::write(to, &bytes[part]))
-    }
-
-    /// Reads or writes the operand of an instruction, with the rights of the code that runs.
-    pub(super) fn access_operand(
-        &self,
-        address: u64,
-        bytes: &mut [u8],
-        access: Permissions,
-    ) -> Result<(), Trap> {
-        pages(address, bytes.len()).try_for_each(|(address, part)| {
-            let place = self.resolve(self.walk(address, access, self.vmcb.state.cpl == 3)?, access)?;
-            match access {
-                Permissions::WRITE => physical::write(place, &bytes[part]),
-                _ => physical::read(place, &mut bytes[part]),
-            }
-            Ok(())
-        })
     }
 
     /// The host's own access. `None` if a page is private or is not memory.

@@ -13,12 +13,11 @@ use snp_abi::{Frame, Gpa};
 use zerocopy::IntoBytes;
 
 pub const X2APIC_MSRS: Range<u32> = 0x800..0x900;
-pub const MSR_ICR: u32 = 0x800 + ICR as u32;
 
 /// Registers, by their place among the x2APIC MSRs.
-const ID: u8 = 0x02;
+pub const ID: u8 = 0x02;
 const EOI: u8 = 0x0b;
-const ICR: u8 = 0x30;
+pub const ICR: u8 = 0x30;
 const TIMER_LVT: u8 = 0x32;
 const INITIAL_COUNT: u8 = 0x38;
 const CURRENT_COUNT: u8 = 0x39;
@@ -41,6 +40,11 @@ const BROADCAST: u32 = u32::MAX;
 
 fn mode(command: u64) -> u64 {
     command >> 8 & 7
+}
+
+/// 0 for none, then self, all, and all others.
+pub fn shorthand(command: u64) -> u64 {
+    command >> 18 & 3
 }
 
 /// Whether L0 must deliver an IPI of the device plane.
@@ -149,18 +153,22 @@ impl Vcpu {
         0
     }
 
-    /// Sends an x2APIC command to the current level of other vCPUs.
-    pub(super) fn send_ipi(&self, command: u64) {
+    /// The vCPUs that an x2APIC command of this one goes to.
+    pub(super) fn targets(&self, command: u64) -> impl Iterator<Item = usize> {
         let destination = (command >> 32) as u32;
-        let is_target = |index: &usize| match command >> 18 & 3 {
+        (0..peers::count()).filter(move |index| match shorthand(command) {
             0 if destination == BROADCAST => true,
             0 if command & LOGICAL != 0 => is_in_cluster(apic_ids()[*index], destination),
             0 => destination == apic_ids()[*index],
             1 => *index == self.index,
             2 => true,
             _ => *index != self.index,
-        };
-        for index in (0..peers::count()).filter(is_target) {
+        })
+    }
+
+    /// Sends an x2APIC command to the current level of other vCPUs.
+    pub(super) fn send_ipi(&self, command: u64) {
+        for index in self.targets(command) {
             peers::post(index, self.current, |letter| match mode(command) {
                 FIXED | LOWEST_PRIORITY => add_vector(&mut letter.vectors, command as u8),
                 NMI => letter.nmi |= self.is_device_plane(),

@@ -22,18 +22,22 @@ const HWCR_CONSTANT_TSC: u64 = 1 << 24;
 const MSR_KVM_WALL_CLOCK: u32 = 0x4b56_4d00;
 const MSR_KVM_SYSTEM_TIME: u32 = 0x4b56_4d01;
 
-/// Reads if `written` is `None`.
-fn access_port(port: u16, size: usize, written: Option<u32>) -> u32 {
-    if !MEMORY_HOTPLUG_PORTS.contains(&port) && !(TRACE_PORT..=EXIT_PORT).contains(&port) {
-        match written {
-            Some(value) => cpu::write_port(port, size, value),
-            None => return cpu::read_port(port, size),
+impl Vcpu {
+    /// Reads if `written` is `None`.
+    fn access_port(&self, port: u16, size: usize, written: Option<u32>) -> u32 {
+        if MEMORY_HOTPLUG_PORTS.contains(&port) || (TRACE_PORT..=EXIT_PORT).contains(&port) {
+            return 0;
+        }
+        match (self.access_cpu_lists(port, size, written), written) {
+            (Some(value), _) => value,
+            (None, None) => cpu::read_port(port, size),
+            (None, Some(value)) => {
+                cpu::write_port(port, size, value);
+                0
+            }
         }
     }
-    0
-}
 
-impl Vcpu {
     pub(super) fn port_event(&self, request: &mut Request) -> Result<(), Refusal> {
         let (port, input, string) =
             ((request.info1 >> 16) as u16, request.info1 & 1 != 0, request.info1 & 4 != 0);
@@ -45,15 +49,15 @@ impl Vcpu {
             let start = request.scratch(length)?;
             for place in (start.0..start.0 + length).step_by(size).map(Gpa) {
                 if input {
-                    self.write_scratch(place, size, access_port(port, size, None).into())?;
+                    self.write_scratch(place, size, self.access_port(port, size, None).into())?;
                 } else {
-                    access_port(port, size, Some(self.read_scratch(place, size)? as u32));
+                    self.access_port(port, size, Some(self.read_scratch(place, size)? as u32));
                 }
             }
         } else if input {
-            request.set(Field::Rax, access_port(port, size, None).into());
+            request.set(Field::Rax, self.access_port(port, size, None).into());
         } else {
-            access_port(port, size, Some(request.get(Field::Rax)? as u32));
+            self.access_port(port, size, Some(request.get(Field::Rax)? as u32));
         }
         Ok(())
     }
@@ -93,9 +97,12 @@ impl Vcpu {
             return self.access_virtual_apic((address >> 4) as u8, written);
         }
         match written {
-            Some(command) if address == APIC_ICR && apic::is_virtual(command) => {
+            // QEMU would take "self" for the CPU that first had the sender's id.
+            Some(command)
+                if address == APIC_ICR && (apic::is_virtual(command) || apic::shorthand(command) != 0) =>
+            {
                 let destination = physical::read_register(APIC_ICR + 0x10, 4) >> 24;
-                self.send_ipi(apic::widen(command, destination));
+                self.send_from_device_plane(apic::widen(command, destination));
             }
             Some(value) => physical::write_register(address, size, value),
             None => return physical::read_register(address, size),
@@ -125,10 +132,12 @@ impl Vcpu {
             (_, _) if X2APIC_MSRS.contains(&number) && !device_plane => {
                 return Some(self.access_virtual_apic(number as u8, written));
             }
-            (MSR_APIC_BASE, Some(_)) if !device_plane => {}
+            (_, _) if X2APIC_MSRS.contains(&number) => return self.access_x2apic(number as u8, written),
+            (MSR_APIC_BASE, None) => return self.read_apic_base(),
+            (MSR_APIC_BASE, Some(value)) if device_plane => self.write_apic_base(value)?,
+            (MSR_APIC_BASE, Some(_)) => {}
             (MSR_TSC, Some(_)) => {}
             (MSR_HWCR, None) => return Some(HWCR_CONSTANT_TSC),
-            (apic::MSR_ICR, Some(command)) if apic::is_virtual(command) => self.send_ipi(command),
             // KVM too ignores a page that it cannot write.
             (MSR_KVM_WALL_CLOCK, Some(place)) => {
                 _ = self.write_shared(Gpa(place), ParavirtualClock::epoch().as_bytes())

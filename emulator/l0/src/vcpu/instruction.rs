@@ -19,13 +19,9 @@ impl Vcpu {
 
     /// The first `N` bytes of the current instruction.
     pub(super) fn fetch<const N: usize>(&self) -> Result<[u8; N], Trap> {
-        self.fetch_at(0)
-    }
-
-    pub(super) fn fetch_at<const N: usize>(&self, offset: u64) -> Result<[u8; N], Trap> {
         let state = &self.vmcb.state;
         let base = if self.is_64_bit() { 0 } else { state.cs.base };
-        self.read_virtual(base.wrapping_add(state.rip).wrapping_add(offset), Permissions::EXECUTE_USER)
+        self.read_virtual(base.wrapping_add(state.rip), Permissions::EXECUTE_USER)
     }
 
     pub(super) fn snp_instruction(&mut self) -> Result<(), Trap> {
@@ -42,7 +38,7 @@ impl Vcpu {
             match self.fetch() {
                 Ok([0x0f, 0x01, 0xfe]) => (3, Self::invlpgb),
                 Ok([0x0f, 0x01, 0xff]) => (3, Self::tlbsync),
-                _ => return self.fxsave_or_fxrstor(),
+                _ => return Err(UNDEFINED_OPCODE),
             }
         };
         if self.vmcb.state.cpl != 0 {

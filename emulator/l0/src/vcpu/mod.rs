@@ -1,4 +1,4 @@
-//! One vCPU: which of its levels runs, and when. Each QEMU CPU carries one, with the same APIC id.
+//! One vCPU: which of its levels runs, and when. Each has a CPU of QEMU's to itself.
 
 mod access;
 mod apic;
@@ -6,14 +6,15 @@ mod devices;
 mod dishonest;
 mod event;
 mod exit;
-mod fxsave;
 mod ghcb_msr;
 mod ghcb_page;
 mod instruction;
 mod nested;
 mod nested_snp;
 mod requests;
+mod stand_in;
 mod vmsa;
+mod x2apic;
 
 use crate::hw::cpu;
 use crate::hw::svm::Vmcb;
@@ -64,6 +65,7 @@ pub struct Vcpu {
     status: &'static mut CpuStatus,
     vmcb: &'static mut Vmcb,
     levels: [Level; 4],
+    x2apic: x2apic::X2Apic,
     /// The level whose turn it is.
     current: Vmpl,
     /// The level that another vCPU has started. It must not preempt VMPL0, which would then miss a call.
@@ -95,6 +97,7 @@ impl Vcpu {
             status,
             vmcb: exit::intercepting_vmcb(),
             levels,
+            x2apic: x2apic::X2Apic::default(),
             current: Vmpl::Vmpl0,
             started: None,
             loaded: None,

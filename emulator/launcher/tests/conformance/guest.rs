@@ -145,8 +145,7 @@ impl Guest {
         let ram = folder.path().join("ram");
         Command::new("timeout")
             .args(["120", "qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none"])
-            .args(machine.qemu_arguments())
-            .args(self.topology.iter().flat_map(|topology| ["-smp", topology]))
+            .args(machine.qemu_arguments(self.topology.iter().flat_map(|list| ["-smp".into(), list.into()])))
             .args(["-machine", "memory-backend=ram", "-object"])
             .arg(with_path("memory-backend-file,id=ram,share=on,size=64M,mem-path=", &ram))
             .status()

@@ -1,0 +1,163 @@
+//! Hides the socket of the [stand-in](crate::hw::topology) in the three places where QEMU lists CPUs for firmware:
+//! fw_cfg's count, the MADT that fw_cfg hands out, and the CPU hotplug registers.
+
+use super::Vcpu;
+use crate::hw::cpu::{read_port, write_port};
+use crate::hw::start::boot_info;
+use crate::hw::topology::{FW_CFG_DATA, FW_CFG_NB_CPUS, FW_CFG_SELECTOR, first_hidden_slot};
+use alloc::vec;
+use alloc::vec::Vec;
+use snp_abi::Gpa;
+use spin::Mutex;
+use zerocopy::FromBytes;
+use zerocopy::big_endian::{U32, U64};
+
+const FW_CFG_DMA_HIGH: u16 = 0x514;
+const FW_CFG_DMA_LOW: u16 = 0x518;
+const FW_CFG_DIRECTORY: u16 = 0x19;
+const ACPI_TABLES: &[u8] = b"etc/acpi/tables\0";
+
+/// Bits of a DMA request's control word. With `SELECT`, its upper half is the item.
+const READ: u32 = 2;
+const SELECT: u32 = 8;
+
+/// QEMU answers zeros for a CPU that it has no slot for, which ends a search through them.
+const CPU_SELECTOR: u16 = 0xcd8;
+
+const MADT_ENTRIES: u32 = 44;
+/// Types of entries in the MADT. Systems skip one that is left to the vendor.
+const LOCAL_APIC: u8 = 0;
+const VENDORS_OWN: u8 = 0x80;
+
+#[derive(FromBytes, zerocopy::IntoBytes)]
+#[repr(C)]
+struct Dma {
+    control: U32,
+    length: U32,
+    address: U64,
+}
+
+/// Where the guest is in fw_cfg's selected item.
+struct Reader {
+    offset: u32,
+    /// Offsets in the item, and the bytes that the guest gets there.
+    changes: Vec<(u32, u8)>,
+    dma_high: u32,
+}
+
+static READER: Mutex<Reader> = Mutex::new(Reader { offset: 0, changes: Vec::new(), dma_high: 0 });
+
+fn next<const N: usize>() -> [u8; N] {
+    core::array::from_fn(|_| read_port(FW_CFG_DATA, 1) as u8)
+}
+
+fn skip(bytes: u32) {
+    (0..bytes).for_each(|_| _ = next::<1>());
+}
+
+fn select(item: u16) {
+    write_port(FW_CFG_SELECTOR, 2, item.into());
+}
+
+fn acpi_item() -> Option<u16> {
+    select(FW_CFG_DIRECTORY);
+    let files = (0..u32::from_be_bytes(next())).map(|_| next::<64>());
+    files
+        .filter(|file| file[8..].starts_with(ACPI_TABLES))
+        .map(|file| u16::from_be_bytes([file[4], file[5]]))
+        .next()
+}
+
+/// From the start of the selected ACPI tables. QEMU writes a slot's number as its ACPI id, and firmware sums the
+/// table after it has read it.
+fn hidden_madt_entries(first_hidden: u32) -> Vec<(u32, u8)> {
+    let mut start = 0;
+    let end = loop {
+        let signature = next::<4>();
+        let length = u32::from_le_bytes(next());
+        match (&signature, length) {
+            (_, ..8) => return Vec::new(),
+            (b"APIC", _) => break start + length,
+            _ => skip(length - 8),
+        }
+        start += length;
+    };
+    skip(MADT_ENTRIES - 8);
+    let mut changes = Vec::new();
+    let mut entry = start + MADT_ENTRIES;
+    while entry < end {
+        let [kind, length, slot] = next();
+        if kind == LOCAL_APIC && u32::from(slot) >= first_hidden {
+            changes.push((entry, VENDORS_OWN));
+        }
+        skip(u32::from(length) - 3);
+        entry += u32::from(length);
+    }
+    changes
+}
+
+impl Reader {
+    /// Not before the guest does: QEMU builds its ACPI tables when they are first selected.
+    fn select(&mut self, item: u16, first_hidden: u32) {
+        self.offset = 0;
+        self.changes = match item {
+            FW_CFG_NB_CPUS => vec![(0, boot_info().cpus as u8)],
+            _ if Some(item) == *ACPI_ITEM.call_once(acpi_item) => {
+                select(item);
+                hidden_madt_entries(first_hidden)
+            }
+            _ => Vec::new(),
+        };
+        select(item);
+    }
+
+    /// Advances by `length` bytes, and returns the changes among them, by their distance from the first.
+    fn advance(&mut self, length: u32) -> impl Iterator<Item = (u32, u8)> {
+        let start = self.offset;
+        self.offset = start.saturating_add(length);
+        let inside =
+            self.changes.iter().filter(move |(at, _)| (start..start.saturating_add(length)).contains(at));
+        inside.map(move |(at, byte)| (at - start, *byte))
+    }
+}
+
+static ACPI_ITEM: spin::Once<Option<u16>> = spin::Once::new();
+
+impl Vcpu {
+    /// Makes the access if it is to one of those places. Reads if `written` is `None`.
+    pub(super) fn access_cpu_lists(&self, port: u16, size: usize, written: Option<u32>) -> Option<u32> {
+        if !matches!(port, FW_CFG_SELECTOR | FW_CFG_DATA | FW_CFG_DMA_HIGH | FW_CFG_DMA_LOW | CPU_SELECTOR) {
+            return None;
+        }
+        let first_hidden = first_hidden_slot()?;
+        let mut reader = READER.lock();
+        match (port, size, written) {
+            (CPU_SELECTOR, 4, Some(slot)) if slot >= first_hidden => write_port(port, size, u32::MAX),
+            (FW_CFG_SELECTOR, 2, Some(item)) => reader.select(item as u16, first_hidden),
+            (FW_CFG_DATA, 1, None) => {
+                let byte = read_port(port, size);
+                return Some(reader.advance(1).next().map_or(byte, |(_, changed)| changed.into()));
+            }
+            (FW_CFG_DMA_HIGH, 4, Some(half)) => {
+                reader.dma_high = half.swap_bytes();
+                return None;
+            }
+            (FW_CFG_DMA_LOW, 4, Some(half)) => {
+                let address =
+                    u64::from(core::mem::take(&mut reader.dma_high)) << 32 | u64::from(half.swap_bytes());
+                let request: Dma = self.read_shared(Gpa(address))?;
+                if request.control.get() & SELECT != 0 {
+                    reader.select((request.control.get() >> 16) as u16, first_hidden);
+                }
+                write_port(port, size, half);
+                for (at, byte) in
+                    reader.advance(request.length.get()).filter(|_| request.control.get() & READ != 0)
+                {
+                    self.write_shared(Gpa(request.address.get().wrapping_add(at.into())), &[byte]);
+                }
+            }
+            _ => return None,
+        }
+        Some(0)
+    }
+}
