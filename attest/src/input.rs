@@ -1,9 +1,8 @@
-//! What every parser shares: the size limit, text decoding, and values as people type them.
+//! What every parser shares: the size limit, and values as people type them.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use snp_abi::digest::Measurement;
-use std::borrow::Cow;
 use std::time::SystemTime;
 
 /// The most bytes that any parser of this crate reads: 1 MiB.
@@ -54,20 +53,6 @@ pub(crate) fn check_size(bytes: &[u8]) -> Result<(), InputError> {
         1..=MAX_INPUT_SIZE => Ok(()),
         _ => bail!("it is larger than the limit of {MAX_INPUT_SIZE} bytes"),
     }
-}
-
-/// UTF-8, or UTF-16 with a byte-order mark. `None` for binary data.
-pub(crate) fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = units.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes)?.into(),
-        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes)?.into(),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
-    };
-    (!text.contains('\0')).then_some(text)
 }
 
 /// Hex in either case, with an optional `0x` and any white space or colons.

@@ -2,9 +2,10 @@
 
 use super::Policy;
 use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
-use crate::input::{self, InputError, bail};
+use crate::input::{InputError, bail};
 use crate::product::{Component, Tcb};
 use crate::{LinkKind, MAX_LINKS, Product};
+use nsvsm_text::line_at;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
@@ -74,7 +75,7 @@ pub fn read(bytes: &[u8]) -> Result<Policy, InputError> {
     if bytes.len() > MAX_SIZE {
         bail!("it is larger than the limit of {MAX_SIZE} bytes");
     }
-    let Some(text) = input::text(bytes) else { bail!("it is not text in UTF-8, or in UTF-16 with a mark") };
+    let text = nsvsm_text::toml(bytes).or_else(|error| bail!("{error}"))?;
     let outline: Outline = from_toml(&text)?;
     if let Some(version) = outline.version.filter(|version| *version.get_ref() != VERSION) {
         let line = line_at(&text, version.span().start);
@@ -107,8 +108,4 @@ fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, InputError> {
         let source = text.lines().nth(line - 1).unwrap_or_default();
         bail!("line {line}: {}, in: {source}", message.replace("unknown variant", "unknown key"))
     })
-}
-
-fn line_at(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }

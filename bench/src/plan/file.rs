@@ -103,8 +103,7 @@ impl PlanFile {
         struct Versioned {
             version: Option<u32>,
         }
-        // To a shell, the carriage returns in a script would be part of its words.
-        let text = &str::from_utf8(bytes).context("it is not UTF-8")?.replace("\r\n", "\n");
+        let text = &nsvsm_text::toml(bytes)?;
         // A later version's keys must not be taken for mistakes.
         let version = toml::from_str::<Versioned>(text)?.version.context("it lacks `version = 1`")?;
         ensure!(version == VERSION, "it has version {version}, and this nsvsm reads version {VERSION}");
