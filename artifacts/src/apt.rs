@@ -1,7 +1,8 @@
 //! Downloads from a Debian suite, checked by apt against Debian's keys. It needs no privileges and leaves
 //! the machine's own apt state alone.
 
-use crate::{Cache, tool};
+use crate::cache::visible_children;
+use crate::{Cache, Scratch, tool};
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -79,12 +80,13 @@ impl Apt {
 
     /// Downloads the newest version of a binary package as the file `to`.
     pub fn download(&self, package: &str, to: &Path) -> Result<()> {
-        let folder = tempfile::tempdir_in(&self.state)?;
+        let folder = Scratch::within(&self.state, "download")?;
         tool::run(self.command("apt-get").args(["download", package]).current_dir(&folder))
             .with_context(|| format!("cannot download {package}"))?;
-        let file =
-            fs::read_dir(&folder)?.next().with_context(|| format!("apt gave no file for {package}"))??;
-        fs::copy(file.path(), to).with_context(|| format!("cannot write {}", to.display()))?;
+        let file = visible_children(folder.path())?
+            .pop()
+            .with_context(|| format!("apt gave no file for {package}"))?;
+        fs::copy(file, to).with_context(|| format!("cannot write {}", to.display()))?;
         Ok(())
     }
 
@@ -97,7 +99,7 @@ impl Apt {
         tool::run(
             command.args(["install", "--download-only", "--no-install-recommends", "-y"]).args(packages),
         )?;
-        let mut files = crate::cache::visible_children(folder)?;
+        let mut files = visible_children(folder)?;
         files.retain(|file| file.extension().is_some_and(|extension| extension == "deb"));
         Ok(files)
     }

@@ -1,5 +1,6 @@
-//! Folders named after a hash of their inputs, each made once and whole.
+//! Folders named after a hash of their inputs, each made once and whole, and checked whenever it is used.
 
+use crate::{Scratch, seal};
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use std::fs::{self, File, TryLockError};
@@ -100,24 +101,43 @@ impl Cache {
         &self.root
     }
 
-    /// Returns the folder of an entry. If there is none yet, `make` fills an empty folder, which becomes
-    /// the entry only on success. Other processes that want the same entry wait meanwhile.
+    /// Returns the folder of an entry. If there is none yet or it has changed, `make` fills an empty folder, which
+    /// becomes the entry only on success. Other processes that want the same entry wait meanwhile.
     pub fn entry(&self, name: &str, key: &Key, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let folder = self.root.join(format!("{name}-{}", key.digits()));
-        if !folder.is_dir() {
+        if !seal::is_intact(&folder) {
             let _lock = self.lock(name)?;
-            if !folder.is_dir() {
-                let partial = self.root.join(format!("{name}.partial"));
-                empty_folder(&partial).with_context(|| format!("cannot create {}", partial.display()))?;
-                make(&partial)?;
-                fs::rename(&partial, &folder)
-                    .with_context(|| format!("cannot create {}", folder.display()))?;
+            if !seal::is_intact(&folder) {
+                if seal::is_sealed(&folder) {
+                    eprintln!("{} has changed since it was made, so it is made again", folder.display());
+                }
+                self.make(&folder, make)?;
                 self.remove_stale(name);
             }
         }
         // A read-only cache is still usable, so failing to record the use is no error.
         let _ = File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
         Ok(folder)
+    }
+
+    fn make(&self, folder: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let context = || format!("cannot create {}", folder.display());
+        let scratch = Scratch::within(&self.root, "entry")?;
+        let partial = scratch.path().join("new");
+        fs::create_dir(&partial).with_context(context)?;
+        make(&partial)?;
+        seal::seal(&partial).with_context(context)?;
+        if folder.exists() {
+            fs::rename(folder, scratch.path().join("old")).with_context(context)?;
+        }
+        fs::rename(&partial, folder).with_context(context)
+    }
+
+    /// The entries that have changed since they were made.
+    pub fn damaged_entries(&self) -> Result<Vec<PathBuf>> {
+        let mut entries = visible_children(&self.root)?;
+        entries.retain(|entry| seal::is_sealed(entry) && !seal::is_intact(entry));
+        Ok(entries)
     }
 
     /// Excludes other holders of `name` until the file is dropped or its process dies.
@@ -145,19 +165,10 @@ impl Cache {
             let same_name = digits.is_some_and(|key| key.len() == KEY_DIGITS && hex::decode(key).is_ok());
             let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
             if same_name && age().is_some_and(|age| age > STALE_AFTER) {
-                // Renamed first, so that an interruption leaves no half entry.
-                let doomed = self.root.join(format!("{name}.partial"));
-                let _ = fs::rename(&path, &doomed).and_then(|()| fs::remove_dir_all(&doomed));
+                let _ = fs::remove_dir_all(&path);
             }
         }
     }
-}
-
-fn empty_folder(path: &Path) -> io::Result<()> {
-    if path.exists() {
-        fs::remove_dir_all(path)?;
-    }
-    fs::create_dir(path)
 }
 
 #[cfg(test)]
@@ -200,7 +211,30 @@ mod tests {
         });
         assert!(failed.is_err());
         let entry = cache.entry("thing", &Key::default(), |_| Ok(())).unwrap();
-        assert_eq!(fs::read_dir(entry).unwrap().count(), 0);
+        assert!(visible_children(&entry).unwrap().is_empty());
+        assert_eq!(visible_children(cache.root()).unwrap().len(), ["the entry", "its lock"].len());
+    }
+
+    #[test]
+    fn an_entry_that_has_changed_in_any_way_is_made_again() {
+        let (_folder, cache) = cache();
+        let make = |folder: &Path| {
+            fs::create_dir(folder.join("inner"))?;
+            Ok(fs::write(folder.join("inner/file"), "whole")?)
+        };
+        let damages: [fn(&Path) -> io::Result<()>; 4] = [
+            |file| fs::write(file, "whale"),
+            |file| fs::remove_file(file),
+            |file| fs::rename(file, file.with_extension("old")),
+            |file| fs::write(file.with_file_name(".extra"), ""),
+        ];
+        for damage in damages {
+            let entry = cache.entry("thing", &Key::default(), make).unwrap();
+            assert!(cache.damaged_entries().unwrap().is_empty());
+            assert_eq!(fs::read(entry.join("inner/file")).unwrap(), b"whole");
+            damage(&entry.join("inner/file")).unwrap();
+            assert_eq!(cache.damaged_entries().unwrap(), [entry]);
+        }
     }
 
     #[test]

@@ -4,9 +4,12 @@ mod apt;
 mod cache;
 mod firmware;
 mod progress;
+mod scratch;
+mod seal;
 pub mod tool;
 
 pub use apt::{Apt, host_release, host_suite, unpack_deb};
 pub use cache::{Cache, Key, variable};
 pub use firmware::{bare_metal_elf, source_root};
 pub use progress::step;
+pub use scratch::Scratch;

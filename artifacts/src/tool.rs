@@ -1,9 +1,10 @@
 //! Running build tools quietly, with errors that quote them.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::Scratch;
+use anyhow::{Result, anyhow, ensure};
 use std::io::{self, Read};
+use std::path::Path;
 use std::process::{Command, Stdio};
-use tempfile::TempDir;
 
 const QUOTED_LINES: usize = 40;
 
@@ -15,12 +16,8 @@ pub fn isolated(program: &str) -> Command {
 }
 
 /// A temporary folder for make-based builds. Its path has no spaces, and the same length for every user.
-pub fn build_folder(name: &str) -> Result<TempDir> {
-    tempfile::Builder::new()
-        .prefix(&format!("nsvsm-{name}-"))
-        .rand_bytes(6)
-        .tempdir_in("/var/tmp")
-        .context("cannot create a build folder in /var/tmp")
+pub fn build_folder(name: &str) -> Result<Scratch> {
+    Scratch::within(Path::new("/var/tmp"), name)
 }
 
 /// Runs a command to its end. If it fails, the error quotes the end of its output.

@@ -67,6 +67,11 @@ fn binary_package(cache: &Cache, suite: &str, package: &str) -> Result<PathBuf> 
     Ok(entry.join(IMAGE))
 }
 
+/// The files that a folder with the source must hold.
+pub fn tarball_names() -> impl Iterator<Item = &'static str> {
+    pin::TARBALLS.into_iter().map(|(name, _)| name)
+}
+
 fn pin_key() -> Key {
     pin::TARBALLS.iter().fold(Key::default(), |key, (_, hash)| key.with(hash))
 }
