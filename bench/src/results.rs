@@ -219,7 +219,10 @@ impl Writer {
 
 fn append(file: &mut File, record: &impl Serialize) -> Result<()> {
     let line = serde_json::to_string(record)? + "\n";
-    file.write_all(line.as_bytes()).and_then(|()| file.sync_data()).context("cannot write the results")
+    let whole = file.metadata()?.len();
+    let written = file.write_all(line.as_bytes()).and_then(|()| file.sync_data());
+    // If half a record cannot be taken back either, the next run drops it.
+    written.inspect_err(|_| drop(file.set_len(whole))).context("cannot write the results")
 }
 
 /// The first key whose values differ.

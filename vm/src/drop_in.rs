@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use igvm_images::{DEFAULT_POLICY, Identity, Plan};
+use nsvsm_artifacts::Scratch;
 use snp_abi::id_block::{IdAuth, IdBlock};
 use snp_abi::report::GuestPolicy;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::thread;
-use tempfile::TempDir;
 use zerocopy::FromBytes;
 
 /// QEMU's options that take no value. The word after any other is its value, even if it looks like an option.
@@ -295,8 +295,8 @@ impl CommandLine {
     /// Runs QEMU on the emulator with the options that pass through, on this process's standard streams.
     pub fn run(&self, emulator: &Emulator, vcpus: u16, memory: u64) -> Result<ExitStatus> {
         let signals = Deferral::begin()?;
-        let scratch = TempDir::with_prefix("nsvsm-vm-").context("cannot create a temporary folder")?;
-        let prepared = emulator.prepare(vcpus, memory, scratch.path())?;
+        let scratch = Scratch::new("vm")?;
+        let prepared = emulator.prepare(vcpus, memory, scratch.path(), false)?;
         let mut command = qemu::command(&qemu::default_qemu());
         let defaults =
             NO_DEFAULT_DISPLAY.map(OsString::from).into_iter().chain(virtio_defaults().map(Into::into));

@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result, bail};
 use igvm_images::Plan;
-use snp_emulator::{Launch, Throttle};
+use rustix::fs::{MemfdFlags, memfd_create};
+use snp_emulator::{DIMM_FILE, Launch, Throttle};
 use snp_test_ca::Chip;
 use std::ffi::OsString;
-use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 pub struct Emulator {
     hypervisor: Vec<u8>,
@@ -25,8 +27,8 @@ pub struct Emulator {
     pub dishonest: bool,
     /// When the host answers guest requests with "busy".
     pub throttle: Throttle,
-    /// A file that gets the numbers of exits and requests as JSON, when the VM ends.
-    pub exit_counts: Option<PathBuf>,
+    /// Gets the numbers of exits and requests as JSON, when the VM ends.
+    pub exit_counts: Arc<OnceLock<String>>,
 }
 
 impl Emulator {
@@ -41,7 +43,7 @@ impl Emulator {
             nested: false,
             dishonest: false,
             throttle: Throttle::default(),
-            exit_counts: None,
+            exit_counts: Arc::default(),
         }
     }
 
@@ -50,7 +52,8 @@ impl Emulator {
         self.chip.root_pem()
     }
 
-    pub(crate) fn prepare(&self, vcpus: u16, memory: u64, scratch: &Path) -> Result<Prepared> {
+    pub(crate) fn prepare(&self, vcpus: u16, memory: u64, scratch: &Path, lasting: bool) -> Result<Prepared> {
+        let dimm = (!lasting).then(|| in_memory(&scratch.join(DIMM_FILE))).transpose()?;
         let mut launch = Launch::new(&self.hypervisor, self.plan.clone(), &self.chip, vcpus.into(), memory);
         launch.withheld_features = self.withheld_features;
         launch.host_data = self.host_data;
@@ -58,13 +61,23 @@ impl Emulator {
         launch.dishonest = self.dishonest;
         launch.throttle = self.throttle;
         launch.trace.clone_from(&self.trace);
-        Ok(Prepared { machine: launch.prepare(scratch)?, exit_counts: self.exit_counts.clone() })
+        Ok(Prepared { machine: launch.prepare(scratch)?, exit_counts: self.exit_counts.clone(), _dimm: dimm })
     }
+}
+
+/// Makes `path` lead to a file in memory. QEMU maps the DIMM, which is sparse, and would die if its disk ran full.
+/// The chip's private key is in it, too.
+fn in_memory(path: &Path) -> Result<OwnedFd> {
+    let file = memfd_create("snp-l0", MemfdFlags::CLOEXEC).context("cannot create the emulator's memory")?;
+    std::os::unix::fs::symlink(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()), path)
+        .with_context(|| format!("cannot create {}", path.display()))?;
+    Ok(file)
 }
 
 pub(crate) struct Prepared {
     machine: snp_emulator::Machine,
-    exit_counts: Option<PathBuf>,
+    exit_counts: Arc<OnceLock<String>>,
+    _dimm: Option<OwnedFd>,
 }
 
 impl Prepared {
@@ -80,17 +93,14 @@ impl Prepared {
     /// For when QEMU has ended. Fails with the reason if it was the emulator that ended it.
     pub fn conclude(&self) -> Result<()> {
         let status = self.machine.status()?;
-        if let Some(path) = &self.exit_counts {
-            let counts = serde_json::json!({
-                "format": "nested-svsm-exit-counts",
-                "version": 1,
-                "exits": status.counts.exits,
-                "page_requests": status.counts.page_requests,
-                "msr_requests": status.counts.msr_requests,
-            });
-            fs::write(path, format!("{counts:#}\n"))
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        let counts = serde_json::json!({
+            "format": "nested-svsm-exit-counts",
+            "version": 1,
+            "exits": status.counts.exits,
+            "page_requests": status.counts.page_requests,
+            "msr_requests": status.counts.msr_requests,
+        });
+        self.exit_counts.get_or_init(|| format!("{counts:#}\n"));
         match status.ending {
             Some(reason) => bail!("the emulator ended the VM: {reason}"),
             None => Ok(()),

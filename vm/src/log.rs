@@ -1,54 +1,34 @@
-//! Following the files that QEMU writes, and merging the consoles into one log.
+//! Merging the consoles into one log.
 
+use crate::port::Port;
 use anyhow::{Context, Result};
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::path::Path;
+use std::io::Write;
 
-/// The most that one poll reads, so that a flood of output cannot put off the time-out.
-const READ_LIMIT: u64 = 4 << 20;
 /// A longer line is split.
 const LINE_LIMIT: usize = 4096;
 const QUOTED_LINES: usize = 15;
 
-/// A file that QEMU appends to. Unlike a pipe, it never makes QEMU drop output or hold up the guest.
-pub struct Tail(File);
-
-impl Tail {
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).write(true).create_new(true).open(path);
-        Ok(Self(file.with_context(|| format!("cannot create {}", path.display()))?))
-    }
-
-    /// What has arrived since the last call.
-    pub fn read(&mut self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        (&self.0).take(READ_LIMIT).read_to_end(&mut bytes).context("cannot read QEMU's output")?;
-        Ok(bytes)
-    }
-}
-
 /// Whole lines of plain text from several consoles, in the order of their arrival.
 pub struct Log<'a> {
     /// Each console with its unfinished line.
-    sources: Vec<(Tail, Vec<u8>)>,
+    sources: Vec<(Port, Vec<u8>)>,
     sink: &'a mut dyn Write,
     last_lines: VecDeque<String>,
     panic: Option<String>,
 }
 
 impl<'a> Log<'a> {
-    pub fn new(sources: impl IntoIterator<Item = Tail>, sink: &'a mut dyn Write) -> Self {
-        let sources = sources.into_iter().map(|tail| (tail, Vec::new())).collect();
+    pub fn new(sources: impl IntoIterator<Item = Port>, sink: &'a mut dyn Write) -> Self {
+        let sources = sources.into_iter().map(|port| (port, Vec::new())).collect();
         Self { sources, sink, last_lines: VecDeque::new(), panic: None }
     }
 
     /// With `finish`, unfinished lines are logged too.
     pub fn poll(&mut self, finish: bool) -> Result<()> {
         let mut lines = Vec::new();
-        for (tail, line) in &mut self.sources {
-            for byte in tail.read()?.into_iter().chain(finish.then_some(b'\n')) {
+        for (port, line) in &mut self.sources {
+            for byte in port.read()?.into_iter().chain(finish.then_some(b'\n')) {
                 line.push(byte);
                 if byte == b'\n' || line.len() == LINE_LIMIT {
                     lines.push(plain_text(&std::mem::take(line)));
@@ -66,6 +46,11 @@ impl<'a> Log<'a> {
             self.last_lines.push_back(line);
         }
         Ok(())
+    }
+
+    /// How many bytes have come from the last of the consoles.
+    pub fn received(&self) -> u64 {
+        self.sources.last().map_or(0, |(port, _)| port.received())
     }
 
     /// The reason that Linux gave, if it panicked.
@@ -94,13 +79,14 @@ fn plain_text(line: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs::File;
 
     #[test]
     fn consoles_are_merged_by_whole_lines_of_plain_text() {
         let folder = tempfile::tempdir().unwrap();
         let paths = ["a", "b"].map(|name| folder.path().join(name));
         let mut sink = Vec::new();
-        let mut log = Log::new(paths.each_ref().map(|path| Tail::create(path).unwrap()), &mut sink);
+        let mut log = Log::new(paths.each_ref().map(|path| Port::create(path).unwrap()), &mut sink);
         let writes = [
             (0, "\x1b[2J\x1b[01;01Hfir"),
             (1, "[ 1.0] Kernel panic - not syncing: why\n"),

@@ -34,10 +34,18 @@ pub struct Machine {
     pub vcpus: u16,
     /// In bytes, a multiple of 2 MiB.
     pub memory: u64,
-    /// Raw images, unless the name ends in `.qcow2`.
-    pub disks: Vec<PathBuf>,
+    pub disks: Vec<Disk>,
     /// Passed to QEMU after all others.
     pub qemu_arguments: Vec<OsString>,
+}
+
+/// A virtio disk.
+#[derive(Clone)]
+pub struct Disk {
+    pub path: PathBuf,
+    /// Else it is raw, whatever it holds.
+    pub qcow2: bool,
+    pub read_only: bool,
 }
 
 /// The part of a QEMU command that depends on the host.
@@ -65,8 +73,8 @@ impl Machine {
         Self { host, vcpus: 1, memory: Self::DEFAULT_MEMORY, disks: Vec::new(), qemu_arguments: Vec::new() }
     }
 
-    /// Writes the files that the arguments name into `scratch`.
-    pub(crate) fn platform(&self, scratch: &Path) -> Result<Platform> {
+    /// Writes the files that the arguments name into `scratch`. Unless `lasting`, they may depend on this process.
+    pub(crate) fn platform(&self, scratch: &Path, lasting: bool) -> Result<Platform> {
         let size =
             ["-smp", &self.vcpus.to_string(), "-m", &format!("{}M", self.memory >> 20)].map(OsString::from);
         let mut platform = Platform { program: qemu::default_qemu(), arguments: size.into(), emulator: None };
@@ -76,7 +84,7 @@ impl Machine {
         };
         match &self.host {
             Host::Emulated(emulator) => {
-                platform.emulator = Some(emulator.prepare(self.vcpus, self.memory, scratch)?);
+                platform.emulator = Some(emulator.prepare(self.vcpus, self.memory, scratch, lasting)?);
             }
             Host::Hardware(hardware) => {
                 platform.program = hardware.program().into();
@@ -96,11 +104,14 @@ impl Machine {
     }
 
     pub(crate) fn disk_arguments(&self) -> Vec<OsString> {
-        let disk = |(index, path): (usize, &PathBuf)| {
-            // Guessing the format from the contents would let a guest turn its disk into a reference to
-            // any file of the host.
-            let format = if path.extension().is_some_and(|name| name == "qcow2") { "qcow2" } else { "raw" };
-            let drive = format!("if=none,id=disk{index},format={format},file.driver=file,file.filename=");
+        let disk = |(index, Disk { path, qcow2, read_only }): (usize, &Disk)| {
+            let format = if *qcow2 { "qcow2" } else { "raw" };
+            let read_only = if *read_only { "on" } else { "off" };
+            let driver = if path.is_file() { "file" } else { "host_device" };
+            let drive = format!(
+                "if=none,id=disk{index},format={format},read-only={read_only},auto-read-only=off,\
+                 file.driver={driver},file.filename="
+            );
             let device = format!("virtio-blk-pci,drive=disk{index},{VIRTIO}");
             ["-drive".into(), with_path(&drive, &Path::new(".").join(path)), "-device".into(), device.into()]
         };
@@ -117,7 +128,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [plain, snp] = [None, Some(Encryption::USUAL)].map(|encryption| {
             let host = Host::Kvm { qemu: "my-qemu".into(), ovmf: b"firmware".into(), encryption };
-            let platform = Machine::new(host).platform(folder.path()).unwrap();
+            let platform = Machine::new(host).platform(folder.path(), false).unwrap();
             assert_eq!(platform.program, Path::new("my-qemu"));
             assert_eq!(fs::read(platform.arguments.last().unwrap()).unwrap(), b"firmware");
             platform.arguments.join(" ".as_ref() as &std::ffi::OsStr).into_string().unwrap()

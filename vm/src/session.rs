@@ -4,12 +4,13 @@ use crate::emulator::Prepared;
 use crate::interrupt::Deferral;
 use crate::l1::PORTS;
 use crate::l1::linux_guest::pool_arguments;
-use crate::log::{Log, Tail};
+use crate::log::Log;
 use crate::machine::{Platform, VIRTIO};
+use crate::port::Port;
 use crate::qemu::{self, POLL_PERIOD, Process};
 use crate::{Host, Job, Machine, StockL1};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nsvsm_artifacts::tool;
+use nsvsm_artifacts::{Scratch, tool};
 use snp_emulator::with_path;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -19,7 +20,6 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
-use tempfile::TempDir;
 
 /// What the firmware starts.
 #[non_exhaustive]
@@ -53,7 +53,7 @@ struct Launch {
     platform: Platform,
     arguments: Vec<OsString>,
     last_arguments: Vec<OsString>,
-    scratch: TempDir,
+    scratch: Scratch,
     /// Last, so that the files are gone before a signal takes effect.
     signals: Deferral,
 }
@@ -72,17 +72,17 @@ impl Launch {
     }
 
     /// Adds a character device whose output can be followed. `backend` ends in the option for a file.
-    fn chardev(&mut self, id: &str, backend: &str) -> Result<Tail> {
+    fn chardev(&mut self, id: &str, backend: &str) -> Result<Port> {
         self.add("-chardev", with_path(&backend.replace("{}", id), &self.path(id)));
-        Tail::create(&self.path(id))
+        Port::create(&self.path(id))
     }
 
-    fn serial(&mut self, backend: &str) -> Result<Tail> {
+    fn serial(&mut self, backend: &str) -> Result<Port> {
         self.add("-serial", "chardev:serial");
         self.chardev("serial", backend)
     }
 
-    fn port(&mut self, name: &str) -> Result<Tail> {
+    fn port(&mut self, name: &str) -> Result<Port> {
         self.add("-device", format!("virtserialport,chardev={name},name={name}"));
         self.chardev(name, TO_FILE)
     }
@@ -115,9 +115,9 @@ impl<'a> Session<'a> {
 
     /// Connects the serial console to standard input and output until the VM powers off.
     pub fn console(mut self, boot: &Boot) -> Result<()> {
-        let (launch, serial) = self.console_launch(boot)?;
+        let (launch, serial) = self.console_launch(boot, false)?;
         let mut log = Log::new([serial], &mut self.log);
-        let result = supervise(&launch, Stdio::inherit, self.timeout, &mut log, || Ok(false));
+        let result = supervise(&launch, Stdio::inherit, self.timeout, &mut log, |_| Ok(Progress::Idle));
         // The user has seen the console, so it is not quoted.
         result.and_then(|()| log.panic().map_or(Ok(()), |reason| Err(anyhow!("Linux panicked: {reason}"))))
     }
@@ -130,12 +130,11 @@ impl<'a> Session<'a> {
         stdout: &mut dyn Write,
         stderr: &mut dyn Write,
     ) -> Result<u8> {
-        let mut launch = self.launch()?;
+        let mut launch = self.launch(false)?;
         // Each byte on the serial port costs several #VC exceptions, so only errors go there.
         let input = if self.input.is_some() { " job_input=1" } else { "" };
         launch.stock(l1, Some(job), &format!("quiet{input} {}", self.stock_arguments()))?;
         let serial = launch.serial(TO_FILE)?;
-        // Without an event thread, QEMU has written a port's data before the guest goes on.
         launch.add("-device", format!("virtio-serial-pci,max_ports=6,ioeventfd=off,{VIRTIO}"));
         let [kernel_log, out, err, status] = PORTS.map(|name| launch.port(name));
         let (mut out, mut err, mut status_port) = (out?, err?, status?);
@@ -146,18 +145,25 @@ impl<'a> Session<'a> {
 
         let mut log = Log::new([serial, kernel_log?], &mut self.log);
         let mut status = Vec::new();
-        let result = supervise(&launch, Stdio::null, self.timeout, &mut log, || {
+        let mut exit = None;
+        let result = supervise(&launch, Stdio::null, self.timeout, &mut log, |log| {
             ensure!(!self.cancel.is_some_and(|cancel| cancel.load(Relaxed)), "cancelled");
-            // The status is written last, so reading it first loses no output.
             status.extend(status_port.read()?);
-            let idle = !pass_on(&mut out, stdout)? & !pass_on(&mut err, stderr)?;
-            Ok(idle && status.ends_with(b"\n"))
+            let flowing = pass_on(&mut out, stdout)? | pass_on(&mut err, stderr)?;
+            // The status can overtake output that waits in QEMU, so it says how much there is.
+            let received = format!(" {} {} {}\n", log.received(), out.received(), err.received());
+            exit =
+                String::from_utf8_lossy(&status).strip_suffix(&received).and_then(|exit| exit.parse().ok());
+            Ok(match (exit, flowing) {
+                (Some(_), _) => Progress::Done,
+                (None, true) => Progress::Flowing,
+                (None, false) => Progress::Idle,
+            })
         });
         let finish = || {
             result?;
-            while pass_on(&mut out, stdout)? | pass_on(&mut err, stderr)? {}
-            match (String::from_utf8_lossy(&status).trim().parse(), log.panic()) {
-                (Ok(status), _) => Ok(status),
+            match (exit, log.panic()) {
+                (Some(status), _) => Ok(status),
                 (_, Some(reason)) => bail!("Linux panicked: {reason}"),
                 _ => bail!("the VM ended before the command did"),
             }
@@ -170,13 +176,15 @@ impl<'a> Session<'a> {
     /// The program and the arguments that [`Self::console`] would run. The temporary files that they name
     /// are kept.
     pub fn command_line(self, boot: &Boot) -> Result<Vec<OsString>> {
-        let (mut launch, _) = self.console_launch(boot)?;
-        launch.scratch.disable_cleanup(true);
+        let (mut launch, _) = self.console_launch(boot, true)?;
+        // Nobody would read the pipe, so QEMU gets to make a file.
+        fs::remove_file(launch.path("serial"))?;
+        launch.scratch.keep()?;
         Ok([launch.platform.program.clone().into()].into_iter().chain(launch.all_arguments()).collect())
     }
 
-    fn console_launch(&self, boot: &Boot) -> Result<(Launch, Tail)> {
-        let mut launch = self.launch()?;
+    fn console_launch(&self, boot: &Boot, lasting: bool) -> Result<(Launch, Port)> {
+        let mut launch = self.launch(lasting)?;
         match *boot {
             Boot::Disk => {}
             Boot::Shell(l1) => launch.stock(l1, None, &self.stock_arguments())?,
@@ -200,10 +208,10 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn launch(&self) -> Result<Launch> {
+    fn launch(&self, lasting: bool) -> Result<Launch> {
         let signals = Deferral::begin()?;
-        let scratch = TempDir::with_prefix("nsvsm-vm-").context("cannot create a temporary folder")?;
-        let platform = self.machine.platform(scratch.path())?;
+        let scratch = Scratch::new("vm")?;
+        let platform = self.machine.platform(scratch.path(), lasting)?;
         let fixed = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"];
         let arguments = fixed.map(OsString::from).into_iter().chain(self.machine.disk_arguments()).collect();
         Ok(Launch {
@@ -222,19 +230,26 @@ impl<'a> Session<'a> {
 struct Undelivered(#[source] io::Error);
 
 /// Returns whether there was anything to pass on.
-fn pass_on(source: &mut Tail, sink: &mut dyn Write) -> Result<bool> {
+fn pass_on(source: &mut Port, sink: &mut dyn Write) -> Result<bool> {
     let bytes = source.read()?;
     sink.write_all(&bytes).and_then(|()| sink.flush()).map_err(Undelivered)?;
     Ok(!bytes.is_empty())
 }
 
-/// Runs QEMU until the VM powers off or `done` says so. Every other end is an error that explains it.
+enum Progress {
+    Idle,
+    /// More output may be waiting already.
+    Flowing,
+    Done,
+}
+
+/// Runs QEMU until the VM powers off or `poll` says that it is done. Every other end is an error that explains it.
 fn supervise(
     launch: &Launch,
     terminal: fn() -> Stdio,
     timeout: Option<Duration>,
     log: &mut Log,
-    mut done: impl FnMut() -> Result<bool>,
+    mut poll: impl FnMut(&Log) -> Result<Progress>,
 ) -> Result<()> {
     let errors = launch.path("qemu-errors");
     let mut command = qemu::command(&launch.platform.program);
@@ -247,7 +262,8 @@ fn supervise(
         let ended = qemu.ended()?;
         launch.signals.check()?;
         log.poll(false)?;
-        if done()? {
+        let progress = poll(log)?;
+        if matches!(progress, Progress::Done) {
             return Ok(());
         }
         if let Some(status) = ended {
@@ -259,7 +275,7 @@ fn supervise(
             let vcpus = emulator.map(Prepared::whereabouts).transpose()?.unwrap_or_default();
             bail!("timed out after {} s{vcpus}", limit.as_secs());
         }
-        thread::sleep(POLL_PERIOD);
+        thread::sleep(if matches!(progress, Progress::Idle) { POLL_PERIOD } else { POLL_PERIOD / 10 });
     };
     let result = watch();
     drop(qemu);

@@ -143,8 +143,7 @@ impl Testbed for Vms {
     }
 
     fn boot(&mut self, place: Place) -> Result<String> {
-        let folder =
-            tempfile::TempDir::with_prefix("nsvsm-bench-").context("cannot create a temporary folder")?;
+        let folder = nsvsm_artifacts::Scratch::new("bench")?;
         let mut machine = Machine::new(self.host(place)?);
         let memory = u64::from(self.plan.memory_mib);
         machine.vcpus = self.plan.cpus.into();

@@ -2,6 +2,7 @@
 
 use crate::agent::{MARK, Reply, Request};
 use anyhow::{Context, Result, anyhow, bail};
+use nsvsm_artifacts::Scratch;
 use nsvsm_artifacts::tool;
 use nsvsm_vm::{Job, Machine, Session, StockL1};
 use rustix::fs::{CWD, Mode, mkfifoat};
@@ -13,7 +14,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use tempfile::TempDir;
 
 /// How long a boot may take, and an answer beyond its command's own time-out.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -27,7 +27,7 @@ pub struct Running {
     console: VecDeque<String>,
     cancel: Arc<AtomicBool>,
     vm: Option<JoinHandle<Result<u8>>>,
-    _folder: TempDir,
+    _folder: Scratch,
 }
 
 impl Running {
@@ -37,7 +37,7 @@ impl Running {
         append: String,
         l1: Arc<StockL1>,
         job: Job,
-        folder: TempDir,
+        folder: Scratch,
     ) -> Result<(Self, String)> {
         let input = folder.path().join("requests");
         mkfifoat(CWD, &input, Mode::RUSR | Mode::WUSR)?;

@@ -13,7 +13,7 @@ mod slots;
 mod stand_in;
 mod status;
 
-pub use machine::{Launch, Machine, with_path};
+pub use machine::{DIMM_FILE, Launch, Machine, with_path};
 pub use snp_emulator_abi::Throttle;
 pub use status::{ExitCounts, Status};
 

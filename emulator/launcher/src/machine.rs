@@ -19,6 +19,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use zerocopy::{FromZeros, IntoBytes};
 
+/// The file in a machine's folder that backs L0's memory.
+pub const DIMM_FILE: &str = "l0.dimm";
+
 /// What to launch.
 #[non_exhaustive]
 pub struct Launch<'a> {
@@ -75,7 +78,7 @@ impl<'a> Launch<'a> {
         let guest_ram: Vec<_> = ram.iter().map(|range| Gpa(range.start)..Gpa(range.end)).collect();
         self.plan.fill_parameters(self.vcpus, &guest_ram).map_err(|error| Error::Image(error.to_string()))?;
 
-        let (dimm_path, rom_path) = (folder.join("l0.dimm"), folder.join("l0.rom"));
+        let (dimm_path, rom_path) = (folder.join(DIMM_FILE), folder.join("l0.rom"));
         let mut dimm = Dimm::create(&dimm_path, slots::dimm_base(&ram))?;
         fs::write(&rom_path, dimm.load_hypervisor(self.hypervisor)?).map_err(Error::file(&rom_path))?;
         let info = self.boot_info(&mut dimm, &slots::identity(&ram))?;

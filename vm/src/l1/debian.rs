@@ -1,7 +1,7 @@
 //! Debian's unmodified kernel and busybox, and our driver built for that kernel.
 
 use anyhow::{Context, Result};
-use nsvsm_artifacts::{Apt, Cache, Key, host_suite, step, tool, unpack_deb};
+use nsvsm_artifacts::{Apt, Cache, Key, Scratch, host_suite, step, tool, unpack_deb};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -159,7 +159,7 @@ fn fetch_busybox(cache: &Cache, suite: &str, entry: &Path) -> Result<()> {
     Ok(())
 }
 
-fn unpack(apt: &Apt, package: &str) -> Result<tempfile::TempDir> {
+fn unpack(apt: &Apt, package: &str) -> Result<Scratch> {
     let folder = tool::build_folder("deb")?;
     let deb = folder.path().join("package.deb");
     apt.download(package, &deb)?;

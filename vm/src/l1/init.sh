@@ -29,27 +29,48 @@ port() {
     echo "/dev/${name##*/}"
 }
 
+# Kills every process but this one and those named. All are stopped first, so that none can fork meanwhile.
+kill_all_but() {
+    local process
+    kill -STOP -1
+    for process in /proc/[0-9]*; do
+        case " 1 $* " in
+        *" ${process#/proc/} "*) ;;
+        *) kill -KILL "${process#/proc/}" ;;
+        esac
+    done
+    kill -CONT "$@"
+} 2>/dev/null
+
 run_job() {
-    local log input job status
-    log=$(port log)
+    local log out err input copiers status device
+    log=$(port log) out=$(port stdout) err=$(port stderr)
     dmesg | tee /run/logged >"$log"
 
     # A port can be open only once, but the command may open /dev/stdout again.
     mkfifo /run/stdout /run/stderr
-    cat /run/stdout >"$(port stdout)" &
-    cat /run/stderr >"$(port stderr)" &
+    cat /run/stdout >"$out" &
+    copiers=$!
+    cat /run/stderr >"$err" &
+    copiers="$copiers $!"
     if [ -n "${job_input:-}" ]; then input=$(port stdin); else input=/dev/null; fi
     setsid sh -c "$(cat /job/command)" <"$input" >/run/stdout 2>/run/stderr &
-    job=$!
-    wait $job
+    wait $!
     status=$?
     # What the command left running would keep its output open.
-    kill -KILL -$job 2>/dev/null
+    # shellcheck disable=SC2086
+    kill_all_but $copiers
     wait
 
     dmesg | grep -Fxvf /run/logged >"$log"
     sync
-    echo $status >"$(port status)"
+    mkdir /run/debug && mount -t debugfs debug /run/debug
+    for device in "$log" "$out" "$err"; do
+        status="$status $(sed -n 's/^bytes_sent: //p' "/run/debug/virtio-ports/${device##*/}")"
+    done
+    echo "$status" >"$(port status)"
+    # The host ends the VM when it has all of that.
+    while :; do sleep 1000; done
 }
 
 if [ -e /job/command ]; then

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use cpio::NewcBuilder;
 use cpio::newc::{ModeFileType, trailer};
-use nsvsm_artifacts::tool;
+use nsvsm_artifacts::{Scratch, tool};
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io::Write;
@@ -74,7 +74,7 @@ fn ldd(program: &[u8]) -> Result<String> {
     if !program.starts_with(b"\x7fELF") {
         return Ok(String::new());
     }
-    let folder = tempfile::tempdir()?;
+    let folder = Scratch::new("ldd")?;
     let file = folder.path().join("program");
     fs::write(&file, program)?;
     let listing = tool::output(tool::isolated("ldd").arg(file)).unwrap_or_default();

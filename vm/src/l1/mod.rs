@@ -16,7 +16,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// The virtio ports that `init.sh` writes to while it runs a job.
+/// The virtio ports that `init.sh` writes to while it runs a job. The last gets one line: the job's exit status, and
+/// how many bytes went to each of the others.
 pub(crate) const PORTS: [&str; 4] = ["log", "stdout", "stderr", "status"];
 
 const DRIVER: &str = "nested_svsm";
@@ -82,6 +83,12 @@ impl StockL1 {
     /// Kernel arguments that make room for Linux guests in a machine with `memory` bytes.
     pub fn pool_arguments(memory: u64) -> String {
         linux_guest::pool_arguments(memory)
+    }
+
+    /// The kernel argument that widens the pool to 512 MiB, so that several programs can be confined at once. It is
+    /// empty unless `memory` then leaves 1 GiB to L1.
+    pub fn roomy_pool(memory: u64) -> &'static str {
+        if memory >= 1536 << 20 { "memmap=512M%128M-1+0x4e53" } else { "" }
     }
 
     /// The modules that a virtio-scsi disk needs, in the order to load them. L1 does not carry them.
