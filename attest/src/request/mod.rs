@@ -77,6 +77,10 @@ pub fn random_nonce() -> io::Result<[u8; 64]> {
 /// With no `interface`, it uses configfs-tsm if that is mounted, and otherwise the device.
 pub fn evidence(nonce: &[u8; 64], interface: Option<Interface>) -> Result<Evidence, Error> {
     match interface {
+        // The SVSM would refuse, and Linux would log that as a failure.
+        Some(Interface::Configfs) if tsm::is_nested_linux() => {
+            own_report(tsm::report, nonce).and_then(complete)
+        }
         Some(Interface::Configfs) => match anchor(nonce) {
             // A report would be of no use, and Linux gives up its message key if a host stays busy.
             Err(Error::NoAnchor) if tsm::is_at_vmpl1()? => Err(Error::Weaker(1)),

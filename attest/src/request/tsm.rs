@@ -2,6 +2,7 @@
 
 use super::{Answer, Error, io_error};
 use snp_abi::chain::SERVICE_GUID_TEXT;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -41,6 +42,13 @@ pub fn anchor(nonce: &[u8; 64]) -> Result<(Answer, Vec<u8>), Error> {
 /// Whether this kernel runs at VMPL1, where no `vmpl` guest does.
 pub fn is_at_vmpl1() -> Result<bool, Error> {
     Ok(Request::new(&[0; 64])?.read("privlevel_floor")?.trim_ascii() == b"1")
+}
+
+/// Whether this kernel was booted from a Linux guest's image, whose ACPI tables say so.
+pub fn is_nested_linux() -> bool {
+    const OEM_FIELDS: Range<usize> = 10..24;
+    fs::read("/sys/firmware/acpi/tables/APIC")
+        .is_ok_and(|table| table.get(OEM_FIELDS) == Some(b"NSVSM NESTED  "))
 }
 
 struct Request {

@@ -4,8 +4,8 @@ use super::LinuxImage;
 use crate::Error;
 use std::fmt;
 
-/// Each bounce-buffer slab is 2 KiB, and costs time to share.
-const COMMON: &str = "efi=noruntime pci=off swiotlb=4096 panic=-1";
+/// Each bounce-buffer slab is 2 KiB, and costs time to share. Without PCI, `pci_arch_init` only logs "PCI: Fatal".
+const COMMON: &str = "efi=noruntime pci=off initcall_blacklist=pci_arch_init swiotlb=4096 panic=-1";
 
 /// A console would print the registers at any exception that L1 injects, and take SysRq from L1. Nor may
 /// the kernel go on without a task that such an exception has killed.
