@@ -21,6 +21,8 @@ pub enum Error {
     NotSnp,
     #[error("the image is too large: the limits are {} pages and a file of 4 GiB", crate::MAX_PAGES)]
     TooLarge,
+    #[error("there is no memory for another {0} bytes")]
+    OutOfMemory(usize),
     #[error("the image asks for more than {} launch parameters", crate::parameters::MAX_PARAMETERS)]
     TooManyParameters,
     #[error("the image loads the page at {0} twice")]

@@ -155,6 +155,7 @@ impl Signer {
             guest_svn: self.guest_svn,
             policy: plan.policy,
         };
+        drop(plan);
         let mut auth = Box::new(IdAuth {
             id_key_algo: SIGNATURE_ECDSA_P384,
             id_key: public_key(&self.id_key),

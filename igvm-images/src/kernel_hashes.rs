@@ -19,9 +19,14 @@ pub struct KernelHashes {
 impl KernelHashes {
     /// From the files of QEMU's `-kernel` and `-initrd` and the text of `-append`. What is absent is empty.
     pub fn new(kernel: &[u8], initrd: &[u8], command_line: &str) -> Self {
+        Self::of_hashes(Sha256::digest(kernel).into(), Sha256::digest(initrd).into(), command_line)
+    }
+
+    /// The same, from the SHA-256 of each file.
+    pub fn of_hashes(kernel: [u8; 32], initrd: [u8; 32], command_line: &str) -> Self {
         Self {
-            kernel: Sha256::digest(kernel).into(),
-            initrd: Sha256::digest(initrd).into(),
+            kernel,
+            initrd,
             command_line: Sha256::new_with_prefix(command_line).chain_update([0]).finalize().into(),
         }
     }

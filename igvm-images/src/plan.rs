@@ -31,7 +31,7 @@ pub struct PlannedPage {
     /// The index of the vCPU that a VMSA belongs to. `None` for every other page.
     pub vcpu: Option<u16>,
     /// A buffer and the page's offset in it, so that a file cannot multiply its size by reusing data.
-    data: Option<(Arc<[u8]>, usize)>,
+    data: Option<(Arc<Vec<u8>>, usize)>,
 }
 
 impl PlannedPage {
@@ -41,15 +41,18 @@ impl PlannedPage {
     }
 
     pub fn new(frame: Frame, page_type: PageType, contents: &Page) -> Self {
-        Self::blank(frame, page_type).backed_by(Arc::from(contents.as_slice()), 0)
+        Self::blank(frame, page_type).backed_by(Arc::new(contents.to_vec()), 0)
     }
 
     pub fn vmsa(frame: Frame, vcpu: u16, vmsa: &Vmsa) -> Self {
-        Self { vcpu: Some(vcpu), ..Self::blank(frame, PageType::VMSA).backed_by(vmsa.as_bytes().into(), 0) }
+        Self {
+            vcpu: Some(vcpu),
+            ..Self::blank(frame, PageType::VMSA).backed_by(vmsa.as_bytes().to_vec().into(), 0)
+        }
     }
 
     /// `buffer` holds a whole page at `offset`.
-    pub(crate) fn backed_by(self, buffer: Arc<[u8]>, offset: usize) -> Self {
+    pub(crate) fn backed_by(self, buffer: Arc<Vec<u8>>, offset: usize) -> Self {
         Self { data: Some((buffer, offset)), ..self }
     }
 
@@ -60,7 +63,7 @@ impl PlannedPage {
     }
 
     pub fn set_contents(&mut self, contents: &Page) {
-        self.data = Some((Arc::from(contents.as_slice()), 0));
+        self.data = Some((Arc::new(contents.to_vec()), 0));
     }
 }
 
@@ -127,7 +130,7 @@ impl Plan {
     pub(crate) fn push_data(&mut self, start: Gpa, bytes: &[u8]) {
         let mut padded = bytes.to_vec();
         padded.resize(bytes.len().next_multiple_of(PAGE_SIZE), 0);
-        let buffer = Arc::<[u8]>::from(padded);
+        let buffer = Arc::new(padded);
         for (index, frame) in start.frame().span((buffer.len() / PAGE_SIZE) as u64).enumerate() {
             let page = PlannedPage::blank(frame, PageType::NORMAL);
             self.pages.push(page.backed_by(buffer.clone(), index * PAGE_SIZE));

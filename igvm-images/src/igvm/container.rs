@@ -30,6 +30,15 @@ pub fn corrupt(reason: impl Into<String>) -> Error {
     Error::Corrupt(reason.into())
 }
 
+/// A copy of a file, from its parts. Files are large enough for that to fail.
+pub fn join(parts: &[&[u8]]) -> Result<Vec<u8>, Error> {
+    let size = parts.iter().map(|part| part.len()).sum();
+    let mut file = Vec::new();
+    file.try_reserve_exact(size).map_err(|_| Error::OutOfMemory(size))?;
+    parts.iter().for_each(|part| file.extend_from_slice(part));
+    Ok(file)
+}
+
 /// The CRC-32 of both kinds of header, with the fixed header's own checksum read as zero.
 pub fn checksum(fixed: &[u8], variable: &[u8]) -> u32 {
     let (before, rest) = fixed.split_at(offset_of!(IGVM_FIXED_HEADER, checksum));

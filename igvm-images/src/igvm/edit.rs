@@ -36,7 +36,7 @@ pub(crate) fn with_id_block(file: &[u8], block: IdBlock) -> Result<Vec<u8>, Erro
     };
     let format_2 = &file[size_of_val(&fixed)..fixed_size];
     fixed.checksum = checksum(&[fixed.as_bytes(), format_2].concat(), &variable);
-    Ok([fixed.as_bytes(), format_2, &variable, data].concat())
+    container::join(&[fixed.as_bytes(), format_2, &variable, data])
 }
 
 /// The headers, for a file whose data moves from one offset to another.

@@ -71,7 +71,7 @@ pub(crate) fn read(file: &[u8], zero_pages: ZeroPages) -> Result<Reading<'_>, Er
     let headers = container::headers(file)?;
     let mask = snp_mask(&headers)?;
     let mut reader = Reader {
-        file: file.into(),
+        file: container::join(&[file])?.into(),
         mask,
         zero_pages,
         plan: Plan::new(DEFAULT_POLICY),
@@ -121,7 +121,7 @@ pub(super) fn snp_mask(headers: &[Header]) -> Result<u32, Error> {
 }
 
 struct Reader {
-    file: Arc<[u8]>,
+    file: Arc<Vec<u8>>,
     mask: u32,
     zero_pages: ZeroPages,
     plan: Plan,
