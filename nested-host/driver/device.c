@@ -19,11 +19,12 @@ static const struct operation {
 	unsigned int flags;
 } operations[] = {
 	{ NSVSM_PLATFORM_STATUS, nsvsm_platform_status, 0 },
+	{ NSVSM_FIND_ROOM, nsvsm_find_room, 0 },
 	{ NSVSM_CREATE, nsvsm_create, EXCLUSIVE },
 	{ NSVSM_CLAIM_MEMORY, nsvsm_claim_memory, EXCLUSIVE },
 	{ NSVSM_WRITE_MEMORY, nsvsm_write_memory, 0 },
 	{ NSVSM_GIVE_MEMORY, nsvsm_give_memory, NEEDS_CONTEXT | EXCLUSIVE },
-	{ NSVSM_LAUNCH_START, nsvsm_launch_start, NEEDS_CONTEXT },
+	{ NSVSM_LAUNCH_START, nsvsm_launch_start, NEEDS_CONTEXT | EXCLUSIVE },
 	{ NSVSM_LAUNCH_UPDATE, nsvsm_launch_update, NEEDS_CONTEXT },
 	{ NSVSM_LAUNCH_MEMORY, nsvsm_launch_memory, NEEDS_CONTEXT },
 	{ NSVSM_LAUNCH_FINISH, nsvsm_launch_finish, NEEDS_CONTEXT },
@@ -38,6 +39,7 @@ static const struct operation {
 	{ NSVSM_DEBUG_WRITE, nsvsm_debug_write, NEEDS_CONTEXT },
 	{ NSVSM_HOST_PROBE, nsvsm_host_probe, 0 },
 	{ NSVSM_HOST_START, nsvsm_host_start, NEEDS_CONTEXT | EXCLUSIVE },
+	{ NSVSM_HOST_SHARE, nsvsm_host_share, NEEDS_CONTEXT | EXCLUSIVE },
 	{ NSVSM_VCPU_ACQUIRE, nsvsm_vcpu_acquire, NEEDS_CONTEXT },
 	{ NSVSM_VCPU_RELEASE, nsvsm_vcpu_release, NEEDS_CONTEXT },
 	{ NSVSM_VCPU_SERVE, nsvsm_vcpu_serve, NEEDS_CONTEXT },

@@ -16,6 +16,7 @@
 #define PAGE_TYPE_VMSA 2
 #define MAX_PAGE_TYPE 7
 #define GUEST_STATUS_ASID 8
+#define RUN_EXIT_PREEMPTED 2
 
 DEFINE_FREE(call_page, void *, free_page((unsigned long)_T))
 
@@ -165,6 +166,8 @@ int nsvsm_launch_start(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	} command = { .context = context_of(guest), .policy = arg->start.policy };
 
 	memcpy(command.gosvw, arg->start.gosvw, sizeof(command.gosvw));
+	if (!guest->keyed)
+		return nsvsm_level_start(guest, &command, sizeof(command), &arg->status);
 	return nsvsm_svsm_command(NSVSM_CMD_LAUNCH_START, &command, sizeof(command), &arg->status);
 }
 
@@ -254,9 +257,14 @@ int nsvsm_run(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 		return -ENOMEM;
 	if (copy_from_user(run_page, user_page, PAGE_SIZE))
 		return -EFAULT;
-	error = nsvsm_svsm_run(context_of(guest), arg->run.vmsa, run_page, &arg->status);
-	if (error)
+	error = nsvsm_level_run(guest, arg->run.vmsa, run_page, &arg->status);
+	if (error == -EAGAIN) {
+		/* A reply that is in the page stays there for the next run. */
+		*(u32 *)run_page = RUN_EXIT_PREEMPTED;
+		arg->status.svsm = SVSM_ERR_BUSY;
+	} else if (error) {
 		return error;
+	}
 	return copy_to_user(user_page, run_page, PAGE_SIZE) ? -EFAULT : 0;
 }
 
@@ -318,6 +326,7 @@ int nsvsm_destroy(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	nsvsm_host_end(guest);
 	if (context)
 		nsvsm_svsm_command(NSVSM_CMD_DECOMMISSION, &context, sizeof(context), status);
+	nsvsm_level_end(guest);
 	while (guest->claim_count) {
 		struct nsvsm_claim *claim = guest->claims[--guest->claim_count];
 

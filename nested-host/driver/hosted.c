@@ -30,9 +30,6 @@ struct run_block {
 	} ranges[NSVSM_MAX_RANGES + 1];
 };
 
-static DEFINE_MUTEX(hosted_lock);
-static unsigned int hosted_guests;
-
 int nsvsm_host_probe(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 {
 	u64 response;
@@ -44,7 +41,7 @@ int nsvsm_host_probe(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	return 0;
 }
 
-int nsvsm_host_start(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+static int start(struct nsvsm_guest *guest, union nsvsm_argument *arg, bool takes_turns)
 {
 	struct nsvsm_hosted *hosted;
 	int error = nsvsm_host_probe(guest, arg);
@@ -54,24 +51,33 @@ int nsvsm_host_start(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	hosted = kzalloc(sizeof(*hosted), GFP_KERNEL_ACCOUNT);
 	if (!hosted)
 		return -ENOMEM;
-	guard(mutex)(&hosted_lock);
-	/* A hosted guest is never parked, so each takes a whole level, unless it has a key of its own. */
-	if (!guest->keyed && hosted_guests >= 3 - snp_vmpl) {
+	error = takes_turns ? 0 : nsvsm_level_own(guest);
+	if (error) {
 		kfree(hosted);
-		return -EBUSY;
+		return error;
 	}
+	hosted->takes_turns = takes_turns;
 	for (unsigned int i = 0; i < NSVSM_MAX_VCPUS; i++) {
 		mutex_init(&hosted->vcpus[i].lock);
 		hosted->vcpus[i].cpu = -1;
 	}
 	guest->hosted = hosted;
-	hosted_guests += !guest->keyed;
 	return 0;
+}
+
+int nsvsm_host_start(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+{
+	return start(guest, arg, false);
+}
+
+int nsvsm_host_share(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+{
+	return guest->vmpl ? start(guest, arg, true) : -EINVAL;
 }
 
 static struct nsvsm_vcpu_slot *find_vcpu(struct nsvsm_guest *guest, const struct nsvsm_vcpu *vcpu)
 {
-	if (!guest->hosted || vcpu->reserved || vcpu->index >= NSVSM_MAX_VCPUS)
+	if (!guest->hosted || vcpu->reserved || vcpu->index >= (guest->hosted->takes_turns ? 1 : NSVSM_MAX_VCPUS))
 		return NULL;
 	return &guest->hosted->vcpus[array_index_nospec(vcpu->index, NSVSM_MAX_VCPUS)];
 }
@@ -80,9 +86,21 @@ static int call_for_vcpu(enum nsvsm_call call, struct nsvsm_guest *guest, u64 vm
 			 struct nsvsm_status *status)
 {
 	struct nsvsm_registers regs = { .rcx = page_to_phys(guest->context), .rdx = vmsa };
+	int error;
 
 	/* The SVSM has no part in a keyed guest's vCPUs. */
-	return guest->keyed ? 0 : nsvsm_svsm_call(call, &regs, status);
+	if (!guest->hosted->takes_turns)
+		return guest->keyed ? 0 : nsvsm_svsm_call(call, &regs, status);
+	if (call != NSVSM_CALL_SERVE_VCPU) {
+		nsvsm_level_yield(guest);
+		return 0;
+	}
+	error = nsvsm_level_enter(guest, vmsa, status);
+	if (error)
+		return error;
+	error = nsvsm_svsm_call(call, &regs, status);
+	nsvsm_level_leave(guest);
+	return error;
 }
 
 static struct run_block *new_run_block(void)
@@ -202,11 +220,9 @@ static bool wants_page_zero(const struct nsvsm_guest *guest, const struct nsvsm_
 }
 
 /* If the run ends before the guest has made its access, the guest faults again. */
-static int enter_with_page_zero(struct nsvsm_guest *guest, struct nsvsm_vcpu_slot *vcpu,
-				struct nsvsm_status *status)
+static int enter_with_page_zero(struct nsvsm_guest *guest, struct nsvsm_vcpu_slot *vcpu)
 {
-	unsigned int vmpl;
-	int error = nsvsm_guest_vmpl(guest, &vmpl, status) ?: nsvsm_page_zero_lend(vmpl);
+	int error = nsvsm_page_zero_lend(guest->vmpl);
 
 	if (error)
 		return error;
@@ -229,9 +245,17 @@ int nsvsm_vcpu_run(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	if (!vcpu->vmsa)
 		return -ENOENT;
 	vcpu->block->state = arg->vcpu_run.state;
-	error = enter(vcpu);
-	if (!error && wants_page_zero(guest, &vcpu->block->state))
-		error = enter_with_page_zero(guest, vcpu, &arg->status);
+	if (guest->hosted->takes_turns) {
+		error = nsvsm_level_enter(guest, vcpu->vmsa, &arg->status);
+		if (error)
+			return error;
+		error = enter(vcpu);
+		nsvsm_level_leave(guest);
+	} else {
+		error = enter(vcpu);
+		if (!error && wants_page_zero(guest, &vcpu->block->state))
+			error = enter_with_page_zero(guest, vcpu);
+	}
 	WRITE_ONCE(vcpu->kicked, false);
 	arg->vcpu_run.state = vcpu->block->state;
 	return error;
@@ -282,6 +306,4 @@ void nsvsm_host_end(struct nsvsm_guest *guest)
 	nsvsm_shared_end(guest);
 	kfree(guest->hosted);
 	guest->hosted = NULL;
-	guard(mutex)(&hosted_lock);
-	hosted_guests -= !guest->keyed;
 }

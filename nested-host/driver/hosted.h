@@ -23,6 +23,8 @@ struct nsvsm_vcpu_slot {
 };
 
 struct nsvsm_hosted {
+	/* Its one vCPU is acquired only for its turns at the level. */
+	bool takes_turns;
 	struct nsvsm_vcpu_slot vcpus[NSVSM_MAX_VCPUS];
 };
 

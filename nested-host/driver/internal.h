@@ -46,8 +46,9 @@ struct nsvsm_registers;
 
 int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct nsvsm_status *status);
 int nsvsm_svsm_probe(void);
-int nsvsm_svsm_command(enum nsvsm_command command, const void *buffer, size_t size,
-		       struct nsvsm_status *status);
+int nsvsm_svsm_command_with(enum nsvsm_command command, const void *buffer, size_t size, u64 r8,
+			    struct nsvsm_status *status);
+#define nsvsm_svsm_command(command, buffer, size, status) nsvsm_svsm_command_with(command, buffer, size, 0, status)
 int nsvsm_svsm_give(phys_addr_t context, phys_addr_t start, u64 pages, u64 *given,
 		    struct nsvsm_status *status);
 int nsvsm_svsm_take(phys_addr_t start, u64 pages, struct nsvsm_status *status);
@@ -90,6 +91,8 @@ struct nsvsm_guest {
 	unsigned int claim_count;
 	/* The first that the launch added, for debuggers. */
 	u64 boot_vmsa;
+	/* 0 before LAUNCH_START, and for a keyed guest. */
+	unsigned int vmpl;
 	struct nsvsm_hosted *hosted;
 	struct nsvsm_keyed *keyed;
 	/* Orders changes of page state against faults in the file's mappings. */
@@ -120,6 +123,19 @@ union nsvsm_argument {
 
 typedef int nsvsm_handler(struct nsvsm_guest *guest, union nsvsm_argument *arg);
 
+/* pool.c */
+nsvsm_handler nsvsm_find_room;
+
+/* levels.c: who has which VMPL. */
+
+int nsvsm_level_start(struct nsvsm_guest *guest, const void *command, size_t size, struct nsvsm_status *status);
+int nsvsm_level_own(struct nsvsm_guest *guest);
+void nsvsm_level_end(struct nsvsm_guest *guest);
+int nsvsm_level_run(struct nsvsm_guest *guest, u64 vmsa, void *run_page, struct nsvsm_status *status);
+int nsvsm_level_enter(struct nsvsm_guest *guest, u64 vmsa, struct nsvsm_status *status);
+void nsvsm_level_leave(struct nsvsm_guest *guest);
+void nsvsm_level_yield(struct nsvsm_guest *guest);
+
 /* passthrough.c */
 nsvsm_handler nsvsm_set_access, nsvsm_open_memory, nsvsm_trap_vcpu;
 
@@ -133,7 +149,7 @@ int nsvsm_guest_vmpl(struct nsvsm_guest *guest, unsigned int *vmpl, struct nsvsm
 
 /* hosted.c and shared.c: guests that run through the host's nested run. */
 
-nsvsm_handler nsvsm_host_probe, nsvsm_host_start, nsvsm_vcpu_acquire, nsvsm_vcpu_release, nsvsm_vcpu_serve,
+nsvsm_handler nsvsm_host_probe, nsvsm_host_start, nsvsm_host_share, nsvsm_vcpu_acquire, nsvsm_vcpu_release, nsvsm_vcpu_serve,
 	nsvsm_vcpu_kick, nsvsm_vcpu_run, nsvsm_share_memory, nsvsm_unshare_memory;
 
 void nsvsm_host_show(struct nsvsm_guest *guest, struct seq_file *out);

@@ -12,7 +12,7 @@
 #include <linux/types.h>
 
 /* Grows when ioctls are added. Those of earlier versions keep working. */
-#define NSVSM_API_VERSION 1
+#define NSVSM_API_VERSION 2
 
 /* The e820 type of RAM set aside for guests: memmap=SIZE%START-1+0x4e53 */
 #define NSVSM_E820_POOL 0x4e53
@@ -75,6 +75,7 @@ struct nsvsm_guest_request {
 	__u64 response; /* user pointer to 4096 bytes */
 };
 
+/* While a Linux guest has the VMPL, the run succeeds as preempted, with SVSM_ERR_BUSY in its status. */
 struct nsvsm_run {
 	struct nsvsm_status status;
 	__u64 vmsa;
@@ -190,6 +191,8 @@ struct nsvsm_endorsement {
 #define NSVSM_DEBUG_READ _IOWR(NSVSM_IOCTL, 13, struct nsvsm_debug)
 #define NSVSM_DEBUG_WRITE _IOWR(NSVSM_IOCTL, 14, struct nsvsm_debug)
 #define NSVSM_LAUNCH_MEMORY _IOWR(NSVSM_IOCTL, 15, struct nsvsm_range)
+/* Returns the largest range of the pool that nobody has claimed, in whole 2 MiB pages. It may be empty. */
+#define NSVSM_FIND_ROOM _IOWR(NSVSM_IOCTL, 16, struct nsvsm_range)
 
 #define NSVSM_HOST_PROBE _IOWR(NSVSM_IOCTL, 32, struct nsvsm_status)
 #define NSVSM_HOST_START _IOWR(NSVSM_IOCTL, 33, struct nsvsm_status)
@@ -200,6 +203,8 @@ struct nsvsm_endorsement {
 #define NSVSM_VCPU_RUN _IOWR(NSVSM_IOCTL, 38, struct nsvsm_vcpu_run)
 #define NSVSM_SHARE_MEMORY _IOWR(NSVSM_IOCTL, 39, struct nsvsm_range)
 #define NSVSM_UNSHARE_MEMORY _IOWR(NSVSM_IOCTL, 40, struct nsvsm_range)
+/* In place of NSVSM_HOST_START, for a guest with one vCPU that takes turns with others at its VMPL. */
+#define NSVSM_HOST_SHARE _IOWR(NSVSM_IOCTL, 41, struct nsvsm_status)
 
 /* Takes the size, and returns the address of the memory that it has claimed and given up. */
 #define NSVSM_KEYED_CREATE _IOWR(NSVSM_IOCTL, 64, struct nsvsm_range)

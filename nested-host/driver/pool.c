@@ -34,16 +34,40 @@ static bool in_pool(u64 start, u64 size)
 	return region_intersects(start, size, IORESOURCE_SYSTEM_RAM, IORES_DESC_NONE) == REGION_DISJOINT;
 }
 
-static bool enlist(struct nsvsm_claim *claim)
+static bool is_claimed(u64 start, u64 size)
 {
 	struct nsvsm_claim *other;
 
-	guard(mutex)(&claims_lock);
+	lockdep_assert_held(&claims_lock);
 	list_for_each_entry(other, &claims, link)
-		if (claim->start < other->start + other->size && other->start < claim->start + claim->size)
-			return false;
+		if (start < other->start + other->size && other->start < start + size)
+			return true;
+	return false;
+}
+
+static bool enlist(struct nsvsm_claim *claim)
+{
+	guard(mutex)(&claims_lock);
+	if (is_claimed(claim->start, claim->size))
+		return false;
 	list_add(&claim->link, &claims);
 	return true;
+}
+
+int nsvsm_find_room(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+{
+	u64 run = 0;
+
+	arg->range.address = arg->range.size = 0;
+	guard(mutex)(&claims_lock);
+	for (u64 start = POOL_LIMIT - SZ_2M; start; start -= SZ_2M) {
+		run = !is_claimed(start, SZ_2M) && in_pool(start, SZ_2M) ? run + SZ_2M : 0;
+		if (run > arg->range.size) {
+			arg->range.address = start;
+			arg->range.size = run;
+		}
+	}
+	return 0;
 }
 
 /* Takes a range of the pool for one guest, maps it and zeroes it. */

@@ -72,15 +72,15 @@ int nsvsm_svsm_probe(void)
 	return 0;
 }
 
-int nsvsm_svsm_command(enum nsvsm_command command, const void *buffer, size_t size,
-		       struct nsvsm_status *status)
+int nsvsm_svsm_command_with(enum nsvsm_command command, const void *buffer, size_t size, u64 r8,
+			    struct nsvsm_status *status)
 {
 	/*
 	 * The stack is not in the direct map. A power of two keeps the copy within one page, and a
 	 * teardown must not fail for want of so little memory.
 	 */
 	void *copy = kzalloc(roundup_pow_of_two(size), GFP_KERNEL | __GFP_NOFAIL);
-	struct nsvsm_registers regs = { .rcx = command, .rdx = __pa(copy) };
+	struct nsvsm_registers regs = { .rcx = command, .rdx = __pa(copy), .r8 = r8 };
 	int error;
 
 	memcpy(copy, buffer, size);

@@ -36,6 +36,7 @@ const DESTROY: u8 = 12;
 const DEBUG_READ: u8 = 13;
 const DEBUG_WRITE: u8 = 14;
 const LAUNCH_MEMORY: u8 = 15;
+const FIND_ROOM: u8 = 16;
 
 /// Every ioctl's argument: `struct nsvsm_status`, then the fields of the request.
 #[repr(C)]
@@ -71,6 +72,18 @@ impl Device {
     ///
     /// Any bytes must be a valid `T`, and each pointer in it must be good for what `NUMBER` does with it.
     pub unsafe fn request<const NUMBER: u8, T>(&self, action: &'static str, fields: T) -> Result<T, Error> {
+        // SAFETY: the caller vouches for the fields.
+        unsafe { self.exchange::<NUMBER, T>(action, fields) }.map(|argument| argument.fields)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::request`].
+    unsafe fn exchange<const NUMBER: u8, T>(
+        &self,
+        action: &'static str,
+        fields: T,
+    ) -> Result<Argument<T>, Error> {
         let mut argument = Argument { svsm: SvsmStatus::SUCCESS, firmware: Status::SUCCESS, fields };
         let result = loop {
             // SAFETY: the request's number holds the argument's size, and the caller vouches for the rest.
@@ -80,7 +93,7 @@ impl Device {
             }
         };
         match (result, argument.svsm, argument.firmware) {
-            (Ok(()), ..) => Ok(argument.fields),
+            (Ok(()), ..) => Ok(argument),
             (Err(Errno::IO), SvsmStatus::SUCCESS, status) => Err(Error::Firmware { action, status }),
             (Err(Errno::IO), status, _) => Err(Error::Svsm { action, status }),
             (Err(errno), ..) => Err(Error::io(action)(errno)),
@@ -168,9 +181,18 @@ impl Device {
         unsafe { self.request::<GUEST_REQUEST, _>("relay the guest's request", fields) }.map(drop)
     }
 
-    pub fn run(&self, vmsa: Gpa, page: &mut RunPage) -> Result<(), Error> {
+    /// Returns whether the vCPU has run. It does not while a Linux guest has its VMPL.
+    pub fn run(&self, vmsa: Gpa, page: &mut RunPage) -> Result<bool, Error> {
         // SAFETY: the driver reads and writes the page, and any bytes are a run page.
-        unsafe { self.request::<RUN, _>("run the guest", [vmsa.0, address(ptr::from_mut(page))]) }.map(drop)
+        let argument =
+            unsafe { self.exchange::<RUN, _>("run the guest", [vmsa.0, address(ptr::from_mut(page))]) }?;
+        Ok(argument.svsm != SvsmStatus::BUSY)
+    }
+
+    pub fn find_room(&self) -> Result<Range<Gpa>, Error> {
+        // SAFETY: the fields are plain data.
+        let [start, size] = unsafe { self.request::<FIND_ROOM, _>("look for room in the pool", [0u64; 2]) }?;
+        Ok(Gpa(start)..Gpa(start + size))
     }
 
     pub fn debug_read(&self, page: Gpa, data: &mut Page) -> Result<(), Error> {

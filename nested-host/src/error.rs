@@ -40,6 +40,8 @@ pub enum Error {
     Machine(String),
     #[error("every spare VMPL already has a Linux guest: stop one of them")]
     NoFreeLevel,
+    #[error("a Linux guest has this guest's VMPL")]
+    LevelTaken,
     #[error("the guest's policy does not allow debugging, so the SVSM keeps L1 out")]
     NotDebuggable,
     #[error("this is a debug image, and the SVSM launches it only under a policy that allows debugging")]

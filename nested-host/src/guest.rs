@@ -1,18 +1,24 @@
 //! The life of a guest, and the running of its vCPUs.
 
 use crate::device::Device;
-use crate::{Error, Image, cpuid};
+use crate::{Error, Image, cpuid, hosted};
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{GuestStatus, PlatformStatus, Status};
 use snp_abi::message::Message;
 use snp_abi::nested::{RunExit, RunPage};
 use snp_abi::{Gpa, Page};
+use std::ops::Range;
 use zerocopy::IntoBytes;
 
 /// What the virtual AMD-SP says about itself.
 pub fn platform_status() -> Result<PlatformStatus, Error> {
     Device::open()?.platform_status()
+}
+
+/// The largest part of the pool that no guest has, in whole 2 MiB pages. It may be empty.
+pub fn find_room() -> Result<Range<Gpa>, Error> {
+    Device::open()?.find_room()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +28,8 @@ pub struct LaunchOptions {
     pub host_data: [u8; 32],
     /// The CPUID page, in place of one with the few leaves that a cooperating guest needs.
     pub cpuid: Option<Box<CpuidPage>>,
+    /// The guest is for [`Hosted::start`](crate::Hosted::start), and so gets a VMPL that no other such guest has.
+    pub hosted: bool,
 }
 
 /// A launched guest. Dropping it tears it down, and so does the end of the process.
@@ -29,6 +37,8 @@ pub struct LaunchOptions {
 pub struct Guest {
     pub(crate) device: Device,
     pub(crate) boot_vmsa: Gpa,
+    /// The driver hosts it already.
+    pub(crate) is_hosted: bool,
 }
 
 impl Guest {
@@ -44,8 +54,11 @@ impl Guest {
             }
         }
         device.create()?;
+        if options.hosted {
+            hosted::start(&device)?;
+        }
         device.give_memory()?;
-        device.launch_start(image.plan.policy)?;
+        device.launch_start(image.plan.policy).map_err(hosted::explain)?;
         for (page, count) in image.updates() {
             let added = match count {
                 1 => device.launch_update(page.frame.start(), page.page_type),
@@ -58,7 +71,7 @@ impl Guest {
             })?;
         }
         device.launch_finish(image.plan.identity().as_ref(), options.host_data)?;
-        Ok(Self { device, boot_vmsa: image.boot_vmsa })
+        Ok(Self { device, boot_vmsa: image.boot_vmsa, is_hosted: options.hosted })
     }
 
     pub fn status(&self) -> Result<GuestStatus, Error> {
@@ -116,12 +129,16 @@ pub enum Exit<'a> {
     HostCall { code: u64, data: &'a [u8] },
     /// Its time slice ended, or the SVSM served a call of its own.
     Preempted,
+    /// It has not run for a moment, since a Linux guest has its VMPL. That lasts until the Linux guest ends.
+    Waiting,
 }
 
 impl Vcpu<'_> {
     /// Runs the vCPU for at most one time slice.
     pub fn run(&mut self) -> Result<Exit<'_>, Error> {
-        self.device.run(self.vmsa, &mut self.page)?;
+        if !self.device.run(self.vmsa, &mut self.page)? {
+            return Ok(Exit::Waiting);
+        }
         match (self.page.exit, self.page.data.get(..self.page.length as usize)) {
             (RunExit::HOST_CALL, Some(data)) => Ok(Exit::HostCall { code: self.page.code, data }),
             (RunExit::PREEMPTED, _) => Ok(Exit::Preempted),

@@ -19,6 +19,7 @@ const VCPU_KICK: u8 = 37;
 const VCPU_RUN: u8 = 38;
 const SHARE_MEMORY: u8 = 39;
 const UNSHARE_MEMORY: u8 = 40;
+const HOST_SHARE: u8 = 41;
 
 /// What goes into a nested run and comes out of it. The fields are those of
 /// [`RunBlock`](snp_abi::nested_run::RunBlock).
@@ -44,18 +45,24 @@ impl RunState {
 /// Fails with [`Error::NoNestedRun`] on a host that cannot run hosted guests.
 pub fn require_nested_run() -> Result<(), Error> {
     // SAFETY: there are no fields.
-    explain(unsafe { Device::open()?.request::<HOST_PROBE, _>("ask for the host's features", ()) })
+    unsafe { Device::open()?.request::<HOST_PROBE, _>("ask for the host's features", ()) }.map_err(explain)
 }
 
-fn explain(result: Result<(), Error>) -> Result<(), Error> {
-    result.map_err(|error| match &error {
+pub(crate) fn start(device: &Device) -> Result<(), Error> {
+    // SAFETY: there are no fields.
+    unsafe { device.request::<HOST_START, _>("host the guest", ()) }.map_err(explain)
+}
+
+pub(crate) fn explain(error: Error) -> Error {
+    match &error {
         Error::Io { source, .. } => match Errno::from_io_error(source) {
             Some(Errno::OPNOTSUPP) => Error::NoNestedRun,
             Some(Errno::BUSY) => Error::NoFreeLevel,
+            Some(Errno::AGAIN) => Error::LevelTaken,
             _ => error,
         },
         _ => error,
-    })
+    }
 }
 
 /// A guest's side of nested run. Its vCPUs are numbered from 0, and each can run on a thread of its own.
@@ -63,9 +70,20 @@ fn explain(result: Result<(), Error>) -> Result<(), Error> {
 pub struct Hosted<'a>(&'a Guest);
 
 impl<'a> Hosted<'a> {
+    /// The guest keeps its VMPL to itself from now on.
     pub fn start(guest: &'a Guest) -> Result<Self, Error> {
+        if !guest.is_hosted {
+            start(&guest.device)?;
+        }
+        Ok(Self(guest))
+    }
+
+    /// For a guest with one vCPU, which takes turns with the others at its VMPL. While a Linux guest has that,
+    /// [`Self::run`] and [`Self::serve`] wait for a moment and fail with [`Error::LevelTaken`].
+    pub fn share(guest: &'a Guest) -> Result<Self, Error> {
         // SAFETY: there are no fields.
-        explain(unsafe { guest.device.request::<HOST_START, _>("host the guest", ()) }).map(|()| Self(guest))
+        unsafe { guest.device.request::<HOST_SHARE, _>("host the guest", ()) }.map_err(explain)?;
+        Ok(Self(guest))
     }
 
     pub fn guest(&self) -> &Guest {
@@ -97,7 +115,7 @@ impl<'a> Hosted<'a> {
 
     /// Has the SVSM answer the vCPU's pending call.
     pub fn serve(&self, index: u8) -> Result<(), Error> {
-        self.plain::<VCPU_SERVE>("relay the guest's call to the SVSM", [index.into(), 0])
+        self.plain::<VCPU_SERVE>("relay the guest's call to the SVSM", [index.into(), 0]).map_err(explain)
     }
 
     /// Ends the vCPU's current run, or else its next.
@@ -113,7 +131,7 @@ impl<'a> Hosted<'a> {
         // SAFETY: the fields are plain data.
         let fields =
             unsafe { self.0.device.request::<VCPU_RUN, _>("run a vCPU", Fields(index.into(), *state)) };
-        fields.map(|fields| *state = fields.1)
+        fields.map(|fields| *state = fields.1).map_err(explain)
     }
 
     /// Makes pages of the window shared or private. The guest must have invalidated those to be shared.

@@ -31,7 +31,7 @@ mod serve;
 
 pub use console::Decoder as ConsoleDecoder;
 pub use error::Error;
-pub use guest::{Exit, Guest, LaunchOptions, Vcpu, platform_status};
+pub use guest::{Exit, Guest, LaunchOptions, Vcpu, find_room, platform_status};
 pub use hosted::{Hosted, RunState, require_nested_run};
 pub use image::Image;
 pub use inspect::Inspector;

@@ -24,6 +24,8 @@ pub enum Event<'a> {
     Text(&'a str),
     /// A report that the guest offers as its evidence. Nothing has verified it.
     Report(&'a AttestationReport),
+    /// A Linux guest has taken this guest's VMPL, so it does not run until that one ends.
+    Waiting,
 }
 
 type Listener<'a> = dyn FnMut(Event<'_>) -> io::Result<()> + Send + 'a;
@@ -60,8 +62,15 @@ impl Machine<'_> {
         mut vcpu: Vcpu<'_>,
         threads: &'scope Scope<'scope, '_>,
     ) -> Result<Option<u8>, Error> {
+        let mut was_waiting = false;
         while self.end.get().is_none() {
-            let Exit::HostCall { code, data } = vcpu.run()? else { continue };
+            let exit = vcpu.run()?;
+            let is_waiting = exit == Exit::Waiting;
+            if !std::mem::replace(&mut was_waiting, is_waiting) && is_waiting {
+                let mut host = self.host.lock().unwrap_or_else(PoisonError::into_inner);
+                (host.listener)(Event::Waiting).map_err(Error::Listener)?;
+            }
+            let Exit::HostCall { code, data } = exit else { continue };
             let mut host = self.host.lock().unwrap_or_else(PoisonError::into_inner);
             let answer = host.answer(HostCall(code), data, |message| self.guest.request(message))?;
             drop(host);

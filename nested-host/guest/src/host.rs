@@ -5,6 +5,8 @@
 use crate::Error;
 use crate::svsm::{self, PageAligned, Registers};
 use core::fmt::{self, Write};
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, Ordering};
 use nested_guest_abi::{HostCall, Nonce, Reply};
 use snp_abi::PAGE_SIZE;
 use snp_abi::firmware::Status;
@@ -12,8 +14,22 @@ use snp_abi::nested::{MAX_HOST_CALL_DATA, NestedCall, PROTOCOL};
 use snp_abi::report::AttestationReport;
 use zerocopy::{FromBytes, IntoBytes};
 
+/// A way to make [`call`].
+pub type Carrier = fn(HostCall, &[u8], &mut [u8]) -> Result<usize, Error>;
+
+static CARRIER: AtomicPtr<Carrier> = AtomicPtr::new(ptr::null_mut());
+
+/// Makes every later call, those of a panic too, without the SVSM. This is for a guest that shares memory with its host.
+pub fn redirect(carrier: &'static Carrier) {
+    CARRIER.store(ptr::from_ref(carrier).cast_mut(), Ordering::Release);
+}
+
 /// Sends `data`, puts the reply at the start of `reply`, and returns its length.
 pub fn call(code: HostCall, data: &[u8], reply: &mut [u8]) -> Result<usize, Error> {
+    // SAFETY: the pointer is null, or from a static reference.
+    if let Some(carrier) = unsafe { CARRIER.load(Ordering::Acquire).as_ref() } {
+        return carrier(code, data, reply);
+    }
     let mut page = PageAligned([0u8; PAGE_SIZE]);
     page.0[..MAX_HOST_CALL_DATA].get_mut(..data.len()).ok_or(Error::BadLength)?.copy_from_slice(data);
     let arguments = Registers { rcx: code.0, rdx: page.address(), r8: data.len() as u64 };

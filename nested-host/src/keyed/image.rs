@@ -85,6 +85,10 @@ impl KeyedImage {
     }
 
     /// The guest's RAM in bytes.
+    pub fn role(&self) -> Role {
+        self.plan.role()
+    }
+
     pub fn memory(&self) -> u64 {
         self.memory
     }

@@ -96,7 +96,7 @@ impl Keyed {
             launched.extend((page.vcpu.is_none() && !page.shared).then_some(address));
         }
         device.launch_finish(image.plan.identity().as_ref(), options.host_data)?;
-        let guest = Guest { device, boot_vmsa: Gpa(next.0 + PAGE_SIZE as u64) };
+        let guest = Guest { device, boot_vmsa: Gpa(next.0 + PAGE_SIZE as u64), is_hosted: false };
         Ok(Self { guest, ranges, launched, vcpus })
     }
 

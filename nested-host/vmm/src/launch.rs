@@ -23,9 +23,14 @@ const MAX_CERTIFICATE_TABLE: usize = 16 << 10;
 pub struct Device(Box<dyn virtio::Device>);
 
 impl Device {
-    /// A raw disk image or a block device, which is locked. It is read-only if it cannot be written.
+    /// A raw disk image or a block device, which is locked.
     pub fn disk(path: &Path) -> io::Result<Self> {
-        Ok(Self(Box::new(Block::open(path)?)))
+        Ok(Self(Box::new(Block::open(path, false)?)))
+    }
+
+    /// The same for reading only. Guests can share it.
+    pub fn read_only_disk(path: &Path) -> io::Result<Self> {
+        Ok(Self(Box::new(Block::open(path, true)?)))
     }
 
     /// A network card on the TAP interface `name`, which is made if need be.
@@ -87,6 +92,7 @@ pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Re
     let (before_launch, cpuid) = (Moment::now(), cpuid::page(board.cpus));
     let mut options = LaunchOptions::default();
     (options.host_data, options.cpuid) = (config.host_data, Some(cpuid.clone()));
+    options.hosted = true;
     let guest = Guest::launch(image, &options)?;
     privileges::give_up().map_err(Error::io("give up privileges"))?;
 

@@ -8,7 +8,8 @@ use snp_abi::chain;
 use snp_abi::firmware::{FinishFlags, LaunchFinish, LaunchStart, Status};
 use zerocopy::IntoBytes;
 
-pub fn start(cpu: Cpu<'_>, command: &LaunchStart) -> Outcome {
+/// `wish` is the VMPL that L1 would like the guest to get.
+pub fn start(cpu: Cpu<'_>, command: &LaunchStart, wish: u64) -> Outcome {
     let hardware = cpu.svsm.chip.hardware(cpu.platform)?;
     let mut secrets = [[0u8; 32]; 3];
     cpu.platform.random(secrets.as_mut_bytes())?;
@@ -21,7 +22,7 @@ pub fn start(cpu: Cpu<'_>, command: &LaunchStart) -> Outcome {
         require(command.flags == 0 && command.desired_tsc_khz == 0, Status::UNSUPPORTED)?;
         policy::check(command.policy, hardware)?;
         require(!guest.window.ranges().is_empty(), Status::INVALID_CONFIG)?;
-        guest.identity.vmpl = levels.assign().ok_or(Status::RESOURCE_LIMIT)? as u32;
+        guest.identity.vmpl = levels.assign(wish).ok_or(Status::RESOURCE_LIMIT)? as u32;
         guest.identity.policy = command.policy;
         guest.gosvw = command.gosvw;
         (guest.vmpck, guest.vmrk, guest.identity.report_id) = (vmpck, vmrk, report_id);

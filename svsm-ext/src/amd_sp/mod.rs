@@ -37,7 +37,7 @@ pub fn command(cpu: Cpu<'_>, call: &mut Call) -> Result<(), SvsmStatus> {
         Command::GUEST_STATUS => run(cpu, buffer, context::guest_status),
         Command::DECOMMISSION => run(cpu, buffer, context::decommission),
         Command::PAGE_RECLAIM => run(cpu, buffer, context::reclaim),
-        Command::LAUNCH_START => run(cpu, buffer, launch::start),
+        Command::LAUNCH_START => run(cpu, buffer, |cpu, command| launch::start(cpu, command, call.r8)),
         Command::LAUNCH_UPDATE => run(cpu, buffer, update::update),
         Command::LAUNCH_FINISH => run(cpu, buffer, launch::finish),
         Command::GUEST_REQUEST => run(cpu, buffer, messages::guest_request),

@@ -200,13 +200,14 @@ impl Levels {
         self.guests = self.guests.saturating_add(1);
     }
 
-    /// Picks a level for a guest's whole life: of those that are not pinned, the one with the fewest guests.
-    pub fn assign(&mut self) -> Option<Vmpl> {
+    /// Picks a level for a guest's whole life: the one wished for, else of those that are not pinned, the one with
+    /// the fewest guests.
+    pub fn assign(&mut self, wish: u64) -> Option<Vmpl> {
         let level = self
             .levels
             .iter_mut()
             .filter(|level| !level.retired)
-            .min_by_key(|level| (level.pinned, level.guests))?;
+            .min_by_key(|level| (level.vmpl as u64 != wish, level.pinned, level.guests))?;
         level.guests = level.guests.saturating_add(1);
         Some(level.vmpl)
     }

@@ -14,6 +14,7 @@ use crate::memory::{Memory, Region};
 use crate::vcpu::Planes;
 use crate::{cpuid, privileges};
 use fw_cfg::FwCfg;
+use igvm_images::Role;
 use nested_host::{Hosted, Keyed, KeyedImage, LaunchOptions};
 use snp_abi::PAGE_SIZE;
 use snp_abi::cert_table::{self, Guid};
@@ -25,6 +26,8 @@ use zerocopy::IntoBytes;
 
 /// Precedes the user's arguments. The board has no PCI devices, and each bounce buffer costs time to share.
 const ARGUMENTS: &str = "console=ttyS0 pci=off swiotlb=4096 panic=-1";
+/// Spares the console a "PCI: Fatal". An image with kernel hashes has measured the line without it.
+const NO_PCI_PROBE: &str = "initcall_blacklist=pci_arch_init ";
 
 /// EAX of [`LEAF_ENCRYPTION`]: an SVSM runs above this level.
 const HAS_SVSM: u32 = 1 << 28;
@@ -74,7 +77,8 @@ pub fn run_keyed(
 
     let hosted = Hosted::start(&keyed.guest)?;
     let (memory, clock) = (map_memory(&keyed, &hosted)?, Clock::start(before_launch));
-    let command_line = format!("{ARGUMENTS} {append}");
+    let is_measured = matches!(image.role(), Role::Svsm { kernel_hashes: true, .. });
+    let command_line = format!("{}{ARGUMENTS} {append}", if is_measured { "" } else { NO_PCI_PROBE });
     let fw_cfg = FwCfg::new(image.memory(), cpus, kernel, initrd, command_line.trim_end());
     let chipset = Mutex::new(Chipset::new(fw_cfg));
     let board = Board { guest: &keyed, chipset, planes: Planes::new(cpus, &keyed.vcpus) };

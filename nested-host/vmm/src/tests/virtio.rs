@@ -8,7 +8,6 @@ use rand_core::{RngCore, SeedableRng};
 use std::fs;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use tempfile::NamedTempFile;
 use vm_memory::GuestAddress;
@@ -102,14 +101,14 @@ impl Guest<'_, '_> {
 fn disk() -> (NamedTempFile, Box<Block>) {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, [b'd'; 2048]).unwrap();
-    let block = Block::open(file.path()).unwrap();
+    let block = Block::open(file.path(), false).unwrap();
     (file, Box::new(block))
 }
 
 #[test]
 fn a_disk_serves_whole_sectors_within_its_size_to_one_guest() {
     let (file, block) = disk();
-    assert!(Block::open(file.path()).is_err_and(|error| error.to_string().contains("in use")));
+    assert!(Block::open(file.path(), false).is_err_and(|error| error.to_string().contains("in use")));
     with_guest(vec![block], |guest| {
         guest.start_device();
         assert_eq!(guest.machine.read_mmio(GuestAddress(DEVICE_BASE + 0x100)), 4);
@@ -125,10 +124,9 @@ fn a_disk_serves_whole_sectors_within_its_size_to_one_guest() {
 }
 
 #[test]
-fn a_file_without_write_permission_is_a_read_only_disk_that_guests_can_share() {
+fn guests_can_share_a_read_only_disk() {
     let (file, _) = disk();
-    fs::set_permissions(&file, PermissionsExt::from_mode(0o444)).unwrap();
-    let [block, _other] = [(); 2].map(|()| Box::new(Block::open(file.path()).unwrap()));
+    let [block, _other] = [(); 2].map(|()| Box::new(Block::open(file.path(), true).unwrap()));
     with_guest(vec![block], |guest| {
         guest.start_device();
         assert_ne!(guest.machine.read_mmio(GuestAddress(DEVICE_BASE + 0x10)) & 1 << 5, 0);

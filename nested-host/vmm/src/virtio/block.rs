@@ -3,8 +3,8 @@
 use super::ring::Ring;
 use super::{Broken, Context, Device};
 use std::fs::{File, TryLockError};
-use std::io::{self, ErrorKind, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -43,22 +43,8 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let metadata = path.metadata()?;
-        let kind = metadata.file_type();
-        if !kind.is_file() && !kind.is_block_device() {
-            return Err(io::Error::other("it is neither a regular file nor a block device"));
-        }
-        // Root could open it for writing whatever its mode.
-        let writable = !metadata.permissions().readonly();
-        let (mut file, read_only) = match File::options().read(true).write(writable).open(path) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) =>
-            {
-                (File::open(path)?, true)
-            }
-            file => (file?, !writable),
-        };
+    pub fn open(path: &Path, read_only: bool) -> io::Result<Self> {
+        let mut file = File::options().read(true).write(!read_only).open(path)?;
         match if read_only { file.try_lock_shared() } else { file.try_lock() } {
             Err(TryLockError::WouldBlock) => return Err(io::Error::other("it is in use as a disk already")),
             result => result?,
