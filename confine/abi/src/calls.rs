@@ -20,7 +20,7 @@ pub enum Size {
     Fixed(usize),
     /// A count, and the size of each item. Of an output, the result counts the items that were filled.
     Items(usize, usize),
-    /// Bytes that may be moved in several pieces.
+    /// Bytes, of which the call may move fewer.
     Stream(usize),
     /// The same, through an array of `struct iovec`.
     Vector(usize),
@@ -28,6 +28,8 @@ pub enum Size {
     Bits(usize),
     /// The next argument points to the size.
     Pointed,
+    /// Gets the time that is left, also after a signal.
+    Timeout,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +90,7 @@ impl Call {
 }
 
 use Argument::{Address, Both, Descriptor, Flags, Folder, In, Int, Long, Out, Path, Text};
-use Size::{Bits, Fixed, Items, Pointed, Stream, Vector};
+use Size::{Bits, Fixed, Items, Pointed, Stream, Timeout, Vector};
 
 const STAT: Argument = Out(Fixed(size_of::<linux::stat>()));
 const STATFS: Argument = Out(Fixed(size_of::<linux::statfs>()));
@@ -96,7 +98,7 @@ const STATX: Argument = Out(Fixed(size_of::<linux::statx>()));
 const LOCK: Size = Fixed(size_of::<linux::flock>());
 const TERMIOS: Size = Fixed(size_of::<linux::termios>());
 const EVENT: usize = size_of::<linux::epoll_event>();
-const TIME: Size = Fixed(16);
+const TIME: Argument = Both(Timeout);
 const LENGTH: Argument = Both(Fixed(4));
 const OFFSET: Argument = Both(Fixed(8));
 const SET: Argument = Both(Bits(0));
@@ -122,9 +124,7 @@ fn local(number: Sysno) -> Option<&'static [Argument]> {
         sigaltstack | nanosleep | gettimeofday => &[Address, Address],
         kill | tkill => &[Int, Int],
         tgkill => &[Int, Int, Int],
-        clock_gettime | clock_getres | getitimer | getrlimit | getrusage | getgroups | prctl => {
-            &[Int, Address]
-        }
+        clock_gettime | clock_getres | getitimer | getrlimit | getrusage | prctl => &[Int, Address],
         clock_nanosleep => &[Int, Flags, Address, Address],
         setitimer => &[Int, Address, Address],
         prlimit64 => &[Int, Int, Address, Address],
@@ -165,13 +165,14 @@ fn forwarded(number: Sysno, arguments: &Arguments) -> Option<&'static [Argument]
         pipe2 => &[Out(Fixed(8)), Flags],
         eventfd2 => &[Int, Flags],
         poll => &[Both(Items(1, 8)), Int, Int],
-        ppoll => &[Both(Items(1, 8)), Int, In(TIME), Address],
-        select => &[Int, SET, SET, SET, In(TIME)],
-        pselect6 => &[Int, SET, SET, SET, In(TIME), Address],
+        ppoll => &[Both(Items(1, 8)), Int, TIME, Address, Long],
+        select => &[Int, SET, SET, SET, TIME],
+        pselect6 => &[Int, SET, SET, SET, TIME, Address],
         epoll_create1 | umask => &[Flags],
         epoll_ctl => &[Descriptor, Int, Descriptor, In(Fixed(EVENT))],
         epoll_wait => &[Descriptor, Out(Items(2, EVENT)), Int, Int],
-        epoll_pwait => &[Descriptor, Out(Items(2, EVENT)), Int, Int, Address],
+        epoll_pwait => &[Descriptor, Out(Items(2, EVENT)), Int, Int, Address, Long],
+        getgroups => &[Int, Out(Items(0, 4))],
         getrandom => &[Out(Stream(1)), Long, Flags],
         uname => &[Out(Fixed(390))],
         getcwd => &[Out(Items(1, 1)), Long],

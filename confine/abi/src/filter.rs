@@ -1,9 +1,7 @@
 //! The policy's rules, in the form that both the kernel and the host apply.
 
-use crate::calls::{Argument, Arguments, Call};
+use crate::calls::Arguments;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-pub const MAX_RULES: usize = 1024;
 
 /// Allow, kill, or else the errno of a denial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -21,8 +19,9 @@ pub struct Rule {
     /// A system call, or [`Self::ANY_CALL`].
     pub number: u32,
     pub verdict: Verdict,
-    /// 1 if the rule also names paths, which only the host can resolve.
-    pub has_paths: u64,
+    /// 0 if the rule is about the call as a whole. Else a bit for the part of it that the rule is about, such as the
+    /// write in `sendfile`.
+    pub part: u64,
     /// Each argument, under its mask, must equal its value.
     pub masks: Arguments,
     pub values: Arguments,
@@ -32,7 +31,7 @@ impl Rule {
     pub const ANY_CALL: u32 = u32::MAX;
 
     pub const fn new(number: u32, verdict: Verdict) -> Self {
-        Self { number, verdict, has_paths: 0, masks: [0; 6], values: [0; 6] }
+        Self { number, verdict, part: 0, masks: [0; 6], values: [0; 6] }
     }
 
     /// The arguments must be [normalized](crate::calls::Call::normalize).
@@ -42,11 +41,26 @@ impl Rule {
     }
 }
 
-/// The verdict of the first rule that matches. One that depends on a path is left to the host.
+/// Of the rules that match a call, the first decides. But allowing a part only settles that part.
+pub fn deciding<T: AsRef<Rule>>(mut matching: impl Iterator<Item = T>) -> Option<T> {
+    let mut allowed = 0;
+    matching.find(|rule| {
+        let Rule { verdict, part, .. } = *rule.as_ref();
+        if verdict == Verdict::ALLOW {
+            allowed |= part;
+        }
+        part & allowed == 0
+    })
+}
+
+impl AsRef<Self> for Rule {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// The verdict on a call that the kernel serves itself.
 pub fn screen(rules: &[Rule], number: u32, arguments: &Arguments) -> Verdict {
-    let takes_path =
-        || Call::find(number, arguments).is_some_and(|call| call.arguments.contains(&Argument::Path));
-    let rule =
-        rules.iter().find(|rule| rule.matches(number, arguments) && (rule.has_paths == 0 || takes_path()));
-    rule.filter(|rule| rule.has_paths == 0).map_or(Verdict::ALLOW, |rule| rule.verdict)
+    deciding(rules.iter().filter(|rule| rule.matches(number, arguments)))
+        .map_or(Verdict::ALLOW, |rule| rule.verdict)
 }

@@ -13,7 +13,7 @@ use core::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Changes with any layout in this crate.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 pub const PAGE: u64 = 4096;
 
@@ -35,7 +35,8 @@ pub const MAP_TOP: u64 = 0x7fff_f000_0000;
 /// A deadline that does not come.
 pub const NEVER: u64 = u64::MAX;
 
-/// The host calls that are added to those of `nested-guest-abi`. Their data is 64-bit words.
+/// The host calls that are added to those of `nested-guest-abi`. Their data is 64-bit words. After `READY`, all
+/// go through [`Shared::host_call`](shared::Shared::host_call), since the SVSM relays none during a nested run.
 pub mod host_call {
     /// The [`VERSION`](crate::VERSION). The shared memory is valid now. The reply is a [`Start`](crate::Start).
     pub const READY: u64 = 0x100;
@@ -48,6 +49,10 @@ pub mod host_call {
     pub const MAKE_CODE: u64 = 0x103;
     /// Pages of the pool that become writable and not executable.
     pub const MAKE_DATA: u64 = 0x104;
+    /// No data. The program starts when this returns.
+    pub const START: u64 = 0x105;
+    /// A signal whose default action is to stop the program. Returns when it is continued.
+    pub const STOP: u64 = 0x106;
 }
 
 /// The numbers by which the kernel reads what is mapped. Those of the program's own mappings follow.
@@ -62,6 +67,7 @@ pub mod handle {
 
 pub const MAX_DESCRIPTORS: usize = 1024;
 pub const MAX_THREADS: usize = 256;
+pub const MAX_QUEUED_SIGNALS: usize = 4096;
 pub const MAX_SEGMENTS: usize = 48;
 pub const MAX_WATCHES: usize = 16;
 
@@ -74,7 +80,7 @@ pub struct Segment {
     pub protection: u32,
     pub handle: u32,
     pub offset: u64,
-    /// The offset from which the segment has zeros, whatever the file has.
+    /// The offset from which the segment has zeros, whatever the file has. Without a file, 1 if it is `MAP_SHARED`.
     pub limit: u64,
 }
 
@@ -104,8 +110,13 @@ pub struct Start {
     pub ring: u32,
     pub trace: u32,
     pub rule_count: u32,
-    /// The signals that the program inherits as ignored.
+    /// The signals that the program inherits as ignored, and as blocked.
     pub ignored: u64,
+    pub blocked: u64,
+    /// The soft and the hard limit of each resource.
+    pub limits: [[u64; 2]; 16],
+    /// What `prctl` calls the first thread.
+    pub name: [u8; 16],
     pub segments: [Segment; MAX_SEGMENTS],
     pub watches: [Watch; MAX_WATCHES],
 }

@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub const LATE_SLOTS: usize = 30;
 pub const SLOT_BYTES: usize = 64 << 10;
+pub const HOST_CALL_BYTES: usize = 4096;
 
 /// The values of [`Slot::state`].
 pub mod state {
@@ -36,9 +37,8 @@ pub mod kind {
     pub const TRACE: u32 = 5;
     /// A call that the filter stopped. The result is the verdict.
     pub const REFUSED: u32 = 6;
+    /// A call that cannot be made as Linux would. The data is what to say after its name.
     pub const UNSUPPORTED: u32 = 7;
-    /// A call that asked for memory that is both writable and executable.
-    pub const WRITABLE_CODE: u32 = 8;
     /// The vector, the error code, the address, RIP, the signal or 0, and 1 if that ends the program.
     pub const FAULT: u32 = 9;
     /// A signal that is being delivered.
@@ -49,6 +49,22 @@ pub mod kind {
     pub const HITS: u32 = 12;
     /// A signal is to interrupt the thread's blocked call, which then gets its reply as usual.
     pub const INTERRUPT: u32 = 13;
+    /// An offset and a length. The data is that part of the next call's inputs.
+    pub const PUT: u32 = 14;
+    /// An offset. The reply has as much of the thread's last outputs from there as fits, and the result counts it.
+    pub const GET: u32 = 15;
+    /// The result is the handle of a mapped file that the program has changed, or 0, and the first argument its size.
+    pub const CHANGED: u32 = 16;
+}
+
+/// The bits of [`Message::effects`].
+pub mod effect {
+    /// SA_RESTART applies to this EINTR.
+    pub const MAY_RESTART: u32 = 1;
+    /// The call raises that signal.
+    pub const SIGPIPE: u32 = 2;
+    pub const SIGXFSZ: u32 = 4;
+    pub const CHANGED_MAPPED_FILE: u32 = 8;
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
@@ -57,24 +73,23 @@ pub struct Message {
     pub kind: u32,
     pub number: u32,
     pub thread: u32,
-    /// In a reply: 1 if another piece of this transfer could follow without waiting for input, or if
-    /// its EPIPE comes with a signal.
-    pub more: u32,
+    /// In a reply: what else the call has done.
+    pub effects: u32,
     /// As the program gave them. The host never takes one for a pointer.
     pub arguments: Arguments,
     /// The size of each argument's buffer. In a reply, how much of it is output.
     pub lengths: [u32; 6],
-    /// How many bytes earlier pieces of this transfer moved.
-    pub done: u64,
+    /// How many bytes of the inputs have gone ahead.
+    pub staged: u64,
     /// As Linux returns it: an error is its negated number.
     pub result: i64,
 }
 
 #[repr(C)]
-pub struct Slot {
+pub struct Slot<const WORDS: usize = { SLOT_BYTES / 8 }> {
     pub state: AtomicU64,
     message: [AtomicU64; size_of::<Message>() / 8],
-    data: [AtomicU64; SLOT_BYTES / 8],
+    data: [AtomicU64; WORDS],
 }
 
 fn store(words: &[AtomicU64], bytes: &[u8]) {
@@ -95,8 +110,8 @@ fn load(words: &[AtomicU64], bytes: &mut [u8]) {
     words.iter().zip(whole).for_each(|(word, chunk)| *chunk = word.load(Relaxed).to_le_bytes());
 }
 
-impl Slot {
-    /// Fills the slot and hands it over. Data beyond [`SLOT_BYTES`] is dropped.
+impl<const WORDS: usize> Slot<WORDS> {
+    /// Fills the slot and hands it over. Data beyond its size is dropped.
     pub fn post(&self, message: &Message, data: &[u8], state: u64) {
         store(&self.message, message.as_bytes());
         store(&self.data, data);
@@ -134,6 +149,26 @@ impl Clock {
     }
 }
 
+/// One signal from outside: its number, its code, its sender and its value. Linux queues the next ones meanwhile.
+#[repr(C)]
+pub struct Letterbox([AtomicU64; 4]);
+
+impl Letterbox {
+    pub fn is_full(&self) -> bool {
+        self.0[0].load(SeqCst) != 0
+    }
+
+    pub fn put(&self, words: [u64; 4]) {
+        self.0.iter().zip(words).rev().for_each(|(place, word)| place.store(word, SeqCst));
+    }
+
+    pub fn take(&self) -> [u64; 4] {
+        let words = self.0.each_ref().map(|word| word.load(SeqCst));
+        self.0[0].store(0, SeqCst);
+        words
+    }
+}
+
 #[repr(C)]
 pub struct Shared {
     /// The host counts each change of a slot, and each signal.
@@ -142,12 +177,13 @@ pub struct Shared {
     /// host traps the program when either is past.
     pub seen: AtomicU64,
     pub deadline: AtomicU64,
-    /// Signals from outside, which the kernel takes.
-    pub signals: AtomicU64,
+    pub signal: Letterbox,
     /// Not zero while the vCPU is in a `WAIT`.
     pub waiting: AtomicU64,
     clock: [AtomicU64; size_of::<Clock>() / 8],
-    /// Every request. The kernel waits until it is done or blocked, and may then use the slot again.
+    /// For the supervisor, with the code as its number and one length. The kernel leaves its level until it is done.
+    pub host_call: Slot<{ HOST_CALL_BYTES / 8 }>,
+    /// Every request for the worker. The kernel waits until it is done or blocked, and may then use the slot again.
     pub request: Slot,
     /// The replies to blocked calls, each with its thread. The kernel frees them as it finds them.
     pub late: [Slot; LATE_SLOTS],

@@ -4,14 +4,18 @@
 //! *worker*, which has no privileges and makes the program's system calls.
 
 mod clock;
+mod entry;
 mod image;
+mod inherited;
+mod launch;
 mod policy;
 mod program;
 mod supervisor;
 mod sys;
 mod worker;
 
-pub use image::Kernel;
-pub use policy::{MAX_POLICY_SIZE, Policy};
+pub use image::{DEFAULT_MEMORY, Kernel};
+pub use inherited::environment;
+pub use policy::{MAX_POLICY_SIZE, Policy, Purpose};
 pub use program::Program;
 pub use supervisor::{Finished, Forwarding, Options, host_data, run};

@@ -1,6 +1,6 @@
 //! The program to run, and its first address space: what `execve` would set up.
 
-use crate::policy::Policy;
+use crate::policy::{Policy, Target};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use confine_abi::{MAP_TOP, MAX_SEGMENTS, PAGE, STACK, Segment, Start, USER, handle};
 use elf::abi::{EM_X86_64, ET_DYN, ET_EXEC, PF_R, PF_W, PF_X, PT_INTERP, PT_LOAD};
@@ -68,7 +68,8 @@ impl Executable {
         let metadata = path.metadata()?;
         ensure!(metadata.is_file(), "it is not a regular file");
         ensure!(metadata.len() <= MAX_FILE_SIZE, "it is larger than the limit of {MAX_FILE_SIZE} bytes");
-        let mut bytes = Vec::with_capacity(metadata.len() as usize);
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(metadata.len() as usize)?;
         File::open(path)?.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
         Self::parse(bytes, movable_base, handle)
     }
@@ -103,7 +104,7 @@ impl Executable {
     }
 }
 
-/// A program with its loader, its arguments and this process's environment. The files are read once, so
+/// A program with its loader, its arguments and its environment. The files are read once, so
 /// what runs is what was hashed.
 pub struct Program {
     pub(crate) path: PathBuf,
@@ -125,7 +126,7 @@ fn find(name: &OsStr) -> Result<PathBuf> {
 
 impl Program {
     /// `arguments` starts with the program's name. Its loader is a file that `policy` must let it read.
-    pub fn load(arguments: Vec<OsString>, policy: &Policy) -> Result<Self> {
+    pub fn load(arguments: Vec<OsString>, environment: Vec<OsString>, policy: &Policy) -> Result<Self> {
         let path = find(arguments.first().context("there is no program")?)?;
         let executable = Executable::read(&path, PROGRAM_BASE, handle::PROGRAM)?;
         let interpreter = executable.interpreter.as_deref().map(|name| {
@@ -133,22 +134,28 @@ impl Program {
                 // Opened once, so that what is judged is what is read.
                 let file = File::options().read(true).custom_flags(libc::O_PATH).open(name)?;
                 let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
-                ensure!(policy.allows_loader(&path.read_link()?), "the policy does not let it be read");
+                let (real, metadata) = (path.read_link()?, file.metadata()?);
+                let inodes = [Some((metadata.dev(), metadata.ino())), None];
+                let loader = Target { path: &real, inodes, is_linked: metadata.nlink() > 1 };
+                ensure!(policy.allows_loader(loader), "the policy does not let it be read");
                 // This process has rights that the program's user lacks.
-                ensure!(file.metadata()?.mode() & libc::S_IROTH != 0, "it is not readable by all users");
+                ensure!(metadata.mode() & libc::S_IROTH != 0, "it is not readable by all users");
                 Executable::read(&path, INTERPRETER_BASE, handle::INTERPRETER)
             };
             read().with_context(|| format!("cannot use its loader {name:?}"))
         });
         let interpreter = interpreter.transpose()?;
-        let environment: Vec<_> =
-            std::env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("="))).collect();
         let size: usize = arguments.iter().chain(&environment).map(|text| text.len() + 9).sum();
         ensure!(
             size <= MAX_ARGUMENT_BYTES,
             "its arguments and environment exceed {MAX_ARGUMENT_BYTES} bytes"
         );
         Ok(Self { path, executable, interpreter, arguments, environment })
+    }
+
+    /// Its own file, and its loader's.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        [&self.path].into_iter().chain(&self.executable.interpreter).map(PathBuf::as_path)
     }
 
     /// Of the program's file.
@@ -164,6 +171,8 @@ impl Program {
     /// Fills in the address space of `start`, whose ids are set. Returns the files from [`handle::STACK`] on.
     pub(crate) fn lay_out(self, start: &mut Start, random: [u8; 16]) -> [Vec<u8>; 3] {
         let stack = self.stack(start, random);
+        let name = Path::new(&self.arguments[0]).file_name().unwrap_or_default().as_bytes();
+        start.name.iter_mut().take(15).zip(name).for_each(|(place, byte)| *place = *byte);
         let top = STACK.end - (stack.len() as u64).next_multiple_of(PAGE);
         let data = Segment {
             start: STACK.start,

@@ -3,21 +3,21 @@
 //! It sees none of the program's system calls, and takes only numbers from the kernel.
 
 use crate::clock::{self, Calibration};
+use crate::entry::{Entry, Outcome};
+use crate::launch::{self, unexpected};
 use crate::sys::{self, Mapping};
 use crate::worker::{self, Job};
-use crate::{Kernel, Policy, Program};
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use confine_abi::{
-    MAX_WATCHES, NEVER, PAGE, POOL_STEP, SHARED, Start, VERSION, Watch, host_call, signal_bit,
-};
-use nested_guest_abi::{HostCall, Nonce, POOL, Reply};
-use nested_host::{Error, Exit, Guest, LaunchOptions, Vcpu};
+use crate::{Kernel, Policy, Program, Purpose, inherited};
+use anyhow::{Context, Result, ensure};
+use confine_abi::shared::{HOST_CALL_BYTES, Message, state};
+use confine_abi::{MAX_WATCHES, NEVER, PAGE, POOL_STEP, SHARED, Start, Watch, host_call, signal_bit};
+use nested_guest_abi::{HostCall, Nonce, Reply};
+use nested_host::Guest;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use sha2::{Digest, Sha256};
 use snp_abi::Gpa;
-use snp_abi::message::Message;
 use snp_abi::passthrough::PageAccess;
 use snp_abi::report::AttestationReport;
 use std::io::{Read, Write};
@@ -26,24 +26,16 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
 const NOBODY: u32 = 65534;
 
-/// The signals that go on to the program.
-const RELAYED: [i32; 8] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGALRM,
-    libc::SIGTERM,
-    libc::SIGWINCH,
-];
+/// What a shell reports for a process that Linux has killed.
+const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
-/// What a shell reports for a process that Linux killed for want of memory.
-const OUT_OF_MEMORY: u8 = 128 + libc::SIGKILL as u8;
+const STOPPING: [Signal; 4] = [Signal::STOP, Signal::TSTP, Signal::TTIN, Signal::TTOU];
+/// While the program cannot run to handle one of these, it ends the program.
+const ENDING: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -59,8 +51,10 @@ pub enum Forwarding {
 pub struct Options {
     /// By default the ring, if this process may use more than one CPU.
     pub forwarding: Option<Forwarding>,
-    /// Where the window starts. By default, the first free place in the stock L1's pool.
+    /// Where the window starts. By default wherever the pool has room, and with a nonce at its start.
     pub base: Option<u64>,
+    /// The window's size. By default [`DEFAULT_MEMORY`](crate::DEFAULT_MEMORY), or half of the room if that is less.
+    pub memory: Option<u64>,
     /// The worker's uid and gid. By default the caller's, or nobody's if that is root.
     pub user: Option<(u32, u32)>,
     pub trace: bool,
@@ -78,6 +72,8 @@ pub struct Finished {
     /// The program's, or 128 and the signal that ended it.
     pub status: u8,
     pub forwarding: Forwarding,
+    /// Whether L1 entered the program by nested run, rather than through the SVSM.
+    pub nested_run: bool,
     /// How often the proxy kernel left its level to call L1.
     pub host_calls: u64,
     /// How often a time slice ended, or the SVSM validated pages.
@@ -91,10 +87,10 @@ pub fn host_data(program: &Program, policy: &Policy) -> [u8; 32] {
     Sha256::digest([program.sha256(), policy.sha256()].as_flattened()).into()
 }
 
-/// Runs the program on this process's standard streams. Refusals and traces go to standard error.
+/// Runs the program on the descriptors that this process has inherited. Refusals and traces go to standard error.
 ///
-/// This is for the rest of a process's life: it must have one thread, which is left bound to one CPU and
-/// with the signals blocked that went to the program.
+/// This is for the rest of a process's life: it must have one thread, which is left bound to one CPU, with the signals blocked that
+/// went to the program, and with none of its descriptors but standard error.
 pub fn run(
     kernel: &Kernel,
     program: Program,
@@ -102,29 +98,33 @@ pub fn run(
     options: &Options,
     mut on_report: impl FnMut(&AttestationReport) -> Result<()>,
 ) -> Result<Finished> {
+    ensure!(policy.purpose == Purpose::Run, "the policy was read only to be measured");
     let calibration = Calibration::start();
-    let mut start = start(kernel, &program, &policy, options)?;
-    let mut launch_options = LaunchOptions::default();
-    if options.nonce.is_some() {
-        launch_options.host_data = host_data(&program, &policy);
-    }
-    let (guest, base) = launch(kernel, options.base, &launch_options)?;
-    let at = |range: Range<u64>| Gpa(base + range.start)..Gpa(base + range.end);
-    guest.set_access(at(0..kernel.memory), PageAccess::Data)?;
-    guest.set_access(at(kernel.code.clone()), PageAccess::KernelCode)?;
+    let mut start = start(&program, options)?;
+    let host_data = options.nonce.map(|_| host_data(&program, &policy)).unwrap_or_default();
+    let (guest, window) = launch::launch(kernel, options, host_data)?;
     let mut vcpu = guest.boot_vcpu();
-    boot(&guest, &mut vcpu, options.nonce.as_ref(), &mut on_report)?;
+    launch::boot(&guest, &mut vcpu, options.nonce.as_ref(), &mut on_report)?;
 
-    let shared = Mapping::new(guest.open_memory(at(SHARED))?).context("cannot map the guest's slots")?;
-    let signals = sys::signal_file(set_of(RELAYED)).context("cannot take over the signals")?;
-    let cpus = divide_cpus(start.ring != 0)?;
-    let job = Job::new(program, policy, &mut start, cpus)?;
+    let pool = window.start + SHARED.end;
+    start.memory = window.end - pool;
+    let shared = guest.open_memory(Gpa(window.start + SHARED.start)..Gpa(pool))?;
+    let shared = Mapping::new(shared).context("cannot map the guest's slots")?;
+    let streams = inherited::take_streams()?;
+    let signals = sys::signal_file(inherited::RELAYED).context("cannot take over the signals")?;
     let (doorbell, far_end) = UnixStream::pair()?;
-    let kept = far_end.as_raw_fd();
+    let kept = streams.iter().map(|(_, stream)| stream.as_raw_fd()).chain([far_end.as_raw_fd()]).collect();
+    let cpus = divide_cpus(start.ring != 0)?;
+    let job = Job::new(program, policy, &mut start, streams, cpus)?;
     let work = move |shared: Mapping| worker::serve(shared.leak(), Box::leak(Box::new(far_end)), job);
     let (worker, shared) = sys::fork(kept, shared, work).context("cannot start the worker")?;
     let worker = Worker(Some(worker));
 
+    vcpu.reply(Reply::OK.0, start.as_bytes())?;
+    while shared.host_call.state.load(SeqCst) != state::SUBMITTED {
+        launch::run_once(&mut vcpu)?.map_or(Ok(()), |(code, data)| Err(unexpected(code, data)))?;
+    }
+    let mut entry = Entry::new(&guest, vcpu)?;
     let forwarding = if start.ring != 0 { Forwarding::Ring } else { Forwarding::Switch };
     let mut supervisor = Supervisor {
         guest: &guest,
@@ -133,12 +133,18 @@ pub fn run(
         doorbell,
         signals,
         calibration,
-        pool: base + SHARED.end..base + SHARED.end,
-        end: base + kernel.memory,
-        finished: Finished { status: 0, forwarding, host_calls: 0, other_exits: 0, pool: 0 },
+        pool: pool..pool,
+        end: window.end,
+        finished: Finished {
+            status: 0,
+            forwarding,
+            nested_run: entry.is_nested(),
+            host_calls: 0,
+            other_exits: 0,
+            pool: 0,
+        },
     };
-    vcpu.reply(Reply::OK.0, start.as_bytes())?;
-    let status = supervisor.run(&mut vcpu)?;
+    let status = supervisor.run(&mut entry)?;
     let finished =
         Finished { status, pool: supervisor.pool.end - supervisor.pool.start, ..supervisor.finished.clone() };
     drop(supervisor);
@@ -146,12 +152,8 @@ pub fn run(
     Ok(finished)
 }
 
-fn set_of(signals: impl IntoIterator<Item = i32>) -> u64 {
-    signals.into_iter().map(|signal| signal_bit(signal as u32)).sum()
-}
-
 /// All but the address space.
-fn start(kernel: &Kernel, program: &Program, policy: &Policy, options: &Options) -> Result<Start> {
+fn start(program: &Program, options: &Options) -> Result<Start> {
     let spare_cpu = sched_getaffinity(None)?.count() > 1;
     let ring = options.forwarding.map_or(spare_cpu, |forwarding| forwarding == Forwarding::Ring);
     ensure!(spare_cpu || !ring, "the ring needs a second CPU: boot L1 with --smp 2");
@@ -160,7 +162,6 @@ fn start(kernel: &Kernel, program: &Program, policy: &Policy, options: &Options)
         uid => (uid, process::getegid().as_raw()),
     });
     let mut start = Start {
-        memory: kernel.memory - SHARED.end,
         pid: std::process::id(),
         parent: Pid::as_raw(process::getppid()) as u32,
         group: process::getpgrp().as_raw_pid() as u32,
@@ -168,10 +169,9 @@ fn start(kernel: &Kernel, program: &Program, policy: &Policy, options: &Options)
         gid,
         ring: ring.into(),
         trace: options.trace.into(),
-        rule_count: policy.rules.len() as u32,
-        ignored: set_of(RELAYED.into_iter().filter(|signal| sys::is_ignored(*signal))),
         ..Start::new_zeroed()
     };
+    inherited::pass_on(&mut start);
     ensure!(
         options.stops.len() + options.counts.len() <= MAX_WATCHES,
         "at most {MAX_WATCHES} addresses can be watched"
@@ -192,57 +192,6 @@ fn divide_cpus(ring: bool) -> Result<CpuSet> {
         sched_setaffinity(None, &own).context("cannot bind the vCPU to a CPU")?;
     }
     Ok(others)
-}
-
-fn launch(kernel: &Kernel, base: Option<u64>, options: &LaunchOptions) -> Result<(Guest, u64)> {
-    let mut at = base.unwrap_or(POOL.start);
-    loop {
-        match Guest::launch(&kernel.image(at)?, options) {
-            Err(Error::WindowInUse(_)) if base.is_none() && at + kernel.memory < POOL.end => at += POOL_STEP,
-            Err(Error::WindowInUse(_)) => {
-                bail!("other guests leave no room for this one: stop one, or ask for less memory")
-            }
-            result => return Ok((result?, at)),
-        }
-    }
-}
-
-/// Runs the kernel until it is ready for the program. Nothing untrusted has run yet.
-fn boot(
-    guest: &Guest,
-    vcpu: &mut Vcpu<'_>,
-    nonce: Option<&Nonce>,
-    on_report: &mut dyn FnMut(&AttestationReport) -> Result<()>,
-) -> Result<()> {
-    loop {
-        let Exit::HostCall { code, data } = vcpu.run()? else { continue };
-        let reply = match HostCall(code) {
-            HostCall::NONCE => nonce.map(|nonce| nonce.to_vec()).unwrap_or_default(),
-            HostCall::GUEST_REQUEST => {
-                let mut request = Message::default();
-                request.as_mut_bytes()[..data.len()].copy_from_slice(data);
-                guest.request(&request)?.used_bytes().to_vec()
-            }
-            HostCall::REPORT => {
-                on_report(
-                    &AttestationReport::read_from_bytes(data)
-                        .ok()
-                        .context("the report has the wrong size")?,
-                )?;
-                Vec::new()
-            }
-            HostCall(host_call::READY) if data == VERSION.as_bytes() => return Ok(()),
-            _ => return Err(unexpected(code, data)),
-        };
-        vcpu.reply(Reply::OK.0, &reply)?;
-    }
-}
-
-fn unexpected(code: u64, data: &[u8]) -> anyhow::Error {
-    match HostCall(code) {
-        HostCall::PRINT => anyhow!("the proxy kernel failed: {}", data.trim_ascii().escape_ascii()),
-        _ => anyhow!("the proxy kernel made the call {code:#x}, which this version does not expect"),
-    }
 }
 
 /// Killed when dropped.
@@ -282,42 +231,90 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    fn run(&mut self, vcpu: &mut Vcpu<'_>) -> Result<u8> {
+    fn run(&mut self, entry: &mut Entry<'_>) -> Result<u8> {
         self.doorbell.set_nonblocking(true)?;
+        let mut has_waited = false;
         loop {
             self.calibration.renew(&self.shared, clock::now());
-            let Exit::HostCall { code, data } = vcpu.run()? else {
-                self.finished.other_exits += 1;
-                if !self.listen(Some(Duration::ZERO))? {
-                    return self.worker.status();
-                }
-                let has_news = self.shared.events.load(SeqCst) != self.shared.seen.load(SeqCst);
-                if has_news || clock::now() >= self.shared.deadline.load(SeqCst) {
-                    vcpu.trap()?;
-                }
-                continue;
-            };
-            self.finished.host_calls += 1;
-            let words: Vec<_> = data.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
-            match (code, words.as_slice(), data) {
-                (_, _, &[status]) if HostCall(code) == HostCall::EXIT => return Ok(status),
-                (host_call::WAIT, &[seen, deadline], _) => {
-                    if !self.wait(seen, deadline)? {
-                        return self.worker.status();
+            let is_calling = || self.shared.host_call.state.load(SeqCst) == state::SUBMITTED;
+            let outcome = if is_calling() { Outcome::Ran } else { entry.run(is_calling)? };
+            let ended = match outcome {
+                Outcome::Ran if is_calling() => self.answer()?,
+                Outcome::Ran => self.preempt(entry)?,
+                Outcome::Waiting => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        eprintln!(
+                            "confine: a Linux guest has taken the program's VMPL, so it waits until that one ends"
+                        );
                     }
+                    self.ending_signal()?
                 }
-                (host_call::GROW, [], _) if self.pool.end == self.end => {
-                    let size = (self.pool.end - self.pool.start) >> 20;
-                    eprintln!("confine: killed: the program needs more than its {size} MiB; raise --memory");
-                    return Ok(OUT_OF_MEMORY);
+                Outcome::Violation(what) => {
+                    eprintln!("confine: killed: the program or its kernel {what}");
+                    Some(KILLED)
                 }
-                (host_call::GROW, [], _) => self.pool.end += POOL_STEP,
-                (host_call::MAKE_CODE, ..) => self.set_access(words, PageAccess::UserCode)?,
-                (host_call::MAKE_DATA, ..) => self.set_access(words, PageAccess::Data)?,
-                _ => return Err(unexpected(code, data)),
+            };
+            if let Some(status) = ended {
+                return Ok(status);
             }
-            vcpu.reply(Reply::OK.0, self.pool.end.as_bytes())?;
         }
+    }
+
+    /// After a time slice. This and the next two return the program's status if it has ended.
+    fn preempt(&mut self, entry: &Entry<'_>) -> Result<Option<u8>> {
+        self.finished.other_exits += 1;
+        if !self.listen(Some(Duration::ZERO))? {
+            return self.worker.status().map(Some);
+        }
+        let has_news = self.shared.events.load(SeqCst) != self.shared.seen.load(SeqCst);
+        if has_news || clock::now() >= self.shared.deadline.load(SeqCst) {
+            entry.trap()?;
+        }
+        Ok(None)
+    }
+
+    fn ending_signal(&mut self) -> Result<Option<u8>> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        let ending = sys::signal_file(ENDING.iter().map(|signal| signal_bit(signal.as_raw() as u32)).sum())?;
+        Ok(rustix::io::read(ending, &mut info)
+            .ok()
+            .filter(|_| !sys::is_ignored(info[0].into()))
+            .map(|_| 128 + info[0]))
+    }
+
+    fn answer(&mut self) -> Result<Option<u8>> {
+        self.finished.host_calls += 1;
+        let Message { number, lengths: [length, ..], .. } = self.shared.host_call.message();
+        let (code, mut data) = (u64::from(number), vec![0; HOST_CALL_BYTES.min(length as usize)]);
+        self.shared.host_call.read(&mut data);
+        let words: Vec<_> = data.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+        match (code, words.as_slice(), data.as_slice()) {
+            (_, _, &[status]) if HostCall(code) == HostCall::EXIT => return Ok(Some(status)),
+            (host_call::START, [], _) => {}
+            (host_call::WAIT, &[seen, deadline], _) => {
+                if !self.wait(seen, deadline)? {
+                    return self.worker.status().map(Some);
+                }
+            }
+            (host_call::GROW, [], _) if self.pool.end == self.end => {
+                let size = (self.pool.end - self.pool.start) >> 20;
+                eprintln!("confine: killed: the program needs more than its {size} MiB; raise --memory");
+                return Ok(Some(KILLED));
+            }
+            (host_call::GROW, [], _) => self.pool.end += POOL_STEP,
+            (host_call::MAKE_CODE, ..) => self.set_access(words, PageAccess::UserCode)?,
+            (host_call::MAKE_DATA, ..) => self.set_access(words, PageAccess::Data)?,
+            (host_call::STOP, &[number], _) => {
+                let signal = STOPPING.into_iter().find(|signal| signal.as_raw() as u64 == number);
+                let signal = signal.ok_or_else(|| unexpected(code, &data))?;
+                let mask = sys::mask(libc::SIG_UNBLOCK, signal_bit(number as u32));
+                process::kill_process(process::getpid(), signal)?;
+                sys::mask(libc::SIG_SETMASK, mask);
+            }
+            _ => return Err(unexpected(code, &data)),
+        }
+        self.shared.host_call.post(&Message::default(), self.pool.end.as_bytes(), state::DONE);
+        Ok(None)
     }
 
     /// The kernel gets no mask that is writable and executable, and no say over its own pages.
@@ -361,16 +358,19 @@ impl Supervisor<'_> {
 
     /// Waits for the doorbell or a signal, and passes the signal on. Returns whether the worker still lives.
     fn listen(&mut self, timeout: Option<Duration>) -> Result<bool> {
-        let mut files =
-            [PollFd::new(&self.doorbell, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        let wanted = if self.shared.signal.is_full() { PollFlags::empty() } else { PollFlags::IN };
+        let mut files = [PollFd::new(&self.doorbell, PollFlags::IN), PollFd::new(&self.signals, wanted)];
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         rustix::io::retry_on_intr(|| poll(&mut files, timeout.as_ref()))?;
         let [rung, signalled] = files.map(|file| !file.revents().is_empty());
-        let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
-        if signalled && rustix::io::read(&self.signals, &mut bytes).is_ok() {
-            self.shared.signals.fetch_or(signal_bit(bytes[0].into()), SeqCst);
+        let mut info = [0u32; size_of::<libc::signalfd_siginfo>() / 4];
+        if signalled && rustix::io::read(&self.signals, info.as_mut_bytes()).is_ok() {
+            let [number, _, code, pid, uid, ..] = info;
+            let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+            // `ssi_ptr` is at byte 48.
+            self.shared.signal.put([number.into(), code.into(), pair(pid, uid), pair(info[12], info[13])]);
             self.shared.events.fetch_add(1, SeqCst);
         }
-        Ok(!rung || self.doorbell.read(&mut bytes).is_ok_and(|count| count > 0))
+        Ok(!rung || self.doorbell.read(info.as_mut_bytes()).is_ok_and(|count| count > 0))
     }
 }

@@ -2,13 +2,15 @@
 
 #![allow(unsafe_code)]
 
+use confine_abi::PAGE;
 use confine_abi::calls::Arguments;
 use confine_abi::shared::Shared;
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap, mremap, munmap};
 use rustix::process::Pid;
+use std::ffi::c_void;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
@@ -65,32 +67,107 @@ impl Drop for Mapping {
     }
 }
 
+/// A file that is mapped from its start. It holds the file as the program's own mapping would in Linux, and unlike
+/// with a descriptor, its end releases no POSIX lock.
+pub struct View {
+    start: *mut c_void,
+    length: usize,
+}
+
+impl View {
+    pub fn new(file: impl AsFd, protection: ProtFlags) -> rustix::io::Result<Self> {
+        let length = PAGE as usize;
+        // SAFETY: Linux picks an address that nothing uses.
+        let start = unsafe { mmap(std::ptr::null_mut(), length, protection, MapFlags::PRIVATE, file, 0) }?;
+        Ok(Self { start, length })
+    }
+
+    /// Returns how much it has filled: nothing from the first page beyond the end of the file on.
+    pub fn read(&mut self, offset: usize, bytes: &mut [u8]) -> Option<usize> {
+        let end = offset.checked_add(bytes.len())?;
+        if end > self.length {
+            let length = end.checked_next_power_of_two()?;
+            // SAFETY: nothing points into the mapping.
+            self.start = unsafe { mremap(self.start, self.length, length, MremapFlags::MAYMOVE) }.ok()?;
+            self.length = length;
+        }
+        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let remote = libc::iovec { iov_base: self.start.wrapping_byte_add(offset), iov_len: bytes.len() };
+        // SAFETY: this writes only `bytes`. Linux reads the mapping, and stops where we would get SIGBUS.
+        let count = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+        Some(count.max(0) as usize)
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        // SAFETY: nothing points into the mapping.
+        let _ = unsafe { munmap(self.start, self.length) };
+    }
+}
+
+/// Takes over a descriptor if this process has inherited it. All that it has opened itself are close-on-exec.
+pub fn adopt_inherited(number: RawFd) -> Option<OwnedFd> {
+    // SAFETY: nothing here owns an inherited descriptor above the standard streams, and the flag keeps it from being
+    // taken twice.
+    unsafe {
+        let is_inherited = number > 2 && libc::fcntl(number, libc::F_GETFD) == 0;
+        (is_inherited && libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) == 0)
+            .then(|| OwnedFd::from_raw_fd(number))
+    }
+}
+
+/// The soft and the hard limit of a resource, by its number.
+pub fn limit(resource: u32) -> [u64; 2] {
+    let mut limit = [u64::MAX; 2];
+    // SAFETY: the call writes the two words, or fails and leaves "no limit".
+    let _ = unsafe {
+        system_call(
+            Sysno::getrlimit,
+            [resource.into(), limit.as_mut_ptr().expose_provenance() as u64, 0, 0, 0, 0],
+        )
+    };
+    limit
+}
+
 /// Runs `child` in a copy of this process, which must have one thread. Of the descriptors above standard
 /// error, the copy has only `kept`. Each process gets its own `both`.
-pub fn fork<T>(kept: RawFd, both: T, child: impl FnOnce(T) -> u8) -> io::Result<(Pid, T)> {
+pub fn fork<T>(mut kept: Vec<RawFd>, both: T, child: impl FnOnce(T) -> u8) -> io::Result<(Pid, T)> {
     // SAFETY: with one thread, no lock is held.
     let pid = unsafe { libc::fork() };
     if pid != 0 {
         return Pid::from_raw(pid.max(0)).map(|pid| (pid, both)).ok_or_else(io::Error::last_os_error);
     }
-    let closed =
-        [[3, kept as u64 - 1], [kept as u64 + 1, u32::MAX.into()]].into_iter().all(|[first, last]| {
-            // SAFETY: the owners of these descriptors are never used or dropped here, since this never returns.
-            first > last || unsafe { system_call(Sysno::close_range, [first, last, 0, 0, 0, 0]) }.is_ok()
-        });
+    kept.sort_unstable();
+    let firsts = [3].into_iter().chain(kept.iter().map(|kept| *kept as u64 + 1));
+    let lasts = kept.iter().map(|kept| *kept as u64 - 1).chain([u32::MAX.into()]);
+    let closed = firsts.zip(lasts).all(|(first, last)| {
+        // SAFETY: the owners of these descriptors are never used or dropped here, since this never returns.
+        first > last || unsafe { system_call(Sysno::close_range, [first, last, 0, 0, 0, 0]) }.is_ok()
+    });
     let status = closed.then(|| catch_unwind(AssertUnwindSafe(|| child(both))).unwrap_or(1));
     // SAFETY: this ends the process, and runs none of the parent's destructors.
     unsafe { libc::_exit(status.unwrap_or(1).into()) }
 }
 
+/// Changes the mask of signals, and returns the old one.
+pub fn mask(how: i32, set: u64) -> u64 {
+    let mut old = 0u64;
+    let [set, place] =
+        [&raw const set, (&raw mut old).cast_const()].map(|word| word.expose_provenance() as u64);
+    // SAFETY: the call reads one word and writes the other. With a valid `how`, it cannot fail.
+    let _ = unsafe { system_call(Sysno::rt_sigprocmask, [how as u64, set, place, 8, 0, 0]) };
+    old
+}
+
 /// Blocks a set of signals, and returns a file to read them from.
 pub fn signal_file(set: u64) -> io::Result<OwnedFd> {
+    mask(libc::SIG_BLOCK, set);
     let address = (&raw const set).expose_provenance() as u64;
     let flags = (libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) as u64;
-    // SAFETY: both calls read the set, and the second makes a new descriptor.
+    // SAFETY: the call reads the set, and makes a new descriptor.
     unsafe {
-        system_call(Sysno::rt_sigprocmask, [libc::SIG_BLOCK as u64, address, 0, 8, 0, 0])
-            .and_then(|_| system_call(Sysno::signalfd4, [u64::MAX, address, 8, flags, 0, 0]))
+        system_call(Sysno::signalfd4, [u64::MAX, address, 8, flags, 0, 0])
             .map(|fd| OwnedFd::from_raw_fd(fd as i32))
             .map_err(|errno| io::Error::from_raw_os_error(errno.into_raw()))
     }
@@ -113,6 +190,7 @@ pub fn allow_interrupts() {
         action.sa_sigaction = ignore as *const () as usize;
         libc::sigaction(INTERRUPT, &action, std::ptr::null_mut());
     }
+    mask(libc::SIG_UNBLOCK, confine_abi::signal_bit(INTERRUPT as u32));
 }
 
 pub fn interrupt(thread: &JoinHandle<()>) {

@@ -1,12 +1,13 @@
 //! A system call's way: through the filter, then to this kernel or to the host, then back.
 
 use crate::process::Process;
-use crate::threads::Wait;
+use crate::threads::{Interrupted, Wait};
 use crate::time::{SECOND, timeval};
 use confine_abi::calls::{Arguments, Call};
 use confine_abi::filter::{Verdict, screen};
 use confine_abi::shared::{Message, kind};
-use confine_abi::{MAX_DESCRIPTORS, NEVER, Registers, STACK};
+use confine_abi::{NEVER, Registers};
+use core::fmt;
 use linux_raw_sys::general::*;
 use syscalls::{Errno, Sysno};
 
@@ -33,17 +34,16 @@ fn decode(registers: &Registers) -> (u32, Arguments, Option<Call>) {
 impl Process {
     pub fn system_call(&mut self) {
         let (number, arguments, call) = decode(&self.thread().registers);
-        let served = match (screen(&self.rules, number, &arguments), call) {
-            // C libraries try these, and do without.
-            (_, None) if matches!(Sysno::new(number as usize), Some(Sysno::clone3 | Sysno::rseq)) => {
-                Err(Errno::ENOSYS)
-            }
+        // The host applies the policy to what it serves.
+        let verdict = if call.is_some_and(|call| call.forwarded) {
+            Verdict::ALLOW
+        } else {
+            screen(&self.rules, number, &arguments)
+        };
+        let served = match (verdict, call) {
             (Verdict::ALLOW, Some(call)) if call.forwarded => self.forward(call, arguments),
             (Verdict::ALLOW, Some(call)) => self.serve(call.number, arguments),
-            (Verdict::ALLOW, None) => {
-                self.report_call(kind::UNSUPPORTED, 0);
-                Err(Errno::ENOSYS)
-            }
+            (Verdict::ALLOW, None) => Err(self.unsupported(number, arguments)),
             (verdict, _) => {
                 self.report_call(kind::REFUSED, verdict.0.into());
                 if verdict == Verdict::KILL {
@@ -53,6 +53,33 @@ impl Process {
             }
         };
         self.conclude(self.current, served);
+    }
+
+    fn unsupported(&mut self, number: u32, [_, second, third, ..]: Arguments) -> Errno {
+        match Sysno::new(number as usize) {
+            // C libraries try these, and do without, as on an older Linux.
+            Some(Sysno::clone3 | Sysno::rseq) => Errno::ENOSYS,
+            Some(Sysno::fcntl) => self.refuse_with(Errno::ENOSYS, "the command", second),
+            Some(Sysno::setsockopt | Sysno::getsockopt) => {
+                self.refuse_with(Errno::ENOSYS, "the option", third)
+            }
+            _ => self.refuse(Errno::ENOSYS, format_args!("is not supported")),
+        }
+    }
+
+    /// Says why the current call does not get Linux's answer. `reason` follows its name.
+    pub fn refuse(&mut self, errno: Errno, reason: fmt::Arguments<'_>) -> Errno {
+        let (number, text) = (self.thread().registers.rax as u32, alloc::fmt::format(reason));
+        let lengths = [text.len() as u32, 0, 0, 0, 0, 0];
+        self.link().ask(
+            &Message { kind: kind::UNSUPPORTED, number, lengths, ..Message::default() },
+            text.as_bytes(),
+        );
+        errno
+    }
+
+    pub fn refuse_with(&mut self, errno: Errno, what: &str, value: u64) -> Errno {
+        self.refuse(errno, format_args!("with {what} {:#x} is not supported", value as u32))
     }
 
     /// Ends a thread's call, or has it wait.
@@ -65,12 +92,16 @@ impl Process {
                 return;
             }
             Ok(Outcome::Done(value)) => value as i64,
-            Err(Errno::ERESTARTSYS) => {
-                thread.restart = Some(thread.registers.rax);
+            Err(errno @ (Errno::ERESTARTSYS | Errno::EINTR)) => {
+                let restarts = errno == Errno::ERESTARTSYS;
+                thread.interrupted = Some(Interrupted { number: thread.registers.rax, restarts });
                 (-Errno::EINTR.into_raw()).into()
             }
             Err(errno) => (-errno.into_raw()).into(),
         };
+        if thread.interrupted.is_none() {
+            thread.restore_mask();
+        }
         thread.deadline = NEVER;
         if self.is_traced() {
             self.report(index, kind::TRACE, result);
@@ -79,7 +110,7 @@ impl Process {
     }
 
     /// Tells the host something about the current call.
-    pub fn report_call(&mut self, kind: u32, result: i64) {
+    fn report_call(&mut self, kind: u32, result: i64) {
         self.report(self.current, kind, result);
     }
 
@@ -108,8 +139,9 @@ impl Process {
             Sysno::futex => self.futex(arguments),
             Sysno::nanosleep => self.sleep(CLOCK_MONOTONIC, 0, a, b),
             Sysno::clock_nanosleep => self.sleep(a as u32, b as u32, c, d),
-            Sysno::pause | Sysno::rt_sigsuspend => self.pause(a),
-            Sysno::rt_sigtimedwait => self.sigtimedwait(a, b, c),
+            Sysno::pause => self.pause(),
+            Sysno::rt_sigsuspend => self.block_meanwhile(a, b).and_then(|()| self.pause()),
+            Sysno::rt_sigtimedwait => self.sigtimedwait(a, b, c, d),
             _ => self.serve_at_once(number, arguments).map(Outcome::Done),
         }
     }
@@ -124,7 +156,7 @@ impl Process {
             Sysno::mremap => self.mremap(arguments),
             Sysno::mprotect => self.mprotect(a, b, c),
             Sysno::madvise => self.madvise(a, b, c as u32),
-            Sysno::msync => self.madvise(a, b, MADV_NORMAL),
+            Sysno::msync => self.msync(a, b, c as u32),
 
             Sysno::clone => self.clone_thread(arguments),
             Sysno::arch_prctl => self.arch_prctl(a as u32, b),
@@ -142,11 +174,9 @@ impl Process {
                 self.space.write_optional(a, &0u32).and(self.space.write_optional(b, &0u32)).map(zero)
             }
 
-            Sysno::rt_sigaction => self.sigaction(a as u32, b, c),
-            Sysno::rt_sigprocmask => self.sigprocmask(a as u32, b, c),
-            Sysno::rt_sigpending => {
-                self.space.write(a, &(self.signals.pending | self.threads[self.current].pending)).map(zero)
-            }
+            Sysno::rt_sigaction => self.sigaction(a as u32, b, c, d),
+            Sysno::rt_sigprocmask => self.sigprocmask(a as u32, b, c, d),
+            Sysno::rt_sigpending => self.sigpending(a, b),
             Sysno::sigaltstack => self.sigaltstack(a, b),
             Sysno::kill => self.send(a as u32, None, b as u32),
             Sysno::tkill => self.send(self.start.pid, Some(a as u32), b as u32),
@@ -166,8 +196,8 @@ impl Process {
                 self.space.write_optional(a, &seconds).map(|()| seconds)
             }
             Sysno::alarm => Ok(self.alarm(a as u32)),
-            Sysno::getitimer => self.interval_timer(a as u32, 0, b),
-            Sysno::setitimer => self.interval_timer(a as u32, b, c),
+            Sysno::getitimer => self.interval_timer(a as u32, None, b),
+            Sysno::setitimer => self.interval_timer(a as u32, Some(b), c),
             Sysno::times => {
                 let used = self.clock(CLOCK_PROCESS_CPUTIME_ID)? / TICK;
                 self.space.write_optional(a, &[used, 0, 0, 0])?;
@@ -175,9 +205,12 @@ impl Process {
             }
             Sysno::getrusage => {
                 let mut usage = [[0; 2]; 9];
-                if a as i32 != RUSAGE_CHILDREN {
-                    usage[0] = timeval(self.clock(CLOCK_PROCESS_CPUTIME_ID)?);
-                }
+                usage[0] = timeval(match a as i32 {
+                    RUSAGE_CHILDREN => 0,
+                    0 => self.clock(CLOCK_PROCESS_CPUTIME_ID)?,
+                    1 => self.clock(CLOCK_THREAD_CPUTIME_ID)?,
+                    _ => return Err(Errno::EINVAL),
+                });
                 self.space.write(b, &usage).map(zero)
             }
             Sysno::sysinfo => {
@@ -198,26 +231,23 @@ impl Process {
             Sysno::setuid if a as u32 == self.start.uid => Ok(0),
             Sysno::setgid if a as u32 == self.start.gid => Ok(0),
             Sysno::setuid | Sysno::setgid => Err(Errno::EPERM),
-            Sysno::getgroups => Ok(0),
             Sysno::wait4 => Err(Errno::ECHILD),
             Sysno::getrlimit => self.limit(a as u32, b),
-            Sysno::prlimit64 if c != 0 => Err(Errno::EPERM),
+            Sysno::prlimit64 if a != 0 && a as u32 != self.start.pid => {
+                Err(self.refuse(Errno::EPERM, format_args!("of other processes is not supported")))
+            }
+            Sysno::prlimit64 if c != 0 && Some(&self.space.read(c)?) != self.start.limits.get(b as usize) => {
+                Err(self.refuse(Errno::EPERM, format_args!("cannot change a limit")))
+            }
             Sysno::prlimit64 => self.limit(b as u32, d),
-            // Linux's answer to an option that it lacks.
-            Sysno::prctl => Err(Errno::EINVAL),
+            Sysno::prctl => self.prctl(a as u32, b),
             // set_robust_list. C libraries try it, and then refuse robust mutexes themselves.
             _ => Err(Errno::ENOSYS),
         }
     }
 
     fn limit(&mut self, resource: u32, to: u64) -> Result<u64, Errno> {
-        let limit = match resource {
-            RLIMIT_STACK => STACK.end - STACK.start,
-            RLIMIT_NOFILE => MAX_DESCRIPTORS as u64,
-            RLIMIT_CORE => 0,
-            RLIM_NLIMITS.. => return Err(Errno::EINVAL),
-            _ => u64::MAX,
-        };
-        self.space.write_optional(to, &[limit; 2]).map(|()| 0)
+        let limit = self.start.limits.get(resource as usize).ok_or(Errno::EINVAL)?;
+        self.space.write_optional(to, limit).map(|()| 0)
     }
 }

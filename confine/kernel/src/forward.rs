@@ -1,99 +1,80 @@
-//! Calls that go to the host: copying their buffers into a slot and out of it, in pieces if need be.
+//! Calls that go to the host: copying their buffers out of the program's memory and back.
+//!
+//! The host makes each call once and whole. What does not fit a slot goes ahead of it or follows its reply.
 
 use crate::dispatch::{Outcome, Served};
 use crate::process::Process;
+use crate::signals::Sender;
 use crate::threads::Wait;
 use alloc::vec;
 use alloc::vec::Vec;
 use confine_abi::calls::{Argument, Arguments, Call, MAX_PATH, MAX_POINTED, Size};
-use confine_abi::shared::{Message, SLOT_BYTES, Slot, kind, state};
-use confine_abi::{NEVER, signal_bit};
+use confine_abi::shared::{Message, SLOT_BYTES, Slot, effect, kind, state};
+use confine_abi::{MAX_DESCRIPTORS, NEVER, USER};
 use core::sync::atomic::Ordering::SeqCst;
-use linux_raw_sys::general::{SIGPIPE, UIO_MAXIOV};
+use linux_raw_sys::general::{PROT_READ, PROT_WRITE, SIGPIPE, SIGXFSZ, UIO_MAXIOV};
 use syscalls::{Errno, Sysno};
 use zerocopy::IntoBytes;
 
 /// Linux moves no more in one call.
 const MAX_TRANSFER: u64 = 0x7fff_f000;
 
-/// What a buffer whose size is negotiable leaves for a call's other buffers.
-const SPARE: usize = 2 * MAX_POINTED;
-
 /// How much of a buffer a trace shows.
 const PREVIEW: usize = 32;
+
+/// An address and a length.
+type Run = [u64; 2];
 
 /// A forwarded call in progress.
 pub struct Transfer {
     call: Call,
     arguments: Arguments,
-    /// How many bytes of its stream the earlier pieces moved, the current one offers, and there are in all.
-    done: u64,
-    offered: u64,
-    total: u64,
-    /// The host has been told to interrupt it, so no further piece follows.
+    /// The host has been told to interrupt it.
     interrupted: bool,
 }
 
-impl Transfer {
-    /// A stream that fails after its first piece is just short.
-    fn fail(&self, errno: Errno) -> Served {
-        let restarts = !matches!(
-            self.call.number,
-            Sysno::poll
-                | Sysno::ppoll
-                | Sysno::select
-                | Sysno::pselect6
-                | Sysno::epoll_wait
-                | Sysno::epoll_pwait
-        );
-        match (self.done, errno) {
-            (0, Errno::EINTR) if restarts => Err(Errno::ERESTARTSYS),
-            (0, _) => Err(errno),
-            (done, _) => Ok(Outcome::Done(done)),
-        }
-    }
+/// The bytes of a request or a reply, a slot's worth at a time.
+#[derive(Default)]
+struct Piece {
+    bytes: Vec<u8>,
+    /// How many bytes came before it.
+    offset: u64,
+    /// How many bytes of a reply's piece have been copied out.
+    taken: usize,
 }
 
-/// The addresses and lengths of `length` bytes of `runs`, after the first `skip`.
-fn window(runs: &[[u64; 2]], mut skip: u64, length: usize) -> impl Iterator<Item = (u64, usize)> {
-    let mut left = length as u64;
-    runs.iter().map(move |&[address, size]| {
-        let skipped = skip.min(size);
-        let taken = (size - skipped).min(left);
-        (skip, left) = (skip - skipped, left - taken);
-        (address.wrapping_add(skipped), taken as usize)
+/// The first `length` bytes of `runs`.
+fn first(runs: Vec<Run>, mut length: u64) -> impl Iterator<Item = Run> {
+    runs.into_iter().map(move |[address, size]| {
+        let taken = size.min(length);
+        length -= taken;
+        [address, taken]
     })
 }
 
 impl Process {
-    pub fn forward(&mut self, call: Call, arguments: Arguments) -> Served {
-        let mask = match call.number {
-            Sysno::ppoll => arguments[3],
-            Sysno::epoll_pwait => arguments[4],
-            Sysno::pselect6 => self.space.read_optional(arguments[5])?.unwrap_or(0),
-            _ => 0,
+    pub fn forward(&mut self, call: Call, mut arguments: Arguments) -> Served {
+        let [mask, mask_size] = match call.number {
+            Sysno::ppoll => [arguments[3], arguments[4]],
+            Sysno::epoll_pwait => [arguments[4], arguments[5]],
+            Sysno::pselect6 => self.space.read_optional(arguments[5])?.unwrap_or_default(),
+            _ => [0; 2],
         };
-        self.block_meanwhile(mask)?;
-        match call.number {
-            Sysno::close => self.end_transfers_on(arguments[0]),
-            Sysno::dup2 | Sysno::dup3 if arguments[0] != arguments[1] => self.end_transfers_on(arguments[1]),
-            _ => {}
+        if mask != 0 {
+            self.block_meanwhile(mask, mask_size)?;
         }
-        self.pump(
-            self.current,
-            Transfer { call, arguments, done: 0, offered: 0, total: 0, interrupted: false },
-        )
-    }
-
-    /// Makes the current piece the last, since the next would go to whichever file has that number by then.
-    fn end_transfers_on(&mut self, descriptor: u64) {
-        for thread in &mut self.threads {
-            if let Some(Wait::Host(transfer)) = &mut thread.wait
-                && transfer.arguments[0] == descriptor
-            {
-                transfer.total = transfer.done + transfer.offered;
-            }
+        if matches!(call.number, Sysno::select | Sysno::pselect6) {
+            // Linux looks no further than there are descriptors.
+            let count = u32::try_from(arguments[0]).or(Err(Errno::EINVAL))?;
+            arguments[0] = count.min(MAX_DESCRIPTORS as u32).into();
         }
+        let transfer = Transfer { call, arguments, interrupted: false };
+        let (message, rest) = self.marshal(&transfer)?;
+        if !self.link().submit(&message, &rest) {
+            return Ok(Outcome::Wait(Wait::Host(transfer), NEVER));
+        }
+        let slot = &self.link().shared.request;
+        self.collect(self.current, &transfer, slot)
     }
 
     /// Has a blocked call make way for a signal. Its thread goes on waiting for the reply.
@@ -105,133 +86,181 @@ impl Process {
         Ok(Outcome::Wait(Wait::Host(transfer), NEVER))
     }
 
-    /// Goes on with each blocked call whose reply has come.
+    /// Ends each blocked call whose reply has come.
     pub fn resume_transfers(&mut self) {
         for slot in self.link().shared.late.iter().filter(|slot| slot.state.load(SeqCst) == state::DONE) {
             let id = slot.message().thread;
             let index =
                 self.threads.iter().position(|thread| thread.id == id).expect("a blocked thread lives");
-            let Some(Wait::Host(mut transfer)) = self.threads[index].wait.take() else {
+            let Some(Wait::Host(transfer)) = self.threads[index].wait.take() else {
                 panic!("the host answered thread {id}, which has no blocked call")
             };
-            let served = match self.collect(index, &mut transfer, slot) {
-                Some(served) => served,
-                None if transfer.interrupted => transfer.fail(Errno::EINTR),
-                None => self.pump(index, transfer),
-            };
+            let served = self.collect(index, &transfer, slot);
             self.conclude(index, served);
         }
     }
 
-    /// Sends pieces until the call ends or blocks.
-    fn pump(&mut self, index: usize, mut transfer: Transfer) -> Served {
-        loop {
-            let (mut message, data) = match self.marshal(&mut transfer) {
-                Ok(request) => request,
-                Err(errno) => return transfer.fail(errno),
-            };
-            message.thread = self.threads[index].id;
-            if !self.link().submit(&message, &data) {
-                return Ok(Outcome::Wait(Wait::Host(transfer), NEVER));
-            }
-            let slot = &self.link().shared.request;
-            if let Some(served) = self.collect(index, &mut transfer, slot) {
-                return served;
-            }
-        }
-    }
-
     /// Where in the program's memory the buffer of argument `at` lies.
-    fn runs(&mut self, size: Size, at: usize, arguments: &Arguments) -> Result<Vec<[u64; 2]>, Errno> {
+    fn runs(&mut self, size: Size, at: usize, arguments: &Arguments) -> Result<Vec<Run>, Errno> {
         let length = match size {
             Size::Vector(count) if arguments[count] > UIO_MAXIOV.into() => return Err(Errno::EINVAL),
             Size::Vector(count) => {
-                let mut runs = vec![[0; 2]; arguments[count] as usize];
-                return self.space.read_into(arguments[at], runs.as_mut_bytes()).map(|()| runs);
+                let mut runs = vec![[0u64; 2]; arguments[count] as usize];
+                self.space.read_into(arguments[at], runs.as_mut_bytes())?;
+                return runs.iter().all(|run| run[1] as i64 >= 0).then_some(runs).ok_or(Errno::EINVAL);
             }
             Size::Stream(count) => arguments[count],
             _ if arguments[at] == 0 => 0,
             Size::Fixed(size) => size as u64,
+            Size::Timeout => 16,
+            Size::Items(count, _) if (arguments[count] as i64) < 0 => return Err(Errno::EINVAL),
             Size::Items(count, size) => arguments[count].saturating_mul(size as u64),
             Size::Bits(count) => arguments[count].div_ceil(64) * 8,
-            Size::Pointed => self.space.read::<u32>(arguments[at + 1])?.min(MAX_POINTED as u32).into(),
+            Size::Pointed => {
+                let room = self.space.read::<i32>(arguments[at + 1])?;
+                u64::try_from(room).or(Err(Errno::EINVAL))?.min(MAX_POINTED as u64)
+            }
         };
         Ok(vec![[arguments[at], length]])
     }
 
-    fn marshal(&mut self, transfer: &mut Transfer) -> Result<(Message, Vec<u8>), Errno> {
-        let (number, arguments, done) = (transfer.call.number.id() as u32, transfer.arguments, transfer.done);
-        let mut message = Message { kind: kind::CALL, number, arguments, done, ..Message::default() };
-        let mut data = Vec::new();
-        for (at, &argument) in transfer.call.arguments.iter().enumerate() {
-            let start = data.len();
+    /// How many bytes of `runs` the program can access, up to the first that it cannot.
+    fn reach(&self, runs: &[Run], access: u32) -> u64 {
+        if runs.iter().any(|[address, size]| address.checked_add(*size).is_none_or(|end| end > USER.end)) {
+            return 0;
+        }
+        let mut total = 0;
+        for &[address, size] in runs {
+            let reached = self.space.regions.reach(&(address..address + size), access) - address;
+            total += reached;
+            if reached < size {
+                break;
+            }
+        }
+        total
+    }
+
+    /// The request, and its last piece. The others are with the host.
+    fn marshal(&mut self, transfer: &Transfer) -> Result<(Message, Vec<u8>), Errno> {
+        let Transfer { call, arguments, .. } = *transfer;
+        let (number, thread) = (call.number.id() as u32, self.thread().id);
+        let mut message = Message { kind: kind::CALL, number, thread, arguments, ..Message::default() };
+        let mut piece = Piece::default();
+        for (at, &argument) in call.arguments.iter().enumerate() {
             if matches!(argument, Argument::Path | Argument::Text) && arguments[at] != 0 {
-                self.space.read_string(arguments[at], MAX_PATH, &mut data)?;
-                message.lengths[at] = (data.len() - start) as u32;
+                let start = piece.bytes.len();
+                self.space.read_string(arguments[at], MAX_PATH, &mut piece.bytes)?;
+                message.lengths[at] = (piece.bytes.len() - start) as u32;
             }
             let Some(size) = argument.size() else { continue };
             let runs = self.runs(size, at, &arguments)?;
-            let total = runs.iter().fold(0u64, |sum, run| sum.saturating_add(run[1])).min(MAX_TRANSFER);
-            let (skip, length) = match (argument, size) {
-                (_, Size::Stream(_) | Size::Vector(_)) => {
-                    let room =
-                        if transfer.call.arguments.len() > 4 { SLOT_BYTES - SPARE } else { SLOT_BYTES };
-                    (transfer.total, transfer.offered) = (total, total.saturating_sub(done).min(room as u64));
-                    (done, transfer.offered as usize)
+            let total = runs.iter().fold(0u64, |sum, run| sum.saturating_add(run[1]));
+            // Found out afterwards, an unwritable buffer would lose what the call has consumed.
+            let written = !matches!(argument, Argument::In(_)) && size != Size::Timeout;
+            let reached = self.reach(&runs, if written { PROT_WRITE } else { PROT_READ });
+            // A program that moved more than its memory would be killed for that.
+            let most = MAX_TRANSFER.min(self.start.memory);
+            let length = match (argument, size) {
+                (_, Size::Stream(_) | Size::Vector(_)) if reached == 0 && total > 0 => {
+                    // Linux knows whether this call would have touched the buffer.
+                    (message.arguments[at], message.lengths[at]) = (0, total.min(most) as u32);
+                    continue;
                 }
-                (Argument::Out(_), Size::Items(_, item)) => {
-                    (0, (total as usize).min((SLOT_BYTES - start) / item * item))
+                (_, Size::Stream(_) | Size::Vector(_)) => reached.min(most),
+                (Argument::Out(_), Size::Items(_, item)) if reached > 0 => {
+                    reached.min(most) / item as u64 * item as u64
                 }
-                _ if start as u64 + total > SLOT_BYTES as u64 => return Err(Errno::EINVAL),
-                _ => (0, total as usize),
+                _ if total > SLOT_BYTES as u64 => return Err(Errno::EINVAL),
+                _ if reached < total => return Err(Errno::EFAULT),
+                _ => total,
             };
             message.lengths[at] = length as u32;
-            for (address, length) in window(&runs, skip, length) {
-                if !matches!(argument, Argument::In(_)) {
-                    // Found out afterwards, this would lose what the call has consumed.
-                    self.space.check_writable(address, length)?;
-                }
-                if argument.is_input() {
-                    let end = data.len();
-                    data.resize(end + length, 0);
-                    self.space.read_into(address, &mut data[end..])?;
-                }
+            if argument.is_input() {
+                first(runs, length).try_for_each(|run| self.gather(run, &mut piece))?;
             }
         }
-        Ok((message, data))
+        message.staged = piece.offset;
+        Ok((message, piece.bytes))
     }
 
-    /// Takes the reply and frees the slot. `None` if another piece is due.
-    fn collect(&mut self, index: usize, transfer: &mut Transfer, slot: &Slot) -> Option<Served> {
+    fn gather(&mut self, [mut address, mut left]: Run, piece: &mut Piece) -> Result<(), Errno> {
+        while left > 0 {
+            if piece.bytes.len() == SLOT_BYTES {
+                let arguments = [piece.offset, SLOT_BYTES as u64, 0, 0, 0, 0];
+                self.link().ask(&Message { kind: kind::PUT, arguments, ..Message::default() }, &piece.bytes);
+                piece.offset += SLOT_BYTES as u64;
+                piece.bytes.clear();
+            }
+            let start = piece.bytes.len();
+            let length = left.min((SLOT_BYTES - start) as u64);
+            piece.bytes.resize(start + length as usize, 0);
+            self.space.read_into(address, &mut piece.bytes[start..])?;
+            (address, left) = (address + length, left - length);
+        }
+        Ok(())
+    }
+
+    /// Takes the reply and frees the slot.
+    fn collect(&mut self, index: usize, transfer: &Transfer, slot: &Slot) -> Served {
         let reply = slot.message();
-        let mut data = vec![0; reply.lengths.iter().sum::<u32>() as usize];
-        slot.read(&mut data);
+        let total: u64 = reply.lengths.iter().map(|length| u64::from(*length)).sum();
+        let mut piece = Piece { bytes: vec![0; total.min(SLOT_BYTES as u64) as usize], ..Piece::default() };
+        slot.read(&mut piece.bytes);
         slot.state.store(state::FREE, SeqCst);
-        let result = Errno::from_ret(reply.result as usize);
-        match result.and_then(|count| self.copy_out(transfer, &reply, &data).map(|()| count as u64)) {
-            Err(errno) => {
-                if errno == Errno::EPIPE && reply.more != 0 {
-                    self.threads[index].pending |= signal_bit(SIGPIPE);
-                }
-                Some(transfer.fail(errno))
-            }
-            Ok(count) => {
-                transfer.done += count;
-                let goes_on = reply.more != 0 && count == transfer.offered && transfer.done < transfer.total;
-                (!goes_on).then_some(Ok(Outcome::Done(transfer.done)))
-            }
+        let copied = self.copy_out(self.threads[index].id, transfer, &reply, &mut piece);
+
+        let has = |effect: u32| reply.effects & effect != 0;
+        if has(effect::CHANGED_MAPPED_FILE) {
+            self.forget_changed_files();
+        }
+        for (_, signal) in
+            [(effect::SIGPIPE, SIGPIPE), (effect::SIGXFSZ, SIGXFSZ)].iter().filter(|it| has(it.0))
+        {
+            self.raise(Some(index), *signal, self.sent_by(Sender::Process));
+        }
+        let sees_signals = matches!(transfer.call.number, Sysno::ppoll | Sysno::pselect6);
+        match copied.and(Errno::from_ret(reply.result as usize)) {
+            Err(Errno::EINTR) if has(effect::MAY_RESTART) => Err(Errno::ERESTARTSYS),
+            Ok(0) if sees_signals && self.is_signalled(index) => Err(Errno::EINTR),
+            result => result.map(|value| Outcome::Done(value as u64)),
         }
     }
 
-    fn copy_out(&mut self, transfer: &Transfer, reply: &Message, mut data: &[u8]) -> Result<(), Errno> {
+    fn copy_out(
+        &mut self,
+        thread: u32,
+        transfer: &Transfer,
+        reply: &Message,
+        piece: &mut Piece,
+    ) -> Result<(), Errno> {
         for (at, argument) in transfer.call.arguments.iter().enumerate() {
             let Some(size) = argument.size().filter(|_| reply.lengths[at] != 0) else { continue };
-            let output = data.split_off(..reply.lengths[at] as usize).ok_or(Errno::EIO)?;
-            let skip = if matches!(size, Size::Stream(_) | Size::Vector(_)) { transfer.done } else { 0 };
-            let mut rest = output;
-            for (address, length) in window(&self.runs(size, at, &transfer.arguments)?, skip, output.len()) {
-                self.space.write(address, rest.split_off(..length).ok_or(Errno::EIO)?)?;
+            let runs = self.runs(size, at, &transfer.arguments)?;
+            let copied =
+                first(runs, reply.lengths[at].into()).try_for_each(|run| self.scatter(thread, run, piece));
+            // As in Linux, a time-out may be read-only.
+            if size != Size::Timeout {
+                copied?;
             }
+        }
+        Ok(())
+    }
+
+    fn scatter(&mut self, thread: u32, [mut address, mut left]: Run, piece: &mut Piece) -> Result<(), Errno> {
+        while left > 0 {
+            if piece.taken == piece.bytes.len() {
+                piece.offset += piece.taken as u64;
+                let length = self.link().tell(kind::GET, thread, [piece.offset, 0, 0, 0, 0, 0]);
+                piece
+                    .bytes
+                    .resize(usize::try_from(length).ok().filter(|length| *length > 0).ok_or(Errno::EIO)?, 0);
+                self.link().shared.request.read(&mut piece.bytes);
+                piece.taken = 0;
+            }
+            let length = left.min((piece.bytes.len() - piece.taken) as u64);
+            self.space.write(address, &piece.bytes[piece.taken..][..length as usize])?;
+            piece.taken += length as usize;
+            (address, left) = (address + length, left - length);
         }
         Ok(())
     }
@@ -255,18 +284,5 @@ impl Process {
             message.lengths[at] = (data.len() - start) as u32;
         }
         data
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_piece_may_start_and_end_inside_runs() {
-        let runs = [[100, 10], [0, 0], [200, 10], [u64::MAX, u64::MAX]];
-        let piece = |skip, length| window(&runs, skip, length).filter(|run| run.1 > 0).collect::<Vec<_>>();
-        assert_eq!(piece(4, 9), [(104, 6), (200, 3)]);
-        assert_eq!(piece(19, 3), [(209, 1), (u64::MAX, 2)]);
     }
 }

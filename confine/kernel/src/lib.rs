@@ -9,11 +9,13 @@ extern crate alloc;
 
 mod dispatch;
 mod forward;
+mod futex;
 #[cfg(target_os = "none")]
 pub mod hw;
 mod link;
 mod machine;
 mod mapping;
+mod pending;
 mod process;
 mod regions;
 mod sigframe;

@@ -2,6 +2,7 @@
 
 use confine_abi::Registers;
 use core::ops::Range;
+use linux_raw_sys::general::{FPE_FLTDIV, FPE_FLTINV, FPE_FLTOVF, FPE_FLTRES, FPE_FLTUND, FPE_FLTUNK};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A page, as words.
@@ -19,6 +20,15 @@ impl FloatingPoint {
         let mut words = [0; _];
         (words[0], words[Self::MXCSR]) = (0x37f, 0x1f80);
         Self(words)
+    }
+
+    /// The `si_code` of the exception that the SSE unit or else the x87 has raised.
+    pub(crate) fn error_code(&self, sse: bool) -> u32 {
+        let (x87, mxcsr) = (self.0[0], self.0[Self::MXCSR]);
+        let unmasked = if sse { mxcsr & !(mxcsr >> 7) } else { x87 >> 16 & !x87 };
+        let codes =
+            [(1, FPE_FLTINV), (4, FPE_FLTDIV), (8, FPE_FLTOVF), (0x12, FPE_FLTUND), (0x20, FPE_FLTRES)];
+        codes.iter().find(|(flags, _)| unmasked & flags != 0).map_or(FPE_FLTUNK, |(_, code)| *code)
     }
 
     /// Clears the bits for which FXRSTOR would fault.

@@ -1,21 +1,26 @@
 //! The system calls that change the address space.
 
 use crate::process::Process;
-use crate::regions::tail;
+use crate::regions::{MAX_REGIONS, tail};
+use alloc::vec::Vec;
 use confine_abi::calls::Arguments;
 use confine_abi::shared::{Message, kind};
-use confine_abi::{MAP_TOP, PAGE, Segment, USER};
+use confine_abi::{MAP_TOP, PAGE, Segment, USER, handle};
 use core::ops::Range;
 use linux_raw_sys::general::*;
 use syscalls::Errno;
 
-/// The whole pages of `length` bytes at `start`, if the program may map them.
-fn pages(start: u64, length: u64) -> Result<Range<u64>, Errno> {
-    if !start.is_multiple_of(PAGE) {
-        return Err(Errno::EINVAL);
-    }
+/// The whole pages of `length` bytes at `start`.
+fn span(start: u64, length: u64) -> Result<Range<u64>, Errno> {
+    require(start.is_multiple_of(PAGE), Errno::EINVAL)?;
     let end = length.checked_next_multiple_of(PAGE).and_then(|length| start.checked_add(length));
-    end.filter(|end| start >= USER.start && *end <= USER.end).map(|end| start..end).ok_or(Errno::ENOMEM)
+    end.map(|end| start..end).ok_or(Errno::ENOMEM)
+}
+
+/// The same, if the program may map them.
+fn pages(start: u64, length: u64) -> Result<Range<u64>, Errno> {
+    let range = span(start, length)?;
+    require(range.start >= USER.start && range.end <= USER.end, Errno::ENOMEM).map(|()| range)
 }
 
 fn require(condition: bool, errno: Errno) -> Result<(), Errno> {
@@ -26,20 +31,43 @@ fn anonymous(range: &Range<u64>, protection: u32) -> Segment {
     Segment { start: range.start, end: range.end, protection, ..Segment::default() }
 }
 
+/// Its pages have nowhere else to live, so no advice drops them.
+fn is_shared(region: &Segment) -> bool {
+    region.handle == handle::NONE && region.limit != 0
+}
+
 impl Process {
     /// Anything that is accessible is readable: the RMP has no execute-only mask.
     fn protection(&mut self, asked: u64) -> Result<u32, Errno> {
-        let asked = asked as u32;
-        require(asked & !(PROT_READ | PROT_WRITE | PROT_EXEC) == 0, Errno::EINVAL)?;
+        let asked = asked as u32 & (PROT_READ | PROT_WRITE | PROT_EXEC);
         if asked & (PROT_WRITE | PROT_EXEC) == PROT_WRITE | PROT_EXEC {
-            self.report_call(kind::WRITABLE_CODE, 0);
-            return Err(Errno::EACCES);
+            return Err(self.refuse(
+                Errno::EACCES,
+                format_args!("of memory that is both writable and executable is refused"),
+            ));
         }
         Ok(if asked == 0 { 0 } else { asked | PROT_READ })
     }
 
-    fn require_room(&self) -> Result<(), Errno> {
-        require(!self.space.regions.is_full(), Errno::ENOMEM)
+    fn require_room(&mut self) -> Result<(), Errno> {
+        if self.space.regions.is_full() {
+            return Err(
+                self.refuse(Errno::ENOMEM, format_args!("is refused: there are {MAX_REGIONS} mappings"))
+            );
+        }
+        Ok(())
+    }
+
+    /// As Linux does, refuses what could never be backed, so that malloc can fail.
+    fn require_memory(&mut self, length: u64) -> Result<(), Errno> {
+        let most = self.start.memory;
+        if length > most {
+            return Err(self.refuse(
+                Errno::ENOMEM,
+                format_args!("asks for more than the program's {} MiB; raise --memory", most >> 20),
+            ));
+        }
+        Ok(())
     }
 
     fn gap(&self, length: u64, top: u64) -> Result<Range<u64>, Errno> {
@@ -50,12 +78,18 @@ impl Process {
     pub fn mmap(&mut self, arguments: Arguments) -> Result<u64, Errno> {
         let [hint, length, protection, flags, _, offset] = arguments;
         let has = |flag: u32| flags as u32 & flag != 0;
-        require(length > 0 && offset.is_multiple_of(PAGE) && has(MAP_SHARED | MAP_PRIVATE), Errno::EINVAL)?;
+        let shared = matches!(flags as u32 & MAP_TYPE, MAP_SHARED | MAP_SHARED_VALIDATE);
+        let is_known =
+            matches!(flags as u32 & MAP_TYPE, MAP_SHARED | MAP_PRIVATE) || shared && !has(MAP_ANONYMOUS);
+        require(length > 0 && offset.is_multiple_of(PAGE) && is_known, Errno::EINVAL)?;
+        if has(MAP_GROWSDOWN | MAP_HUGETLB | MAP_SYNC) {
+            return Err(self.refuse_with(Errno::EINVAL, "the flags", flags));
+        }
         let protection = self.protection(protection)?;
         self.require_room()?;
-        // As Linux does, refuse what could never be backed, so that malloc can fail.
-        let committed = protection & PROT_WRITE != 0 && !has(MAP_NORESERVE);
-        require(!committed || length <= self.start.memory, Errno::ENOMEM)?;
+        if protection & PROT_WRITE != 0 && !has(MAP_NORESERVE) {
+            self.require_memory(length)?;
+        }
 
         let range = match pages(hint, length) {
             Ok(range) if self.space.regions.is_free(&range) => range,
@@ -70,14 +104,20 @@ impl Process {
             let request =
                 Message { kind: kind::MAP, number: __NR_mmap, thread, arguments, ..Message::default() };
             let handle = Errno::from_ret(self.link().ask(&request, &[]) as usize)?;
-            (region.handle, region.offset, region.limit) = (handle as u32, offset, u64::MAX);
+            region.handle = handle as u32;
         }
+        // `/dev/zero` has no handle either.
+        (region.offset, region.limit) =
+            if region.handle == handle::NONE { (0, shared.into()) } else { (offset, u64::MAX) };
         self.space.map(region);
         Ok(range.start)
     }
 
     pub fn munmap(&mut self, start: u64, length: u64) -> Result<u64, Errno> {
-        let range = pages(start, length).ok().filter(|_| length > 0).ok_or(Errno::EINVAL)?;
+        let range = span(start, length)
+            .ok()
+            .filter(|range| length > 0 && range.end <= USER.end)
+            .ok_or(Errno::EINVAL)?;
         if self.space.regions.at(start).is_some_and(|region| region.start < start && range.end < region.end) {
             self.require_room()?;
         }
@@ -85,38 +125,92 @@ impl Process {
         Ok(0)
     }
 
-    fn mapped(&self, start: u64, length: u64) -> Result<Range<u64>, Errno> {
-        let range = pages(start, length)?;
-        require(self.space.regions.covers(&range, 0), Errno::ENOMEM).map(|()| range)
+    fn require_mapped(&self, range: &Range<u64>) -> Result<u64, Errno> {
+        require(self.space.regions.reach(range, 0) == range.end, Errno::ENOMEM).map(|()| 0)
     }
 
+    /// As in Linux, the pages before a hole change although the call fails.
     pub fn mprotect(&mut self, start: u64, length: u64, protection: u64) -> Result<u64, Errno> {
-        let (range, protection) = (self.mapped(start, length)?, self.protection(protection)?);
+        let range = span(start, length)?;
+        if range.is_empty() {
+            return Ok(0);
+        }
+        if protection as u32 & (PROT_GROWSDOWN | PROT_GROWSUP) != 0 {
+            return Err(self.refuse_with(Errno::EINVAL, "the protection", protection));
+        }
+        require(protection as u32 & !(PROT_READ | PROT_WRITE | PROT_EXEC | PROT_SEM) == 0, Errno::EINVAL)?;
+        let protection = self.protection(protection)?;
         self.require_room()?;
-        self.space.protect(range, protection);
-        Ok(0)
+        let reached = self.space.regions.reach(&range, 0);
+        if reached > start {
+            self.space.protect(start..reached, protection);
+        }
+        self.require_mapped(&range)
     }
 
-    /// Any other advice is only that.
     pub fn madvise(&mut self, start: u64, length: u64, advice: u32) -> Result<u64, Errno> {
-        let range = self.mapped(start, length)?;
-        if advice == MADV_DONTNEED {
-            self.space.discard(range);
+        let range = span(start, length).or(Err(Errno::EINVAL))?;
+        let regions: Vec<_> = self.space.regions.within(&range).filter(|_| !range.is_empty()).collect();
+        match advice {
+            MADV_DONTNEED => {
+                let private = regions.iter().filter(|region| !is_shared(region));
+                private.for_each(|region| self.space.discard(region.start..region.end));
+            }
+            MADV_FREE | MADV_WIPEONFORK => {
+                require(
+                    regions.iter().all(|region| region.handle == handle::NONE && !is_shared(region)),
+                    Errno::EINVAL,
+                )?;
+            }
+            // These change nothing that one process can see.
+            MADV_NORMAL..=MADV_WILLNEED | MADV_DONTFORK..=MADV_DODUMP | MADV_KEEPONFORK..=MADV_PAGEOUT => {}
+            _ => return Err(self.refuse_with(Errno::EINVAL, "the advice", advice.into())),
         }
-        Ok(0)
+        self.require_mapped(&range)
+    }
+
+    /// No mapping of a file is shared, so there is nothing to write.
+    pub fn msync(&mut self, start: u64, length: u64, flags: u32) -> Result<u64, Errno> {
+        const BOTH: u32 = MS_ASYNC | MS_SYNC;
+        require(flags & !(BOTH | MS_INVALIDATE) == 0 && flags & BOTH != BOTH, Errno::EINVAL)?;
+        self.require_mapped(&span(start, length)?)
+    }
+
+    /// Drops what is stale after the program has written to files that it maps.
+    pub fn forget_changed_files(&mut self) {
+        while let handle @ 1.. = self.link().tell(kind::CHANGED, 0, [0; _]) {
+            let size = self.link().shared.request.message().arguments[0];
+            self.space.forget(handle as u32, size);
+        }
     }
 
     pub fn mremap(&mut self, [start, old_length, length, flags, target, _]: Arguments) -> Result<u64, Errno> {
         const MOVE_TO: u32 = MREMAP_MAYMOVE | MREMAP_FIXED;
         let flags = flags as u32;
+        if flags & MREMAP_DONTUNMAP != 0 || old_length == 0 {
+            return Err(
+                self.refuse(Errno::EINVAL, format_args!("that keeps the old mapping is not supported"))
+            );
+        }
+        require(matches!(flags, 0 | MREMAP_MAYMOVE | MOVE_TO) && length > 0, Errno::EINVAL)?;
+        let old = span(start, old_length)?;
+        let region = self.space.regions.at(start).ok_or(Errno::EFAULT)?;
+        // What is cut off may lie in other mappings, or in none.
         require(
-            matches!(flags, 0 | MREMAP_MAYMOVE | MOVE_TO) && old_length > 0 && length > 0,
-            Errno::EINVAL,
+            old.end.min(start.saturating_add(length)) <= region.end
+                || flags != MOVE_TO && length <= old.end - start,
+            Errno::EFAULT,
         )?;
-        let old = pages(start, old_length)?;
-        let region =
-            self.space.regions.at(start).filter(|region| old.end <= region.end).ok_or(Errno::EFAULT)?;
-        require(length <= old_length.max(self.start.memory), Errno::ENOMEM)?;
+        if length > old.end - start {
+            if is_shared(&region) {
+                return Err(
+                    self.refuse(Errno::ENOMEM, format_args!("that enlarges shared memory is not supported"))
+                );
+            }
+            if region.protection & PROT_WRITE != 0 {
+                self.require_memory(length)?;
+            }
+        }
         self.require_room()?;
 
         let fits = |new: &Range<u64>| new.end <= old.end || self.space.regions.is_free(&(old.end..new.end));
@@ -143,7 +237,7 @@ impl Process {
 
     /// Returns the break, which stays as it is if it cannot move.
     pub fn brk(&mut self, wanted: u64) -> u64 {
-        let size = wanted.checked_sub(self.start.heap).filter(|size| *size <= self.start.memory);
+        let size = wanted.checked_sub(self.start.heap).filter(|size| self.require_memory(*size).is_ok());
         if let Some(Ok(Range { end, .. })) = size.map(|size| pages(self.start.heap, size)) {
             let old = self.program_break.next_multiple_of(PAGE);
             if end <= old {

@@ -1,8 +1,9 @@
 //! The program as a whole, and the main loop.
 
 use crate::link::Link;
-use crate::machine::{Machine, Trap};
-use crate::signals::{Cause, Signals};
+use crate::machine::{FloatingPoint, Machine, Trap};
+use crate::pending::Cause;
+use crate::signals::Signals;
 use crate::space::{Backing, Fault, PageTables, Space};
 use crate::threads::Thread;
 use crate::time::Times;
@@ -11,13 +12,15 @@ use alloc::vec;
 use alloc::vec::Vec;
 use confine_abi::filter::Rule;
 use confine_abi::shared::{SLOT_BYTES, Shared, kind};
-use confine_abi::{Registers, Start, USER, handle};
+use confine_abi::{Registers, Start, USER, handle, host_call};
 use linux_raw_sys::general::*;
 use zerocopy::{FromZeros, IntoBytes};
 
 const DEBUG: u64 = 1;
 const GENERAL_PROTECTION: u64 = 13;
 const PAGE_FAULT: u64 = 14;
+const X87_ERROR: u64 = 16;
+const SIMD_ERROR: u64 = 19;
 const VMM_COMMUNICATION: u64 = 29;
 
 /// The error codes of #VC, for CPUID and for a #DB that the hypervisor intercepts.
@@ -54,6 +57,7 @@ pub fn run(
     start: Start,
     tables: PageTables,
 ) -> u8 {
+    machine.host_call(host_call::START, &[]);
     let root = machine.root();
     let mut link = Link::new(machine, shared, start.ring != 0);
     let mut rules = vec![Rule::new_zeroed(); start.rule_count as usize];
@@ -69,7 +73,11 @@ pub fn run(
         space,
         program_break: start.heap,
         rules,
-        threads: vec![Thread::new(start.pid, registers)],
+        threads: vec![Thread {
+            blocked: start.blocked,
+            name: start.name,
+            ..Thread::new(start.pid, registers)
+        }],
         current: 0,
         loaded: 0,
         last_id: start.pid,
@@ -131,7 +139,11 @@ impl Process {
             }
             (PAGE_FAULT, _) => self.page_fault(trap),
             (0, _) => self.exception(trap, arrived, SIGFPE, FPE_INTDIV),
-            (16 | 19, _) => self.exception(trap, arrived, SIGFPE, FPE_FLTUNK),
+            (X87_ERROR | SIMD_ERROR, _) => {
+                let mut state = FloatingPoint::initial();
+                self.link().machine.save_floating_point(&mut state);
+                self.exception(trap, arrived, SIGFPE, state.error_code(trap.vector == SIMD_ERROR));
+            }
             (3, _) => self.exception(trap, 0, SIGTRAP, SI_KERNEL),
             (6, _) => self.exception(trap, arrived, SIGILL, ILL_ILLOPN),
             (11 | 12 | 17, _) => self.exception(trap, 0, SIGBUS, SI_KERNEL),
@@ -171,7 +183,7 @@ impl Process {
         }
         match fatal {
             true => self.die_of(signal),
-            false => self.enter_handler(signal, Cause { code: code as i32, address, trap }),
+            false => self.enter_handler(signal, Cause { trap, ..Cause::new(code as i32, address) }),
         }
     }
 

@@ -31,16 +31,26 @@ impl Regions {
         self.0.range(..range.end).next_back().is_none_or(|(_, region)| region.end <= range.start)
     }
 
-    /// Whether every byte is mapped, with all of `protection`.
-    pub fn covers(&self, range: &Range<u64>, protection: u32) -> bool {
+    /// Where in `range` the first byte is that is not mapped with all of `protection`. Else its end.
+    pub fn reach(&self, range: &Range<u64>, protection: u32) -> u64 {
         let mut address = range.start;
         while address < range.end {
             match self.at(address) {
                 Some(region) if region.protection & protection == protection => address = region.end,
-                _ => return false,
+                _ => return address,
             }
         }
-        true
+        range.end
+    }
+
+    /// Those that have a part in `range`, cut to it.
+    pub fn within(&self, range: &Range<u64>) -> impl Iterator<Item = Segment> {
+        let first = self.at(range.start).map_or(range.start, |region| region.start);
+        let cut = |region: &Segment| Segment {
+            end: region.end.min(range.end),
+            ..tail(region, region.start.max(range.start))
+        };
+        self.0.range(first..range.end).map(move |(_, region)| cut(region))
     }
 
     pub fn maps(&self, handle: u32) -> bool {

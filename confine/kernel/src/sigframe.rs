@@ -1,8 +1,9 @@
 //! Into a signal handler and back, with the stack frame that Linux builds.
 
 use crate::machine::FloatingPoint;
+use crate::pending::Cause;
 use crate::process::Process;
-use crate::signals::{Action, Cause, UNBLOCKABLE};
+use crate::signals::UNBLOCKABLE;
 use confine_abi::{Registers, signal_bit};
 use core::mem::offset_of;
 use linux_raw_sys::general::*;
@@ -70,9 +71,8 @@ impl Process {
         let action = *self.signals.action(signal);
         let has = |flag: u32| action.flags as u32 & flag != 0;
         let thread = &mut self.threads[self.current];
-        if let Some(number) = thread.restart.take().filter(|_| has(SA_RESTART)) {
-            thread.registers.rax = number;
-            thread.registers.rip -= 2;
+        if let Some(interrupted) = thread.interrupted.take().filter(|call| call.restarts && has(SA_RESTART)) {
+            thread.repeat(interrupted.number);
         }
         let stack = thread.alternate_stack.seen_from(thread.registers.rsp);
         let top = match has(SA_ONSTACK) && stack.flags == 0 {
@@ -111,7 +111,7 @@ impl Process {
         };
         thread.blocked |= (action.mask | if has(SA_NODEFER) { 0 } else { signal_bit(signal) }) & !UNBLOCKABLE;
         if has(SA_RESETHAND) {
-            *self.signals.action(signal) = Action::default();
+            self.signals.action(signal).handler = 0;
         }
         Ok(())
     }
@@ -133,14 +133,18 @@ impl Process {
     }
 
     pub fn sigaltstack(&mut self, new: u64, old: u64) -> Result<u64, Errno> {
+        let new = self.space.read_optional::<AlternateStack>(new)?;
+        if new.is_some_and(|new| new.flags as u32 & SS_AUTODISARM != 0) {
+            return Err(self.refuse(Errno::EINVAL, format_args!("with SS_AUTODISARM is not supported")));
+        }
         let thread = &mut self.threads[self.current];
         let before = thread.alternate_stack.seen_from(thread.registers.rsp);
-        if let Some(new) = self.space.read_optional::<AlternateStack>(new)? {
+        if let Some(new) = new {
             thread.alternate_stack = match new.flags as u32 {
                 _ if before.flags == SS_ONSTACK.into() => return Err(Errno::EPERM),
                 SS_DISABLE => AlternateStack::default(),
-                0 if new.size < MINSIGSTKSZ.into() => return Err(Errno::ENOMEM),
-                0 => new,
+                0 | SS_ONSTACK if new.size < MINSIGSTKSZ.into() => return Err(Errno::ENOMEM),
+                0 | SS_ONSTACK => new,
                 _ => return Err(Errno::EINVAL),
             };
         }

@@ -1,11 +1,11 @@
-//! Signals: their actions and masks, and which thread gets each. None is queued twice.
+//! Signals: their actions and masks, and which thread gets each.
 
 use crate::dispatch::{Outcome, Served};
-use crate::machine::Trap;
+use crate::pending::{Cause, Pending};
 use crate::process::Process;
 use crate::threads::{Thread, Wait};
 use confine_abi::shared::kind;
-use confine_abi::{NEVER, signal_bit};
+use confine_abi::{MAX_QUEUED_SIGNALS, NEVER, host_call, signal_bit};
 use linux_raw_sys::general::*;
 use syscalls::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -15,8 +15,20 @@ const IGNORE: u64 = 1;
 
 pub const UNBLOCKABLE: u64 = signal_bit(SIGKILL) | signal_bit(SIGSTOP);
 
-/// Those that do nothing by default, and those that would stop the program, which it cannot do to itself.
-const HARMLESS: [u32; 8] = [SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU];
+/// By default, these do nothing.
+const HARMLESS: u64 = signal_bit(SIGCHLD) | signal_bit(SIGCONT) | signal_bit(SIGURG) | signal_bit(SIGWINCH);
+const STOPPING: u64 = signal_bit(SIGSTOP) | signal_bit(SIGTSTP) | signal_bit(SIGTTIN) | signal_bit(SIGTTOU);
+
+/// Linux clears any other, so that a program can tell what it knows.
+const KNOWN_FLAGS: u32 = SA_NOCLDSTOP
+    | SA_NOCLDWAIT
+    | SA_SIGINFO
+    | SA_EXPOSE_TAGBITS
+    | SA_RESTORER
+    | SA_ONSTACK
+    | SA_RESTART
+    | SA_NODEFER
+    | SA_RESETHAND;
 
 /// The kernel's `struct sigaction`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -28,51 +40,54 @@ pub struct Action {
     pub mask: u64,
 }
 
-/// What a handler is told.
 #[derive(Clone, Copy)]
-pub struct Cause {
-    pub code: i32,
-    /// Of a fault. For a signal that was sent, this place holds the sender's pid and uid.
-    pub address: u64,
-    pub trap: Trap,
-}
-
-impl Cause {
-    /// A `siginfo_t`.
-    pub fn info(&self, signal: u32) -> [u64; 16] {
-        let mut info = [0; _];
-        info[..3].copy_from_slice(&[signal.into(), self.code as u32 as u64, self.address]);
-        info
-    }
+pub enum Sender {
+    Process,
+    /// With `tkill`. glibc's cancellation checks for that.
+    Thread,
+    Timer,
 }
 
 pub struct Signals {
     actions: [Action; 64],
-    /// For the program as a whole, until a thread can take them.
-    pub pending: u64,
-    /// Those that were last sent to one thread. glibc's cancellation checks for that.
-    directed: u64,
+    /// For the program as a whole.
+    pub pending: Pending,
 }
 
 impl Signals {
     pub fn new(ignored: u64) -> Self {
         let action = |index: usize| Action { handler: ignored >> index & IGNORE, ..Action::default() };
-        Self { actions: core::array::from_fn(action), pending: 0, directed: 0 }
+        Self { actions: core::array::from_fn(action), pending: Pending::default() }
     }
 
     pub fn action(&mut self, signal: u32) -> &mut Action {
         &mut self.actions[signal as usize - 1]
     }
 
-    fn ignores(&mut self, signal: u32) -> bool {
-        let handler = self.action(signal).handler;
-        handler == IGNORE || (handler == DEFAULT && HARMLESS.contains(&signal))
+    /// Those of `set` that have no effect.
+    fn ignored(&self, set: u64) -> u64 {
+        let is_ignored = |signal: &u32| match self.actions[*signal as usize - 1].handler {
+            DEFAULT => HARMLESS & signal_bit(*signal) != 0,
+            handler => handler == IGNORE,
+        };
+        members(set).filter(is_ignored).map(signal_bit).sum()
+    }
+}
+
+impl Thread {
+    /// The signals that it would take now.
+    fn accepted(&self) -> u64 {
+        !self.blocked | if let Some(Wait::Signal { set, .. }) = self.wait { set } else { 0 }
     }
 }
 
 fn members(set: u64) -> impl Iterator<Item = u32> {
     let sets = core::iter::successors(Some(set), |set| Some(set & set.checked_sub(1)?));
     sets.take_while(|set| *set != 0).map(|set| set.trailing_zeros() + 1)
+}
+
+fn check_set_size(size: u64) -> Result<(), Errno> {
+    if size == 8 { Ok(()) } else { Err(Errno::EINVAL) }
 }
 
 impl Process {
@@ -85,87 +100,148 @@ impl Process {
         self.signals.action(signal).handler > IGNORE && self.thread().blocked & signal_bit(signal) == 0
     }
 
-    /// Hands the program's signals, and those from outside, to threads that can take them.
-    pub fn route_signals(&mut self, outside: u64) {
-        self.signals.pending |= outside;
-        for bit in members(self.signals.pending).map(signal_bit) {
-            let takes = |thread: &&mut Thread| {
-                thread.blocked & bit == 0
-                    || matches!(thread.wait, Some(Wait::Signal { set, .. }) if set & bit != 0)
-            };
-            if let Some(thread) = self.threads.iter_mut().find(takes) {
-                thread.pending |= bit;
-                self.signals.pending &= !bit;
-                self.signals.directed &= !bit;
-            }
+    pub fn sent_by(&self, sender: Sender) -> Cause {
+        let own = u64::from(self.start.uid) << 32 | u64::from(self.start.pid);
+        match sender {
+            Sender::Process => Cause::new(SI_USER as i32, own),
+            Sender::Thread => Cause::new(SI_TKILL, own),
+            Sender::Timer => Cause::new(SI_KERNEL as i32, 0),
         }
+    }
+
+    /// Makes a signal pending for one thread, or for the program.
+    pub fn raise(&mut self, thread: Option<usize>, signal: u32, cause: Cause) {
+        match signal_bit(signal) {
+            bit if bit & STOPPING != 0 => self.discard(signal_bit(SIGCONT)),
+            bit if bit == signal_bit(SIGCONT) => self.discard(STOPPING),
+            _ => {}
+        }
+        thread.map_or(&mut self.signals.pending, |index| &mut self.threads[index].pending).add(signal, cause);
+    }
+
+    fn discard(&mut self, set: u64) {
+        self.signals.pending.discard(set);
+        self.threads.iter_mut().for_each(|thread| thread.pending.discard(set));
+    }
+
+    fn is_queue_full(&self) -> bool {
+        self.threads.iter().map(|thread| thread.pending.len()).sum::<usize>() + self.signals.pending.len()
+            >= MAX_QUEUED_SIGNALS
+    }
+
+    /// Takes the signal that has come from outside, and deals with those that concern no thread: the ignored ones and
+    /// those that stop the program, unless a mask holds them back.
+    pub fn sort_signals(&mut self) {
+        let shared = self.link().shared;
+        if shared.signal.is_full()
+            && let Some([number, code, sender, value]) = (!self.is_queue_full()).then(|| shared.signal.take())
+        {
+            self.raise(None, number as u32, Cause { value, ..Cause::new(code as i32, sender) });
+        }
+        let (mut open, mut due) = (0, 0);
         for thread in &mut self.threads {
-            for signal in
-                members(thread.pending & !thread.blocked).filter(|signal| self.signals.ignores(*signal))
-            {
-                thread.pending &= !signal_bit(signal);
+            let own = thread.pending.set() & !thread.blocked;
+            thread.pending.discard(self.signals.ignored(own));
+            (open, due) = (open | !thread.blocked, due | own);
+        }
+        let programs = self.signals.pending.set() & open;
+        self.signals.pending.discard(self.signals.ignored(programs));
+        for signal in members((due | programs) & STOPPING) {
+            if self.signals.action(signal).handler == DEFAULT {
+                self.discard(signal_bit(signal));
+                self.link().machine.host_call(host_call::STOP, &[signal.into()]);
             }
         }
     }
 
-    fn sent(&self, signal: u32) -> Cause {
-        let code = if self.signals.directed & signal_bit(signal) != 0 { SI_TKILL } else { SI_USER as i32 };
-        let address = u64::from(self.start.uid) << 32 | u64::from(self.start.pid);
-        Cause { code, address, trap: Trap { vector: 0, error: 0 } }
+    /// The program's signals that are this thread's to take: each goes to the first thread that accepts it.
+    fn share_of(&self, index: usize) -> u64 {
+        match self.signals.pending.set() {
+            0 => 0,
+            set => self.threads[..index].iter().fold(set, |set, earlier| set & !earlier.accepted()),
+        }
+    }
+
+    /// Whether a signal is going to be delivered to that thread.
+    pub fn is_signalled(&self, index: usize) -> bool {
+        let thread = &self.threads[index];
+        let set = (thread.pending.set() | self.share_of(index)) & !thread.blocked;
+        set & !self.signals.ignored(set) != 0
+    }
+
+    /// As in Linux, a thread's own come first.
+    fn take(&mut self, index: usize, own: u64, programs: u64) -> Option<(u32, Cause)> {
+        self.threads[index].pending.take(own).or_else(|| self.signals.pending.take(programs))
     }
 
     /// Acts on the current thread's signals, before it goes back to user mode.
     pub fn deliver_signals(&mut self) {
-        while let (Some(signal), None) =
-            (members(self.thread().pending & !self.thread().blocked).next(), self.ended)
-        {
-            self.thread().pending &= !signal_bit(signal);
+        while self.ended.is_none() {
+            let open = !self.thread().blocked;
+            let Some((signal, cause)) = self.take(self.current, open, open & self.share_of(self.current))
+            else {
+                break;
+            };
             if self.is_traced() {
                 let thread = self.thread().id;
                 self.link().tell(kind::SIGNAL, thread, [signal.into(), 0, 0, 0, 0, 0]);
             }
             if self.can_catch(signal) {
-                self.enter_handler(signal, self.sent(signal));
-            } else if !self.signals.ignores(signal) {
+                self.enter_handler(signal, cause);
+            } else if self.signals.ignored(signal_bit(signal)) == 0 {
                 self.die_of(signal);
             }
         }
         let thread = self.thread();
-        thread.restart = None;
-        thread.blocked = thread.blocked_before.take().unwrap_or(thread.blocked);
-    }
-
-    /// Sends a signal to one thread, or to the program. No other process exists.
-    pub fn send(&mut self, pid: u32, thread: Option<u32>, signal: u32) -> Result<u64, Errno> {
-        let bit = match signal {
-            0 => 0,
-            1..=64 => signal_bit(signal),
-            _ => return Err(Errno::EINVAL),
-        };
-        match thread {
-            None if pid == self.start.pid || pid == 0 => self.signals.pending |= bit,
-            Some(id) if pid == self.start.pid => {
-                self.threads.iter_mut().find(|thread| thread.id == id).ok_or(Errno::ESRCH)?.pending |= bit;
-                self.signals.directed |= bit;
-            }
-            _ => return Err(Errno::ESRCH),
+        // With no handler to run, Linux makes an interrupted call again.
+        if let Some(interrupted) = thread.interrupted.take() {
+            thread.repeat(interrupted.number);
         }
-        Ok(0)
+        thread.restore_mask();
     }
 
-    pub fn sigaction(&mut self, signal: u32, new: u64, old: u64) -> Result<u64, Errno> {
-        if !(1..=64).contains(&signal) || (new != 0 && signal_bit(signal) & UNBLOCKABLE != 0) {
+    /// Sends a signal to one thread, or to the program.
+    pub fn send(&mut self, pid: u32, thread: Option<u32>, signal: u32) -> Result<u64, Errno> {
+        if thread.is_some_and(|id| id as i32 <= 0 || pid as i32 <= 0) {
             return Err(Errno::EINVAL);
         }
-        let new = self.space.read_optional(new)?;
-        self.space.write_optional(old, self.signals.action(signal))?;
-        if let Some(new) = new {
-            *self.signals.action(signal) = new;
+        if pid != self.start.pid {
+            return Err(self.refuse(Errno::EPERM, format_args!("of other processes is not supported")));
+        }
+        let find = |id| self.threads.iter().position(|thread| thread.id == id).ok_or(Errno::ESRCH);
+        let index = thread.map(find).transpose()?;
+        match signal {
+            0 => {}
+            SIGRTMIN..=64 if self.is_queue_full() => {
+                return Err(
+                    self.refuse(Errno::EAGAIN, format_args!("is refused: {MAX_QUEUED_SIGNALS} signals wait"))
+                );
+            }
+            1..=64 => {
+                self.raise(index, signal, self.sent_by(index.map_or(Sender::Process, |_| Sender::Thread)))
+            }
+            _ => return Err(Errno::EINVAL),
         }
         Ok(0)
     }
 
-    pub fn sigprocmask(&mut self, how: u32, new: u64, old: u64) -> Result<u64, Errno> {
+    pub fn sigaction(&mut self, signal: u32, new: u64, old: u64, set_size: u64) -> Result<u64, Errno> {
+        check_set_size(set_size)?;
+        let new = self.space.read_optional::<Action>(new)?;
+        if !(1..=64).contains(&signal) || (new.is_some() && signal_bit(signal) & UNBLOCKABLE != 0) {
+            return Err(Errno::EINVAL);
+        }
+        let before = *self.signals.action(signal);
+        if let Some(new) = new {
+            *self.signals.action(signal) =
+                Action { flags: new.flags & u64::from(KNOWN_FLAGS), mask: new.mask & !UNBLOCKABLE, ..new };
+            self.discard(self.signals.ignored(signal_bit(signal)));
+        }
+        self.space.write_optional(old, &before).map(|()| 0)
+    }
+
+    pub fn sigprocmask(&mut self, how: u32, new: u64, old: u64, set_size: u64) -> Result<u64, Errno> {
+        check_set_size(set_size)?;
         let before = self.thread().blocked;
         self.thread().blocked = !UNBLOCKABLE
             & match (self.space.read_optional::<u64>(new)?, how) {
@@ -178,28 +254,34 @@ impl Process {
         self.space.write_optional(old, &before).map(|()| 0)
     }
 
-    /// Blocks the set at `address`, if there is one, for the length of the current call.
-    pub fn block_meanwhile(&mut self, address: u64) -> Result<(), Errno> {
-        if let Some(set) = self.space.read_optional::<u64>(address)? {
-            let thread = self.thread();
-            thread.blocked_before = Some(core::mem::replace(&mut thread.blocked, set & !UNBLOCKABLE));
-        }
+    pub fn sigpending(&mut self, address: u64, set_size: u64) -> Result<u64, Errno> {
+        let thread = &self.threads[self.current];
+        let set = (thread.pending.set() | self.signals.pending.set()) & thread.blocked;
+        self.space.write(address, set.as_bytes().get(..set_size as usize).ok_or(Errno::EINVAL)?).map(|()| 0)
+    }
+
+    /// Blocks the set at `address` for the length of the current call.
+    pub fn block_meanwhile(&mut self, address: u64, set_size: u64) -> Result<(), Errno> {
+        check_set_size(set_size)?;
+        let set = self.space.read::<u64>(address)?;
+        let thread = self.thread();
+        thread.blocked_before = Some(core::mem::replace(&mut thread.blocked, set & !UNBLOCKABLE));
         Ok(())
     }
 
-    pub fn sigtimedwait(&mut self, set: u64, info: u64, timeout: u64) -> Served {
+    pub fn sigtimedwait(&mut self, set: u64, info: u64, timeout: u64, set_size: u64) -> Served {
+        check_set_size(set_size)?;
         let set = self.space.read::<u64>(set)? & !UNBLOCKABLE;
         Ok(Outcome::Wait(Wait::Signal { set, info }, self.deadline(timeout, None)?))
     }
 
-    pub fn pause(&mut self, mask: u64) -> Served {
-        self.block_meanwhile(mask).map(|()| Outcome::Wait(Wait::Sleep { left: 0 }, NEVER))
+    pub fn pause(&mut self) -> Served {
+        Ok(Outcome::Wait(Wait::Sleep { left: 0 }, NEVER))
     }
 
-    pub fn take_signal(&mut self, index: usize, set: u64, info: u64) -> Served {
-        let signal = members(self.threads[index].pending & set).next().ok_or(Errno::EAGAIN)?;
-        self.threads[index].pending &= !signal_bit(signal);
-        self.space.write_optional(info, &self.sent(signal).info(signal))?;
-        Ok(Outcome::Done(signal.into()))
+    /// Ends a `sigtimedwait`, if one of `set` is pending.
+    pub fn take_signal(&mut self, index: usize, set: u64, info: u64) -> Option<Served> {
+        let (signal, cause) = self.take(index, set, set)?;
+        Some(self.space.write_optional(info, &cause.info(signal)).map(|()| Outcome::Done(signal.into())))
     }
 }

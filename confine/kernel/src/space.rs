@@ -15,8 +15,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const PRESENT: u64 = 1;
 const WRITABLE: u64 = 1 << 1;
-/// User, accessed and dirty.
-const USUAL: u64 = 0x64;
+/// User and accessed.
+const USUAL: u64 = 0x24;
+/// Without this, a page of a file is still as it was read.
+const DIRTY: u64 = 1 << 6;
 /// The entry holds a page, even if it is not present.
 const HELD: u64 = 1 << 9;
 /// That page is code to the RMP.
@@ -51,7 +53,7 @@ pub enum PageTables {
 pub enum Fault {
     Unmapped,
     Forbidden,
-    /// The mapped file could not be read.
+    /// The mapped file ends before that page, or could not be read.
     Unreadable,
 }
 
@@ -154,11 +156,12 @@ impl<B: Backing> Space<B> {
         None
     }
 
-    fn entry_for(&self, address: u64, frame: u64, protection: u32) -> u64 {
+    /// For the page that `old` holds.
+    fn entry_for(&self, address: u64, old: u64, protection: u32) -> u64 {
         let flag = |set, bits| if set { bits } else { 0 };
         let code = protection & PROT_EXEC != 0;
         let writable = protection & PROT_WRITE != 0 || (code && self.tables == PageTables::WritableCode);
-        (frame | self.c_bit | HELD | USUAL)
+        (old & (FRAME | DIRTY) | self.c_bit | HELD | USUAL)
             | flag(protection != 0, PRESENT)
             | flag(writable, WRITABLE)
             | flag(code, CODE)
@@ -171,7 +174,7 @@ impl<B: Backing> Space<B> {
         loop {
             let next = self.next_held(&mut range);
             if let Some((address, entry)) = next {
-                self.set_entry(address, self.entry_for(address, entry & FRAME, protection));
+                self.set_entry(address, self.entry_for(address, entry, protection));
                 changed.extend((code != (entry & CODE != 0)).then_some(entry & FRAME));
             }
             if changed.len() == BATCH || (next.is_none() && !changed.is_empty()) {
@@ -191,6 +194,20 @@ impl<B: Backing> Space<B> {
             }
             self.set_entry(address, 0);
             self.free(entry & FRAME);
+        }
+    }
+
+    /// The file has changed and has this size now. As in Linux, only pages that the program has written to stay as
+    /// they are, and not even those beyond its end.
+    pub fn forget(&mut self, handle: u32, size: u64) {
+        let regions: Vec<_> = self.regions.within(&USER).filter(|region| region.handle == handle).collect();
+        for region in regions {
+            let mut rest = region.start..region.end;
+            while let Some((address, entry)) = self.next_held(&mut rest) {
+                if entry & DIRTY == 0 || tail(&region, address).offset >= size {
+                    self.discard(address..address + PAGE);
+                }
+            }
         }
     }
 
@@ -232,7 +249,7 @@ impl<B: Backing> Space<B> {
         while let Some((address, entry)) = self.next_held(&mut from) {
             let target = to.start + (address - origin);
             self.set_entry(address, 0);
-            self.set_entry(target, self.entry_for(target, entry & FRAME, region.protection));
+            self.set_entry(target, self.entry_for(target, entry, region.protection));
         }
     }
 
@@ -260,7 +277,7 @@ impl<B: Backing> Space<B> {
             self.load_around(&region, page)?
         } else {
             let frame = self.allocate();
-            self.set_entry(page, frame | HELD);
+            self.set_entry(page, frame | HELD | DIRTY);
             page..page + PAGE
         };
         self.refresh(pages, region.protection);
@@ -273,7 +290,11 @@ impl<B: Backing> Space<B> {
         let pages = cluster.max(region.start)..region.end.min(cluster + SLOT_BYTES as u64);
         let offset = tail(region, pages.start).offset;
         let mut bytes = vec![0; (pages.end - pages.start).min(region.limit - offset) as usize];
-        self.backing.read_file(region.handle, offset, &mut bytes).ok_or(Fault::Unreadable)?;
+        let length = self.backing.read_file(region.handle, offset, &mut bytes).ok_or(Fault::Unreadable)?;
+        if length as u64 <= page - pages.start {
+            return Err(Fault::Unreadable);
+        }
+        bytes.truncate(length);
         for (address, contents) in pages.clone().step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
             if self.entry(address) & HELD == 0 {
                 let frame = self.allocate();
@@ -294,6 +315,9 @@ impl<B: Backing> Space<B> {
         if !usable(entry) {
             self.fault(address, access).map_err(|_| Errno::EFAULT)?;
             entry = self.entry(address);
+        }
+        if access == PROT_WRITE && entry & DIRTY == 0 {
+            self.set_entry(address & !(PAGE - 1), entry | DIRTY);
         }
         Ok(&mut self.backing.page(entry & FRAME).as_mut_bytes()[(address % PAGE) as usize..])
     }
@@ -354,11 +378,6 @@ impl<B: Backing> Space<B> {
     /// Writes a value unless the pointer is null.
     pub fn write_optional<T: IntoBytes + Immutable>(&mut self, address: u64, value: &T) -> Result<(), Errno> {
         if address == 0 { Ok(()) } else { self.write(address, value) }
-    }
-
-    pub fn check_writable(&self, address: u64, length: usize) -> Result<(), Errno> {
-        let end = address.checked_add(length as u64).ok_or(Errno::EFAULT)?;
-        self.regions.covers(&(address..end), PROT_WRITE).then_some(()).ok_or(Errno::EFAULT)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Threads: what they wait for, which one runs, and the calls that make, end and wake them.
 
-use crate::dispatch::{Outcome, Served};
+use crate::dispatch::Outcome;
 use crate::forward::Transfer;
 use crate::machine::FloatingPoint;
+use crate::pending::Pending;
 use crate::process::Process;
 use crate::sigframe::AlternateStack;
 use confine_abi::calls::Arguments;
-use confine_abi::shared::kind;
 use confine_abi::{MAX_THREADS, NEVER, Registers, USER};
 use core::sync::atomic::Ordering::SeqCst;
 use linux_raw_sys::general::*;
@@ -33,6 +33,13 @@ pub enum Wait {
     Host(Transfer),
 }
 
+/// A call that has made way for a signal.
+pub struct Interrupted {
+    pub number: u64,
+    /// Whether SA_RESTART applies to it.
+    pub restarts: bool,
+}
+
 pub struct Thread {
     pub id: u32,
     /// During a system call, they still hold its number and its arguments.
@@ -41,12 +48,14 @@ pub struct Thread {
     pub fs_base: u64,
     pub wait: Option<Wait>,
     pub deadline: u64,
-    pub pending: u64,
+    pub pending: Pending,
     pub blocked: u64,
     /// The mask to go back to after a call that waits under another.
     pub blocked_before: Option<u64>,
-    /// The call that a signal interrupted, if SA_RESTART applies to it.
-    pub restart: Option<u64>,
+    pub interrupted: Option<Interrupted>,
+    /// Its CPU time up to when it was last loaded.
+    pub used: u64,
+    pub name: [u8; 16],
     pub alternate_stack: AlternateStack,
     /// Zeroed and woken when the thread ends.
     pub clear_on_exit: u64,
@@ -61,13 +70,26 @@ impl Thread {
             fs_base: 0,
             wait: None,
             deadline: NEVER,
-            pending: 0,
+            pending: Pending::default(),
             blocked: 0,
             blocked_before: None,
-            restart: None,
+            interrupted: None,
+            used: 0,
+            name: [0; _],
             alternate_stack: AlternateStack::default(),
             clear_on_exit: 0,
         }
+    }
+
+    /// Has the thread make the call that it has just left again.
+    pub fn repeat(&mut self, number: u64) {
+        self.registers.rax = number;
+        self.registers.rip -= 2;
+    }
+
+    /// Ends the mask of a call that waits under one of its own.
+    pub fn restore_mask(&mut self) {
+        self.blocked = self.blocked_before.take().unwrap_or(self.blocked);
     }
 }
 
@@ -83,7 +105,7 @@ impl Process {
             if self.threads.iter().any(|thread| matches!(thread.wait, Some(Wait::Host(_)))) {
                 self.resume_transfers();
             }
-            self.route_signals(shared.signals.swap(0, SeqCst));
+            self.sort_signals();
             (0..self.threads.len()).for_each(|index| self.attend(index, now));
 
             let (count, mut deadline) = (self.threads.len(), self.next_deadline());
@@ -112,11 +134,14 @@ impl Process {
     }
 
     fn load_current(&mut self) {
-        let (machine, id) = (&mut *self.space.backing.machine, self.threads[self.current].id);
+        let id = self.thread().id;
         let previous = core::mem::replace(&mut self.loaded, id);
         if previous != id {
+            let used = self.end_turn();
+            let machine = &mut *self.space.backing.machine;
             if let Some(thread) = self.threads.iter_mut().find(|thread| thread.id == previous) {
                 machine.save_floating_point(&mut thread.floating_point);
+                thread.used += used;
             }
             machine.load_floating_point(&self.threads[self.current].floating_point);
             machine.set_fs_base(self.threads[self.current].fs_base);
@@ -125,12 +150,15 @@ impl Process {
 
     /// Ends a thread's wait, if its time has come.
     fn attend(&mut self, index: usize, now: u64) {
-        let thread = &mut self.threads[index];
-        let Some(wait) = thread.wait.take() else { return };
-        let (signalled, deadline) = (thread.pending & !thread.blocked != 0, thread.deadline);
+        let Some(wait) = self.threads[index].wait.take() else { return };
+        if let Wait::Signal { set, info } = wait
+            && let Some(served) = self.take_signal(index, set, info)
+        {
+            return self.conclude(index, served);
+        }
+        let (signalled, deadline) = (self.is_signalled(index), self.threads[index].deadline);
         let served = match wait {
             Wait::Host(transfer) if signalled => self.interrupt(index, transfer),
-            Wait::Signal { set, info } if thread.pending & set != 0 => self.take_signal(index, set, info),
             Wait::Sleep { .. } if now >= deadline => Ok(Outcome::Done(0)),
             Wait::Futex { .. } if now >= deadline => Err(Errno::ETIMEDOUT),
             Wait::Signal { .. } if now >= deadline => Err(Errno::EAGAIN),
@@ -149,15 +177,15 @@ impl Process {
         const THREAD: u32 = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
         let has = |wanted: u32| flags as u32 & wanted == wanted;
         if !has(THREAD) || has(CLONE_VFORK) {
-            self.report_call(kind::UNSUPPORTED, 0);
-            return Err(Errno::ENOSYS);
+            return Err(self.refuse(Errno::ENOSYS, format_args!("of a process (fork) is not supported")));
         }
         if has(CLONE_SETTLS) && tls >= USER.end {
             return Err(Errno::EPERM);
         }
         let id = self.last_id + 1;
         if self.threads.len() == MAX_THREADS || id > FUTEX_TID_MASK {
-            return Err(Errno::EAGAIN);
+            return Err(self
+                .refuse(Errno::EAGAIN, format_args!("of more than {MAX_THREADS} threads is not supported")));
         }
         self.last_id = id;
         for (flag, address) in [(CLONE_PARENT_SETTID, parent_id), (CLONE_CHILD_SETTID, child_id)] {
@@ -168,6 +196,7 @@ impl Process {
         let mut child = Thread {
             fs_base: if has(CLONE_SETTLS) { tls } else { parent.fs_base },
             blocked: parent.blocked,
+            name: parent.name,
             clear_on_exit: if has(CLONE_CHILD_CLEARTID) { child_id } else { 0 },
             ..Thread::new(id, Registers { rax: 0, rsp, ..parent.registers })
         };
@@ -191,6 +220,8 @@ impl Process {
     pub fn arch_prctl(&mut self, code: u32, address: u64) -> Result<u64, Errno> {
         const SET_FS: u32 = 0x1002;
         const GET_FS: u32 = 0x1003;
+        /// Older C libraries ask for Intel's CET with this, which Linux never had.
+        const CET_STATUS: u32 = 0x3001;
         match code {
             SET_FS if address >= USER.end => Err(Errno::EPERM),
             SET_FS => {
@@ -199,59 +230,28 @@ impl Process {
                 Ok(0)
             }
             GET_FS => self.space.write(address, &self.threads[self.current].fs_base).map(|()| 0),
-            _ => Err(Errno::EINVAL),
+            CET_STATUS => Err(Errno::EINVAL),
+            _ => Err(self.refuse_with(Errno::EINVAL, "the code", code.into())),
         }
     }
 
-    pub fn futex(&mut self, [address, operation, value, timeout, other, extra]: Arguments) -> Served {
-        let (operation, value, extra) = (operation as u32, value as u32, extra as u32);
-        let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
-        let with_bits = matches!(command, FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET);
-        let bits = if with_bits { extra } else { FUTEX_BITSET_MATCH_ANY };
-        if !address.is_multiple_of(4) || bits == 0 {
-            return Err(Errno::EINVAL);
-        }
-        match command {
-            FUTEX_WAIT | FUTEX_WAIT_BITSET => {
-                let clock =
-                    if operation & FUTEX_CLOCK_REALTIME != 0 { CLOCK_REALTIME } else { CLOCK_MONOTONIC };
-                let deadline = self.deadline(timeout, with_bits.then_some(clock))?;
-                match self.space.read::<u32>(address)? == value {
-                    true => Ok(Outcome::Wait(Wait::Futex { address, bits }, deadline)),
-                    false => Err(Errno::EAGAIN),
+    pub fn prctl(&mut self, option: u32, address: u64) -> Result<u64, Errno> {
+        const SET_NAME: u32 = 15;
+        const GET_NAME: u32 = 16;
+        match option {
+            SET_NAME => {
+                let mut name = [0; 16];
+                for index in 0..name.len() - 1 {
+                    name[index] = self.space.read(address.wrapping_add(index as u64))?;
+                    if name[index] == 0 {
+                        break;
+                    }
                 }
+                self.thread().name = name;
+                Ok(0)
             }
-            FUTEX_WAKE | FUTEX_WAKE_BITSET => Ok(Outcome::Done(self.wake(address, bits, value))),
-            FUTEX_CMP_REQUEUE if self.space.read::<u32>(address)? != extra => Err(Errno::EAGAIN),
-            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
-                let woken = self.wake(address, bits, value);
-                let waiting = self.threads.iter_mut().filter_map(|thread| match &mut thread.wait {
-                    Some(Wait::Futex { address: waited, .. }) if *waited == address => Some(waited),
-                    _ => None,
-                });
-                let moved = waiting.take(timeout as u32 as usize).fold(0, |moved, waited| {
-                    *waited = other;
-                    moved + 1
-                });
-                Ok(Outcome::Done(woken + moved))
-            }
-            _ => {
-                self.report_call(kind::UNSUPPORTED, 0);
-                Err(Errno::ENOSYS)
-            }
+            GET_NAME => self.space.write(address, &self.threads[self.current].name).map(|()| 0),
+            _ => Err(self.refuse_with(Errno::EINVAL, "the option", option.into())),
         }
-    }
-
-    /// Starts after the current thread, so that no waiter is always last.
-    fn wake(&mut self, at: u64, wanted: u32, most: u32) -> u64 {
-        let (count, mut woken) = (self.threads.len(), 0);
-        for index in (self.current + 1..=self.current + count).map(|index| index % count) {
-            let waits = |wait: &mut Wait| matches!(*wait, Wait::Futex { address, bits } if address == at && bits & wanted != 0);
-            if woken < most && self.threads[index].wait.take_if(waits).is_some() {
-                self.conclude(index, Ok(Outcome::Done(0)));
-                woken += 1;
-            }
-        }
-        woken.into()
     }
 }

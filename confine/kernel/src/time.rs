@@ -2,8 +2,9 @@
 
 use crate::dispatch::{Outcome, Served};
 use crate::process::Process;
+use crate::signals::Sender;
 use crate::threads::Wait;
-use confine_abi::{NEVER, signal_bit};
+use confine_abi::NEVER;
 use linux_raw_sys::general::*;
 use syscalls::Errno;
 
@@ -15,6 +16,8 @@ pub struct Times {
     started: u64,
     /// How long every thread was waiting.
     pub idle: u64,
+    /// The program's CPU time when the current thread was loaded.
+    turn_start: u64,
     pub slice_end: u64,
     pub alarm: u64,
     alarm_interval: u64,
@@ -22,7 +25,7 @@ pub struct Times {
 
 impl Times {
     pub fn new(started: u64) -> Self {
-        Self { started, idle: 0, slice_end: 0, alarm: NEVER, alarm_interval: 0 }
+        Self { started, idle: 0, turn_start: 0, slice_end: 0, alarm: NEVER, alarm_interval: 0 }
     }
 }
 
@@ -41,7 +44,16 @@ pub fn timeval(time: u64) -> [u64; 2] {
 }
 
 impl Process {
-    /// Every thread has the CPU time of the whole program.
+    fn cpu_time(&mut self) -> u64 {
+        self.link().now() - self.times.started - self.times.idle
+    }
+
+    /// Returns the CPU time since the last call.
+    pub fn end_turn(&mut self) -> u64 {
+        let used = self.cpu_time();
+        used - core::mem::replace(&mut self.times.turn_start, used)
+    }
+
     pub fn clock(&mut self, clock: u32) -> Result<u64, Errno> {
         let now = self.link().now();
         match clock {
@@ -49,10 +61,9 @@ impl Process {
                 Ok(now.wrapping_add(self.link().shared.clock().to_real))
             }
             CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME => Ok(now),
-            CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID => {
-                Ok(now - self.times.started - self.times.idle)
-            }
-            _ => Err(Errno::EINVAL),
+            CLOCK_PROCESS_CPUTIME_ID => Ok(self.cpu_time()),
+            CLOCK_THREAD_CPUTIME_ID => Ok(self.thread().used + self.cpu_time() - self.times.turn_start),
+            _ => Err(self.refuse_with(Errno::EINVAL, "the clock", clock.into())),
         }
     }
 
@@ -69,7 +80,16 @@ impl Process {
     }
 
     pub fn sleep(&mut self, clock: u32, flags: u32, time: u64, left: u64) -> Served {
-        self.clock(clock)?;
+        match clock {
+            CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI => {}
+            CLOCK_MONOTONIC_RAW
+            | CLOCK_REALTIME_COARSE
+            | CLOCK_MONOTONIC_COARSE
+            | CLOCK_THREAD_CPUTIME_ID => {
+                return Err(Errno::EOPNOTSUPP);
+            }
+            _ => return Err(self.refuse_with(Errno::EINVAL, "the clock", clock.into())),
+        }
         if time == 0 {
             return Err(Errno::EFAULT);
         }
@@ -80,8 +100,11 @@ impl Process {
 
     pub fn expire_alarm(&mut self, now: u64) {
         if now >= self.times.alarm {
-            self.signals.pending |= signal_bit(SIGALRM);
-            self.times.alarm = alarm_after(now, self.times.alarm_interval);
+            self.raise(None, SIGALRM, self.sent_by(Sender::Timer));
+            // The next comes a whole number of intervals after the first, so that a late one causes no drift.
+            let Times { alarm, alarm_interval: interval, .. } = self.times;
+            let late = (now - alarm).checked_rem(interval).unwrap_or(0);
+            self.times.alarm = alarm_after(now, interval - late);
         }
     }
 
@@ -91,20 +114,24 @@ impl Process {
         let left = if times.alarm == NEVER { 0 } else { times.alarm.saturating_sub(now).max(MICROSECOND) };
         let old = [times.alarm_interval, left];
         if let Some([interval, delay]) = new {
-            (times.alarm_interval, times.alarm) = (interval, alarm_after(now, delay));
+            times.alarm_interval = if delay == 0 { 0 } else { interval };
+            times.alarm = alarm_after(now, delay);
         }
         old
     }
 
     pub fn alarm(&mut self, seconds: u32) -> u64 {
-        self.swap_alarm(Some([0, u64::from(seconds) * SECOND]))[1].div_ceil(SECOND)
+        let [_, left] = self.swap_alarm(Some([0, u64::from(seconds) * SECOND]));
+        (left.saturating_add(SECOND / 2) / SECOND).max((left > 0).into())
     }
 
-    pub fn interval_timer(&mut self, which: u32, new: u64, old: u64) -> Result<u64, Errno> {
+    /// Sets the timer if there is a `new`, for which a null pointer means zeros.
+    pub fn interval_timer(&mut self, which: u32, new: Option<u64>, old: u64) -> Result<u64, Errno> {
         if which != ITIMER_REAL {
-            return Err(Errno::EINVAL);
+            return Err(self.refuse_with(Errno::EINVAL, "the timer", which.into()));
         }
-        let new = match self.space.read_optional::<[[u64; 2]; 2]>(new)? {
+        let new = new.map(|new| self.space.read_optional::<[[u64; 2]; 2]>(new)).transpose()?;
+        let new = match new.map(Option::unwrap_or_default) {
             Some([interval, delay]) => {
                 Some([nanoseconds(interval, MICROSECOND)?, nanoseconds(delay, MICROSECOND)?])
             }

@@ -1,8 +1,10 @@
 //! The policy file.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use confine_abi::MAX_DESCRIPTORS;
 use confine_abi::calls::{Argument, Call};
 use confine_abi::filter::{Rule, Verdict};
+use nsvsm_text::line_at;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use std::path::PathBuf;
@@ -42,11 +44,14 @@ pub struct File {
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     calls: Option<Vec<String>>,
-    action: Action,
+    pub action: Action,
     errno: Option<String>,
     #[serde(default)]
     arguments: Vec<Condition>,
     pub paths: Option<Vec<PathBuf>>,
+    /// The paths need not exist.
+    #[serde(default)]
+    pub optional: bool,
 }
 
 #[derive(Deserialize)]
@@ -55,10 +60,6 @@ struct Condition {
     index: usize,
     equals: i64,
     mask: Option<i64>,
-}
-
-pub fn line_at(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
 fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
@@ -102,10 +103,8 @@ impl Entry {
             self.calls.as_ref().is_some_and(Vec::is_empty) || self.paths.as_ref().is_some_and(Vec::is_empty);
         ensure!(!empty, "an empty list would match nothing");
         let errno = self.errno.as_deref().map_or(Ok(Errno::EPERM), errno_named)?;
-        let rule = Rule {
-            has_paths: self.paths.is_some().into(),
-            ..Rule::new(Rule::ANY_CALL, self.action.verdict(errno))
-        };
+        ensure!(!self.optional || self.paths.is_some(), "`optional` goes with `paths`");
+        let rule = Rule::new(Rule::ANY_CALL, self.action.verdict(errno));
         match &self.calls {
             Some(calls) => calls.iter().map(|name| self.for_call(name, rule)).collect(),
             None if self.paths.is_some() && self.arguments.is_empty() => Ok(vec![rule]),
@@ -136,6 +135,14 @@ impl Entry {
         for (index, argument) in call.arguments.iter().enumerate() {
             // So that -1 and 0xffffffff mean the same, as they do to Linux.
             if matches!(argument, Argument::Int | Argument::Flags | Argument::Descriptor | Argument::Folder) {
+                let value = rule.values[index] as i64;
+                let fits = (i32::MIN.into()..=u32::MAX.into()).contains(&value);
+                ensure!(fits, "argument {index} of {name} has 32 bits, so it never equals {value:#x}");
+                let is_exact = rule.masks[index] == u64::MAX;
+                ensure!(
+                    *argument != Argument::Descriptor || !is_exact || value < MAX_DESCRIPTORS as i64,
+                    "descriptors are below {MAX_DESCRIPTORS}, so none equals {value}"
+                );
                 rule.masks[index] &= u64::from(u32::MAX);
                 rule.values[index] &= u64::from(u32::MAX);
             }

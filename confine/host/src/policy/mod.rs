@@ -1,14 +1,22 @@
 //! What a program may do: rules on calls, and trees of files.
 
 mod file;
+mod operations;
+mod rules;
+mod survey;
+#[cfg(test)]
+mod tests;
 mod tree;
+
+pub(crate) use survey::{Inode, Target};
 
 use anyhow::{Context, Result, ensure};
 use confine_abi::calls::Arguments;
-use confine_abi::filter::{MAX_RULES, Rule, Verdict};
+use confine_abi::filter::{Rule, Verdict, deciding};
+use rules::{HostRule, Written};
 use sha2::{Digest, Sha256};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use syscalls::{Errno, Sysno};
 use tree::Tree;
 
@@ -34,50 +42,81 @@ pub(crate) enum Access {
     Move,
 }
 
+/// What a policy is read for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// It is held against this machine's files.
+    Run,
+    /// Only its hash matters, which any machine can work out.
+    Measure,
+}
+
 pub struct Policy {
     sha256: [u8; 32],
-    pub(crate) rules: Vec<Rule>,
-    /// For each rule.
-    paths: Vec<Arc<[Tree]>>,
+    pub(crate) purpose: Purpose,
+    rules: Vec<HostRule>,
     read: Vec<Tree>,
     write: Vec<Tree>,
     pub(crate) network: bool,
 }
 
+/// By any name.
+fn is_root(folder: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    inode(folder) == inode(Path::new("/"))
+}
+
 impl Policy {
     /// Allows computing, and reading `folder` and the system's libraries.
-    pub fn standard(folder: &Path) -> Result<Self> {
-        Self::parse(DEFAULT.as_bytes(), folder)
+    pub fn standard(folder: &Path, purpose: Purpose) -> Result<Self> {
+        ensure!(
+            purpose == Purpose::Measure || !is_root(folder),
+            "the default policy lets the program read its working directory, and in / that is every file: start it in \
+             another folder, or give --policy"
+        );
+        Self::parse(DEFAULT.as_bytes(), folder, purpose)
     }
 
     /// Relative paths start at `folder`, which is absolute.
-    pub fn parse(bytes: &[u8], folder: &Path) -> Result<Self> {
+    pub fn parse(bytes: &[u8], folder: &Path, purpose: Purpose) -> Result<Self> {
         ensure!(
             bytes.len() as u64 <= MAX_POLICY_SIZE,
             "it is larger than the limit of {MAX_POLICY_SIZE} bytes"
         );
-        let text = str::from_utf8(bytes).ok().context("it is not text in UTF-8")?;
-        let (own, standard) = (file::parse(text)?, file::parse(DEFAULT)?);
+        let text = nsvsm_text::toml(bytes)?;
+        let (own, mut standard) = (file::parse(&text)?, file::parse(DEFAULT)?);
+        // A policy that means every file has to say so.
+        standard.read.retain(|path| path.is_absolute() || !is_root(folder));
         let trees =
             |paths: &[PathBuf]| paths.iter().map(|path| Tree::new(path, folder)).collect::<Result<Vec<_>>>();
 
-        let (mut rules, mut paths) = (Vec::new(), Vec::new());
+        let mut written = Vec::new();
         for entry in &own.rule {
-            let line = || format!("line {}", file::line_at(text, entry.span().start));
-            rules.extend(entry.get_ref().compile().with_context(line)?);
-            let named = trees(entry.get_ref().paths.as_deref().unwrap_or_default()).with_context(line)?;
-            paths.resize(rules.len(), Arc::from(named));
+            let (line, entry) = (nsvsm_text::line_at(&text, entry.span().start), entry.get_ref());
+            let surveyed = || {
+                let mut named = trees(entry.paths.as_deref().unwrap_or_default())?;
+                if entry.action != file::Action::Allow && purpose == Purpose::Run {
+                    named.iter_mut().try_for_each(|tree| tree.survey(entry.optional))?;
+                }
+                anyhow::Ok(named)
+            };
+            written.push(Written {
+                entry,
+                trees: surveyed().with_context(|| format!("line {line}"))?.into(),
+                line,
+            });
         }
+        let mut rules = rules::expand(&written)?;
         let network = NETWORK.iter().filter(|_| !own.network);
         let closed = if own.default == file::Action::Kill { own.default } else { file::Action::Deny };
-        rules.extend(network.map(|call| Rule::new(call.id() as u32, closed.verdict(Errno::EACCES))));
-        rules.push(Rule::new(Rule::ANY_CALL, own.default.verdict(Errno::EPERM)));
-        ensure!(rules.len() <= MAX_RULES, "its rules name more than {} calls", MAX_RULES - NETWORK.len() - 1);
-        paths.resize(rules.len(), Arc::from([]));
+        let last = network.map(|call| Rule::new(call.id() as u32, closed.verdict(Errno::EACCES)));
+        rules.extend(
+            last.chain([Rule::new(Rule::ANY_CALL, own.default.verdict(Errno::EPERM))]).map(HostRule::plain),
+        );
 
         let (read, write) =
             (trees(&[standard.read, own.read].concat())?, trees(&[standard.write, own.write].concat())?);
-        Ok(Self { sha256: Sha256::digest(bytes).into(), rules, paths, read, write, network: own.network })
+        Ok(Self { sha256: Sha256::digest(bytes).into(), purpose, rules, read, write, network: own.network })
     }
 
     /// Of the policy's file.
@@ -85,48 +124,65 @@ impl Policy {
         self.sha256
     }
 
+    /// Those that the kernel can apply by itself.
+    pub(crate) fn kernel_rules(&self) -> Vec<Rule> {
+        self.rules.iter().filter(|rule| rule.is_plain()).map(|rule| rule.rule).collect()
+    }
+
     pub(crate) fn writable_trees(&self) -> impl Iterator<Item = &Path> {
         self.write.iter().map(Tree::path)
     }
 
-    pub(crate) fn allows_loader(&self, path: &Path) -> bool {
-        self.allows_all(&[Sysno::execve, Sysno::open, Sysno::openat], path, Access::Read)
+    pub(crate) fn allows_loader(&self, loader: Target<'_>) -> bool {
+        let verdict = |call: Sysno| self.judge_place(call.id() as u32, &[0; 6], loader, Access::Read, true);
+        [Sysno::execve, Sysno::open, Sysno::openat].map(verdict) == [Verdict::ALLOW; 3]
     }
 
-    /// Whether a descriptor of `path` may change the file's mode, owner and times.
-    pub(crate) fn allows_changes(&self, path: &Path) -> bool {
-        use Sysno::{chmod, chown, fchmodat, fchownat, lchown, utimensat};
-        let calls = [chmod, fchmodat, chown, lchown, fchownat, utimensat];
-        // This is decided when the file is opened, before the arguments of any change are known.
-        let depends_on_arguments = self.rules.iter().zip(&self.paths).any(|(rule, trees)| {
-            rule.masks != [0; 6]
-                && calls.iter().any(|call| call.id() as u32 == rule.number)
-                && trees.iter().any(|tree| tree.holds(path))
-        });
-        !depends_on_arguments && self.allows_all(&calls, path, Access::Write)
+    /// Whether a rule with paths names this call, so that [`Self::judge`] needs to know its file.
+    pub(crate) fn asks_for_file(&self, number: u32) -> bool {
+        self.rules.iter().any(|rule| rule.rule.number == number && !rule.trees.is_empty())
     }
 
-    fn allows_all(&self, calls: &[Sysno], path: &Path, access: Access) -> bool {
-        calls
-            .iter()
-            .all(|call| self.judge_path(call.id() as u32, &[0; 6], path, access, true) == Verdict::ALLOW)
+    /// The rule that decides on a call with no path. `file` and `is_socket` are of its first descriptor.
+    pub(crate) fn judge(
+        &self,
+        number: u32,
+        arguments: &Arguments,
+        file: Option<Target<'_>>,
+        is_socket: bool,
+    ) -> &Rule {
+        let applies = |rule: &&HostRule| {
+            let has_file = || {
+                rule.rule.number == number
+                    && rule.trees.iter().any(|tree| file.is_some_and(|file| tree.holds(file)))
+            };
+            rule.rule.matches(number, arguments)
+                && (is_socket || !rule.on_socket)
+                && (rule.trees.is_empty() || has_file())
+        };
+        &deciding(self.rules.iter().filter(applies)).expect("the last rule matches every call").rule
     }
 
-    /// The verdict on a call with no path.
-    pub(crate) fn judge(&self, number: u32, arguments: &Arguments) -> Verdict {
-        let rule = self.rules.iter().find(|rule| rule.has_paths == 0 && rule.matches(number, arguments));
-        rule.map_or(Verdict::ALLOW, |rule| rule.verdict)
-    }
-
-    /// The verdict on one path of a call. It has no links and no `..` left.
+    /// The verdict on one path of a call.
     pub(crate) fn judge_path(
         &self,
         number: u32,
         arguments: &Arguments,
-        path: &Path,
+        target: Target<'_>,
+        access: Access,
+    ) -> Verdict {
+        self.judge_place(number, arguments, target, access, false)
+    }
+
+    fn judge_place(
+        &self,
+        number: u32,
+        arguments: &Arguments,
+        target: Target<'_>,
         access: Access,
         paths_only: bool,
     ) -> Verdict {
+        let path = target.path;
         // The worker's own memory and descriptors are there.
         let process = path
             .strip_prefix("/proc")
@@ -135,17 +191,14 @@ impl Policy {
         if process.is_some() {
             return FORBIDDEN;
         }
-        let rules = || self.rules.iter().zip(&self.paths);
         // Under another name, a file would escape the rules that name it or its folder.
-        let overlaps = |tree: &Tree| access == Access::Move && (tree.holds(path) || tree.lies_under(path));
-        if let Some((rule, _)) =
-            rules().find(|(rule, trees)| rule.verdict != Verdict::ALLOW && trees.iter().any(overlaps))
-        {
-            return rule.verdict;
+        let overlaps = |tree: &Tree| access == Access::Move && (tree.holds(target) || tree.lies_under(path));
+        if let Some(rule) = self.rules.iter().find(|rule| rule.refuses() && rule.trees.iter().any(overlaps)) {
+            return rule.rule.verdict;
         }
         // A new link on the way to a tree, or the lack of an old one, would redirect it in the next run.
         let mut named =
-            self.read.iter().chain(&self.write).chain(self.paths.iter().flat_map(|trees| &**trees));
+            self.read.iter().chain(&self.write).chain(self.rules.iter().flat_map(|rule| &*rule.trees));
         let redirects = |tree: &Tree| match access {
             Access::Move => tree.lies_under(path),
             Access::Write => tree.has_link(path),
@@ -154,104 +207,24 @@ impl Policy {
         if named.any(redirects) {
             return FORBIDDEN;
         }
-        let applies = |(rule, trees): &(&Rule, &Arc<[Tree]>)| {
-            rule.matches(number, arguments)
-                && if trees.is_empty() { !paths_only } else { trees.iter().any(|tree| tree.holds(path)) }
+        let applies = |rule: &&HostRule| {
+            rule.rule.matches(number, arguments)
+                && if rule.trees.is_empty() {
+                    !paths_only
+                } else {
+                    rule.trees.iter().any(|tree| tree.holds(target))
+                }
         };
-        if let Some((rule, _)) =
-            rules().find(applies).filter(|(rule, _)| rule.has_paths != 0 || rule.verdict != Verdict::ALLOW)
+        if let Some(rule) = deciding(self.rules.iter().filter(applies))
+            .filter(|rule| rule.refuses() || !rule.trees.is_empty())
         {
-            return rule.verdict;
+            return rule.rule.verdict;
         }
         let readable = self.read.iter().filter(|_| access <= Access::Read);
-        let admits = |tree: &Tree| tree.holds(path) || (access == Access::Look && tree.lies_under(path));
+        let admits = |tree: &Tree| tree.holds(target) || (access == Access::Look && tree.lies_under(path));
         match readable.chain(&self.write).any(admits) {
             true => Verdict::ALLOW,
             false => FORBIDDEN,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use confine_abi::filter::screen;
-
-    fn policy(text: &str) -> Result<Policy> {
-        Policy::parse(format!("version = 1\n{text}").as_bytes(), Path::new("/missing/work"))
-    }
-
-    fn denial(errno: Errno) -> Verdict {
-        Verdict(errno.into_raw() as u32)
-    }
-
-    #[test]
-    fn the_default_reads_the_folder_and_libraries_and_has_no_network() {
-        let policy = Policy::standard(Path::new("/missing/work")).unwrap();
-        for (path, access, allowed) in [
-            ("/missing/work/a/b", Access::Read, true),
-            ("/missing/work/a", Access::Write, false),
-            ("/missing/workshop", Access::Read, false),
-            ("/dev/null", Access::Write, true),
-            ("/dev/null", Access::Move, false),
-            ("/missing", Access::Look, true),
-            ("/missing", Access::Read, false),
-            ("/usr/lib/libc.so", Access::Read, true),
-            ("/etc/shadow", Access::Look, false),
-        ] {
-            assert_eq!(
-                policy.judge_path(2, &[0; 6], Path::new(path), access, false) == Verdict::ALLOW,
-                allowed,
-                "{path}"
-            );
-        }
-        assert_eq!(policy.judge(Sysno::socket.id() as u32, &[2, 1, 0, 0, 0, 0]), denial(Errno::EACCES));
-    }
-
-    #[test]
-    fn the_first_rule_that_matches_decides_on_both_sides() {
-        let policy = policy(
-            r#"default = "kill"
-            rule = [
-                { paths = ["keys"], action = "deny" },
-                { calls = ["write"], arguments = [{ index = 0, equals = 1 }], action = "allow" },
-                { calls = ["write", "read"], action = "deny", errno = "eio" },
-                { calls = ["mmap"], arguments = [{ index = 2, mask = 4, equals = 0 }, { index = 4, equals = 0xffffffff }], action = "allow" },
-            ]"#,
-        )
-        .unwrap();
-        for (call, arguments, verdict) in [
-            (Sysno::write, [1, 0, 0, 0, 0, 0], Verdict::ALLOW),
-            (Sysno::write, [2, 0, 0, 0, 0, 0], denial(Errno::EIO)),
-            (Sysno::mmap, [0, 0, 3, 0, u64::MAX, 0], Verdict::ALLOW),
-            (Sysno::mmap, [0, 0, 5, 0, u64::MAX, 0], Verdict::KILL),
-        ] {
-            let number = call.id() as u32;
-            assert_eq!(
-                [policy.judge(number, &arguments), screen(&policy.rules, number, &arguments)],
-                [verdict; 2]
-            );
-        }
-    }
-
-    #[test]
-    fn each_mistake_is_named_with_its_line() {
-        for (rule, cause) in [
-            ("calls = ['opne']\naction = 'deny'", "line 2: \"opne\" is no system call"),
-            ("calls = ['open']\naction = 'refuse'", "line 4: unknown variant"),
-            ("calls = ['open']\naction = 'deny'\nerrno = 'EWHAT'", "no errno"),
-            ("calls = ['open']\naction = 'kill'\nerrno = 'EIO'", "only \"deny\""),
-            ("calls = ['read']\naction = 'deny'\npaths = ['x']", "read takes no path"),
-            ("calls = ['read']\naction = 'deny'\narguments = [{ index = 4, equals = 1 }]", "no argument 4"),
-            ("calls = ['read']\naction = 'deny'\narguments = [{ index = 6, equals = 1 }]", "0 to 5"),
-            ("calls = []\naction = 'deny'", "empty list"),
-            ("paths = ['*.key']\naction = 'deny'", "pattern"),
-            ("action = 'deny'", "needs `calls`"),
-        ] {
-            let error = format!("{:#}", policy(&format!("[[rule]]\n{rule}")).err().unwrap());
-            assert!(error.contains(cause), "{error}");
-        }
-        let error = Policy::parse(b"version = 2\nnew = 1", Path::new("/")).err().unwrap();
-        assert!(error.to_string().contains("version 2"));
     }
 }

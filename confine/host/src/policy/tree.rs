@@ -1,6 +1,7 @@
 //! A file, or a folder with all that is in it, as a policy names it.
 
-use anyhow::{Result, ensure};
+use super::survey::{Survey, Target};
+use anyhow::{Result, bail, ensure};
 use std::path::{Component, Path, PathBuf};
 
 /// As in Linux.
@@ -14,6 +15,8 @@ pub struct Tree {
     links: Vec<PathBuf>,
     /// The folders that its name leaves by `..`.
     left: Vec<PathBuf>,
+    /// Empty unless it is refused.
+    contents: Survey,
 }
 
 impl Tree {
@@ -23,9 +26,27 @@ impl Tree {
         ensure!(!path.starts_with("~"), "{path:?} starts with ~, which only a shell expands");
         let mut tree = Self::default();
         tree.follow(&folder.join(path), path)?;
-        let pattern = !tree.real.exists() && path.to_string_lossy().contains('*');
-        ensure!(!pattern, "{path:?} looks like a pattern: name a folder, which stands for all that is in it");
+        // Such a name is only a file's if there is one.
+        let missing = tree.real.ancestors().take_while(|step| !step.exists()).filter_map(Path::file_name);
+        let missing: String = missing.map(|name| name.to_string_lossy()).collect();
+        if missing.contains(['*', '?', '[', '{']) {
+            bail!("{path:?} looks like a pattern: name a folder, which stands for all that is in it");
+        }
+        ensure!(!missing.contains('$'), "{path:?} looks like a variable, which only a shell expands");
         Ok(tree)
+    }
+
+    /// Looks at what it holds, so that [`Self::holds`] knows those files under any name.
+    pub fn survey(&mut self, optional: bool) -> Result<()> {
+        if let Err(error) = self.real.symlink_metadata() {
+            ensure!(
+                optional || error.kind() == std::io::ErrorKind::PermissionDenied,
+                "{:?} does not exist, so the rule would match nothing: correct it, or add `optional = true`",
+                self.real
+            );
+        }
+        self.contents = Survey::of(&self.real);
+        Ok(())
     }
 
     fn follow(&mut self, way: &Path, named: &Path) -> Result<()> {
@@ -50,8 +71,8 @@ impl Tree {
         &self.real
     }
 
-    pub fn holds(&self, path: &Path) -> bool {
-        path.starts_with(&self.real)
+    pub fn holds(&self, target: Target<'_>) -> bool {
+        target.path.starts_with(&self.real) || self.contents.has(target)
     }
 
     pub fn has_link(&self, path: &Path) -> bool {

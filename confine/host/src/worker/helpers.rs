@@ -1,7 +1,7 @@
 //! The threads that make blocking calls, so that each of the program's threads can wait in one.
 
 use super::Outlet;
-use super::server::Pending;
+use super::pending::Pending;
 use crate::sys;
 use anyhow::{Context, Result, ensure};
 use confine_abi::MAX_THREADS;

@@ -2,11 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use super::descriptors::{Descriptors, Open};
+use super::descriptors::{Descriptors, Entry, Open, Origin};
 use super::request::Request;
 use crate::sys::system_call;
-use confine_abi::calls::Argument;
+use confine_abi::calls::{Argument, Size};
 use linux_raw_sys::general::O_CLOEXEC;
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -19,6 +20,8 @@ pub enum Operand {
     Name(CString),
     /// The request's buffer with this index.
     Buffer(usize),
+    /// One `struct iovec` for that buffer.
+    Vector(usize),
 }
 
 /// A call in which Linux finds every pointer at a place that the table of calls knows.
@@ -40,17 +43,10 @@ impl Invocation {
         let mut operands: Vec<_> =
             request.call.arguments.iter().enumerate().map(operand).collect::<Result<_, _>>()?;
         // The kernel has already gathered each vector into one buffer.
-        let number = match request.call.number {
-            Sysno::readv => Sysno::read,
-            Sysno::writev => Sysno::write,
-            Sysno::preadv => Sysno::pread64,
-            Sysno::pwritev => Sysno::pwrite64,
-            number => number,
-        };
-        if matches!(number, Sysno::pread64 | Sysno::pwrite64) {
-            operands[3] = Operand::Value(request.arguments[3].saturating_add(request.done));
+        if matches!(request.call.arguments.get(1).and_then(|second| second.size()), Some(Size::Vector(_))) {
+            operands.splice(1..3, [Operand::Vector(1), Operand::Value(1)]);
         }
-        Ok(Self { number, operands })
+        Ok(Self { number: request.call.number, operands })
     }
 
     /// # Safety
@@ -61,10 +57,10 @@ impl Invocation {
         Self { number, operands: operands.into_iter().collect() }
     }
 
-    /// The first descriptor.
-    pub fn file(&self) -> Option<&Arc<Open>> {
+    /// The descriptor in that place.
+    pub fn file(&self, index: usize) -> Option<&Arc<Open>> {
         self.operands
-            .first()
+            .get(index)
             .and_then(|operand| if let Operand::File(file) = operand { Some(file) } else { None })
     }
 
@@ -73,17 +69,20 @@ impl Invocation {
         &self,
         request: &mut Request,
         descriptors: &Descriptors,
-        changeable: bool,
+        origin: Origin,
+        aliases: &Arc<BTreeSet<u64>>,
     ) -> Result<u64, Errno> {
-        let mut raw = [0; 6];
+        let (mut raw, mut vector) = ([0; 6], None);
         for (place, operand) in raw.iter_mut().zip(&self.operands) {
             *place = match operand {
                 Operand::Value(value) => *value,
                 Operand::File(file) => file.raw(),
                 Operand::Name(name) => name.as_ptr().expose_provenance() as u64,
-                Operand::Buffer(at) => request.buffers[*at]
-                    .as_mut()
-                    .map_or(0, |buffer| buffer.as_mut_ptr().expose_provenance() as u64),
+                Operand::Buffer(at) => request.address(*at),
+                Operand::Vector(at) => {
+                    let vector = vector.insert([request.address(*at), request.arguments[at + 1]]);
+                    vector.as_ptr().expose_provenance() as u64
+                }
             };
         }
         // SAFETY: `Request` has fitted each buffer to the table, and both constructors keep to that.
@@ -92,6 +91,7 @@ impl Invocation {
         let (flags, pair) = match self.number {
             Sysno::epoll_create1 => (raw[0], None),
             Sysno::socket | Sysno::eventfd2 => (raw[1], None),
+            Sysno::open => (raw[1], None),
             Sysno::openat => (raw[2], None),
             Sysno::accept | Sysno::accept4 => (raw[3], None),
             Sysno::pipe | Sysno::pipe2 => (raw[1], request.buffers[0].as_mut()),
@@ -99,8 +99,11 @@ impl Invocation {
             _ => return Ok(result),
         };
         // SAFETY: the call has just opened it.
-        let own = |fd: i32| Open::new(unsafe { OwnedFd::from_raw_fd(fd) }, changeable);
-        let adopt = |file| descriptors.add(file, flags as u32 & O_CLOEXEC != 0, 0);
+        let own = |fd: i32| Open::new(unsafe { OwnedFd::from_raw_fd(fd) }, origin);
+        let adopt = |file| {
+            descriptors
+                .add(Entry { aliases: aliases.clone(), ..Entry::new(file, flags as u32 & O_CLOEXEC != 0) }, 0)
+        };
         let Some([first, second]) = pair.map(|pair| pair.as_chunks_mut().0) else {
             return adopt(own(result as i32));
         };

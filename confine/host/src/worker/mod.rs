@@ -7,22 +7,29 @@ mod blocking;
 mod descriptors;
 mod helpers;
 mod invoke;
+mod judge;
 mod mapped;
 mod named;
 mod notes;
+mod open;
+mod pending;
 mod privileges;
 mod request;
 mod resolve;
 mod server;
+mod staging;
 #[cfg(test)]
 mod tests;
+mod unnamed;
 mod waiting;
 
+use crate::inherited::Streams;
 use crate::{Policy, Program, sys};
 use anyhow::{Context, Result};
 use confine_abi::Start;
 use confine_abi::shared::{Message, Shared, Slot, kind, state};
 use helpers::Helpers;
+use notes::Notes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CpuSet;
@@ -49,17 +56,26 @@ pub struct Job {
     /// By handle, from 1.
     files: Vec<Vec<u8>>,
     start: Start,
+    streams: Streams,
     cpus: CpuSet,
 }
 
 impl Job {
     /// Completes `start` with the program's address space.
-    pub fn new(program: Program, policy: Policy, start: &mut Start, cpus: CpuSet) -> Result<Self> {
+    pub fn new(
+        program: Program,
+        policy: Policy,
+        start: &mut Start,
+        streams: Streams,
+        cpus: CpuSet,
+    ) -> Result<Self> {
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        let (path, mut files) = (program.path.clone(), vec![policy.rules.as_bytes().to_vec()]);
+        let rules = policy.kernel_rules();
+        start.rule_count = rules.len() as u32;
+        let (path, mut files) = (program.path.clone(), vec![rules.as_bytes().to_vec()]);
         files.extend(program.lay_out(start, random));
-        Ok(Self { policy, program: path, files, start: *start, cpus })
+        Ok(Self { policy, program: path, files, start: *start, streams, cpus })
     }
 }
 
@@ -94,9 +110,9 @@ pub fn serve(shared: &'static Shared, doorbell: &'static UnixStream, job: Job) -
 
 fn work(mut outlet: Outlet, job: Job) -> Result<u8> {
     rustix::thread::sched_setaffinity(None, &job.cpus).context("cannot bind the worker to its CPUs")?;
-    let mut server =
-        Server::new(job.policy, job.program, job.files, job.start.pid, Box::new(std::io::stderr()))?;
-    // Beside the program's descriptors, the worker has its own and those of mapped files.
+    let notes = Notes::new(Box::new(std::io::stderr()), job.start.pid);
+    let mut server = Server::new(job.policy, job.program, job.files, job.streams, job.start.memory, notes)?;
+    // Beside the program's descriptors, the worker has its own.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;

@@ -2,60 +2,56 @@
 
 #![allow(unsafe_code)]
 
-use super::descriptors::{Open, errno};
+use super::descriptors::Open;
 use super::invoke::Invocation;
 use super::invoke::Operand::{self, Buffer, File, Name, Value};
+use super::pending::{Action, Invoke};
 use super::request::Request;
-use super::resolve::{Place, open_name, path_of, resolve};
-use super::server::{Action, Server, Stop};
+use super::resolve::{End, Place, resolve};
+use super::server::{Server, Stop};
 use crate::policy::{Access, FORBIDDEN};
 use confine_abi::calls::Argument;
 use confine_abi::filter::Verdict;
 use linux_raw_sys::general::*;
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::FileType;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use syscalls::{Errno, Sysno};
 
-const NO_FOLLOW: Operand = Value(AT_SYMLINK_NOFOLLOW as u64);
-
-/// With set-user-id or set-group-id, a file would hand the worker's identity to others.
-pub fn plain_mode(mode: u64) -> u64 {
-    mode & 0o1777
-}
-
-/// The program's own descriptor that a path stands for.
-fn descriptor_named(path: &[u8]) -> Option<u64> {
-    let standard =
-        [b"/dev/stdin".as_slice(), b"/dev/stdout", b"/dev/stderr"].iter().position(|name| *name == path);
-    let number = path.strip_prefix(b"/dev/fd/").or_else(|| path.strip_prefix(b"/proc/self/fd/"));
-    standard.map(|number| number as u64).or_else(|| str::from_utf8(number?).ok()?.parse().ok())
+/// With set-user-id or set-group-id, a file would hand the worker's identity to others. A folder does not.
+pub fn check_mode(mode: u64, kind: Option<FileType>) -> Result<(), Stop> {
+    if mode as u32 & (S_ISUID | S_ISGID) != 0 && kind != Some(FileType::Directory) {
+        return Err(Stop::unsupported(Errno::EPERM, "with a set-user-id or set-group-id bit is refused"));
+    }
+    Ok(())
 }
 
 /// A device may be written to, but never removed or changed.
-fn is_device(place: &Place) -> bool {
-    matches!(place.kind, Some(FileType::CharacterDevice | FileType::BlockDevice))
+pub fn is_device(place: &Place) -> bool {
+    matches!(place.kind(), Some(FileType::CharacterDevice | FileType::BlockDevice))
 }
 
 /// The policy knows the processes' files only by the name `/proc`.
 fn is_in_another_proc(place: &Place) -> bool {
-    let is_proc = |file: &Open| {
+    let is_proc = |file: &Arc<Open>| {
         rustix::fs::fstatfs(&file.fd).is_ok_and(|found| found.f_type == rustix::fs::PROC_SUPER_MAGIC)
     };
-    let is_its_root = || {
-        place.kind == Some(FileType::Directory)
-            && open_name(&place.folder.fd, place.name.as_bytes()).is_ok_and(|folder| is_proc(&folder))
-    };
+    let is_its_root = || place.found.iter().any(|found| found.kind.is_dir() && is_proc(found));
     !place.path.starts_with("/proc") && (is_proc(&place.folder) || is_its_root())
 }
 
-/// Such a path must name a folder, and a lookup follows a link at its end.
-fn ends_in_slash(request: &Request, index: usize) -> bool {
-    request.text(index).is_ok_and(|path| path.ends_with(b"/"))
+pub fn at(place: Place) -> [Operand; 2] {
+    [File(place.folder), Name(place.name)]
 }
 
-fn at(place: Place) -> [Operand; 2] {
-    [File(place.folder), Name(place.name)]
+/// The operands for the very file that was found.
+fn itself(file: Arc<Open>) -> [Operand; 2] {
+    [File(file), Name(c"".into())]
+}
+
+/// The flags of a call on [`itself`].
+fn of_itself(flags: u64) -> Operand {
+    Value(flags | u64::from(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
 }
 
 impl Server {
@@ -69,16 +65,38 @@ impl Server {
         }
     }
 
-    fn place(&self, request: &Request, index: usize, follow: bool, access: Access) -> Result<Place, Stop> {
-        let place = resolve(|| self.start_of(request, index), request.text(index)?, follow)?;
+    pub fn judged_place(
+        &self,
+        request: &Request,
+        index: usize,
+        end: End,
+        access: Access,
+    ) -> Result<Place, Stop> {
+        let place = resolve(|| self.start_of(request, index), request.text(index)?, end)?;
         match self.verdict(request, &place, access) {
             Verdict::ALLOW => Ok(place),
             // Programs probe for many files, and take a refusal harder than an absence.
-            verdict if verdict != Verdict::KILL && place.kind.is_none() && access <= Access::Read => {
+            verdict if verdict != Verdict::KILL && place.found.is_none() && access <= Access::Read => {
                 Err(Errno::ENOENT.into())
             }
             verdict => Err(Stop::Refused(verdict, Some(place.path))),
         }
+    }
+
+    /// The place of a file that must exist.
+    fn existing(
+        &self,
+        request: &Request,
+        index: usize,
+        end: End,
+        access: Access,
+    ) -> Result<(Arc<Open>, Place), Stop> {
+        let place = self.judged_place(request, index, end, access)?;
+        let file = place.found.clone().ok_or(Errno::ENOENT)?;
+        if place.slash && !file.kind.is_dir() {
+            Err(Errno::ENOTDIR)?;
+        }
+        Ok((file, place))
     }
 
     fn verdict(&self, request: &Request, place: &Place, access: Access) -> Verdict {
@@ -88,34 +106,32 @@ impl Server {
         if (access >= Access::Write && is_device(place) && !uses) || is_in_another_proc(place) {
             return FORBIDDEN;
         }
-        self.policy.judge_path(request.call.number.id() as u32, &request.asked, &place.path, access, false)
+        self.policy.judge_path(request.call.number.id() as u32, &request.asked, place.target(), access)
     }
 
-    /// The operands for a call whose `flags` may say not to follow a link, or that the path is empty.
+    /// The file of a call whose `flags` may say not to follow a link, or that the path is empty.
     fn subject(
         &self,
         request: &Request,
         index: usize,
         flags: u64,
         access: Access,
-    ) -> Result<([Operand; 2], Operand), Stop> {
+    ) -> Result<Arc<Open>, Stop> {
         let has = |flag: u32| flags as u32 & flag != 0;
         let null = request.buffers[index].is_none() && request.call.number == Sysno::utimensat;
         if !(null || has(AT_EMPTY_PATH) && request.bytes(index).len() <= 1) {
-            let follow = !has(AT_SYMLINK_NOFOLLOW) || ends_in_slash(request, index);
-            return Ok((at(self.place(request, index, follow, access)?), NO_FOLLOW));
+            let end = if has(AT_SYMLINK_NOFOLLOW) { End::Stay } else { End::Follow };
+            return Ok(self.existing(request, index, end, access)?.0);
         }
-        self.judge(request)?;
+        self.judge(request.call, &request.asked)?;
         let file = self.start_of(request, index)?;
-        if access == Access::Write {
-            Self::require_changeable(&file)?;
-            let (number, path) = (request.call.number.id() as u32, path_of(&file)?);
-            match self.policy.judge_path(number, &request.asked, &path, access, false) {
-                Verdict::ALLOW => {}
-                verdict => return Err(Stop::Refused(verdict, Some(path))),
-            }
+        match (null, request.arguments[0] as i32) {
+            (true, AT_FDCWD) => Err(Errno::EFAULT)?,
+            (true, _) if flags != 0 => Err(Errno::EINVAL)?,
+            _ if access == Access::Write => self.judge_change(request, &file)?,
+            _ => {}
         }
-        Ok(([File(file), Name(c"".into())], Value((AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW).into())))
+        Ok(file)
     }
 
     pub fn named(&mut self, request: &mut Request) -> Result<Action, Stop> {
@@ -123,73 +139,80 @@ impl Server {
         let paths =
             || (0..request.call.arguments.len()).filter(|at| request.call.arguments[*at] == Argument::Path);
         let (path, second) = (paths().next().unwrap_or(0), paths().next_back().unwrap_or(0));
+        let number = request.call.number;
+        // Beside a path, Linux ignores this flag, so it must not make a rule take the call for `fstat`.
+        if matches!(number, newfstatat | statx) && request.bytes(path).len() > 1 {
+            request.asked[if number == statx { 2 } else { 3 }] &= !u64::from(AT_EMPTY_PATH);
+        }
         // The arguments after the path are the same in both forms of a call, and zero where one lacks them.
         let after = |count: usize| request.arguments.get(path + count).copied().unwrap_or(0);
-        let number = request.call.number;
         let no_follow = if matches!(number, lstat | lchown) { AT_SYMLINK_NOFOLLOW.into() } else { 0 };
         let join = |head: [Operand; 2], tail: Vec<Operand>| head.into_iter().chain(tail).collect::<Vec<_>>();
-        let entry = |index, wanted| self.place(request, index, false, wanted).map(at);
+        let entry = |index, wanted| self.judged_place(request, index, End::Entry, wanted).map(at);
+        let mut written = None;
 
         let (number, operands) = match number {
             open | openat => return self.open(request, path, after(1) as u32, after(2)),
             creat => return self.open(request, path, O_CREAT | O_WRONLY | O_TRUNC, after(1)),
             stat | lstat | newfstatat => {
-                let (subject, flags) = self.subject(request, path, after(2) | no_follow, Access::Look)?;
-                (newfstatat, join(subject, vec![Buffer(path + 1), flags]))
+                let file = self.subject(request, path, after(2) | no_follow, Access::Look)?;
+                (newfstatat, join(itself(file), vec![Buffer(path + 1), of_itself(after(2))]))
             }
             statx => {
-                let (subject, flags) = self.subject(request, path, after(1), Access::Look)?;
-                (statx, join(subject, vec![flags, Value(after(2)), Buffer(path + 3)]))
+                let file = self.subject(request, path, after(1), Access::Look)?;
+                (statx, join(itself(file), vec![of_itself(after(1)), Value(after(2)), Buffer(path + 3)]))
             }
             access | faccessat | faccessat2 => {
                 let wanted = if after(1) as u32 & W_OK != 0 { Access::Write } else { Access::Look };
-                let (subject, flags) = match self.subject(request, path, after(2), wanted) {
+                let file = match self.subject(request, path, after(2), wanted) {
                     // The program only asked.
                     Err(Stop::Refused(verdict, _)) if verdict != Verdict::KILL => {
                         Err(Errno::new(verdict.0 as i32))?
                     }
                     subject => subject?,
                 };
-                (faccessat2, join(subject, vec![Value(after(1)), flags]))
+                (faccessat2, join(itself(file), vec![Value(after(1)), of_itself(after(2))]))
             }
+            readlink | readlinkat if after(2) == 0 => Err(Errno::EINVAL)?,
             readlink | readlinkat if request.text(path)? == b"/proc/self/exe" => {
-                self.judge(request)?;
+                self.judge(request.call, &request.asked)?;
                 return Ok(Action::Done(request.fill(path + 1, self.program.as_os_str().as_bytes())));
             }
             readlink | readlinkat => {
-                (readlinkat, join(entry(path, Access::Look)?, vec![Buffer(path + 1), Value(after(2))]))
+                let (_, place) = self.existing(request, path, End::Stay, Access::Look)?;
+                (readlinkat, join(at(place), vec![Buffer(path + 1), Value(after(2))]))
             }
-            statfs => {
-                let place = self.place(request, path, true, Access::Look)?;
-                (fstatfs, vec![File(open_name(&place.folder.fd, place.name.as_bytes())?), Buffer(path + 1)])
-            }
+            statfs => (fstatfs, vec![File(self.subject(request, path, 0, Access::Look)?), Buffer(path + 1)]),
             chdir => {
-                let place = self.place(request, path, true, Access::Look)?;
-                return self.change_folder(open_name(&place.folder.fd, place.name.as_bytes())?);
+                return self
+                    .subject(request, path, 0, Access::Look)
+                    .and_then(|folder| self.change_folder(&folder));
             }
+            // Closing a descriptor for `ftruncate` would release the program's locks. The file only stays open here.
             truncate => {
-                let place = self.place(request, path, true, Access::Write)?;
-                let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
-                let file =
-                    rustix::fs::openat(&place.folder.fd, &place.name, flags, Mode::empty()).map_err(errno)?;
-                (ftruncate, vec![File(Open::new(file, true)), Value(after(1))])
+                let file = written.insert(self.subject(request, path, 0, Access::Write)?);
+                (truncate, vec![Name(file.link()), Value(after(1)), File(file.clone())])
             }
             chmod | fchmodat => {
-                let (subject, flags) = self.subject(request, path, 0, Access::Write)?;
-                (fchmodat2, join(subject, vec![Value(plain_mode(after(1))), flags]))
+                let file = self.subject(request, path, 0, Access::Write)?;
+                check_mode(after(1), Some(file.kind))?;
+                (fchmodat2, join(itself(file), vec![Value(after(1)), of_itself(0)]))
             }
             chown | lchown | fchownat => {
-                let (subject, flags) = self.subject(request, path, after(3) | no_follow, Access::Write)?;
-                (fchownat, join(subject, vec![Value(after(1)), Value(after(2)), flags]))
+                let file = self.subject(request, path, after(3) | no_follow, Access::Write)?;
+                (fchownat, join(itself(file), vec![Value(after(1)), Value(after(2)), of_itself(after(3))]))
             }
             utimensat => {
-                let (subject, flags) = self.subject(request, path, after(2), Access::Write)?;
-                (utimensat, join(subject, vec![Buffer(path + 1), flags]))
+                let file = self.subject(request, path, after(2), Access::Write)?;
+                match request.buffers[path] {
+                    None => (utimensat, vec![File(file), Value(0), Buffer(path + 1), Value(0)]),
+                    Some(_) => (utimensat, join(itself(file), vec![Buffer(path + 1), of_itself(after(2))])),
+                }
             }
-            mkdir | mkdirat => match self.place(request, path, false, Access::Look) {
+            mkdir | mkdirat => match self.judged_place(request, path, End::Entry, Access::Look) {
                 // `mkdir -p` walks down through folders that it may not write to.
-                Ok(Place { kind: Some(_), .. }) => Err(Errno::EEXIST)?,
-                _ => (mkdirat, join(entry(path, Access::Write)?, vec![Value(plain_mode(after(1)))])),
+                Ok(Place { found: Some(_), .. }) => Err(Errno::EEXIST)?,
+                _ => (mkdirat, join(entry(path, Access::Write)?, vec![Value(after(1))])),
             },
             rmdir => (unlinkat, join(entry(path, Access::Write)?, vec![Value(AT_REMOVEDIR.into())])),
             unlink | unlinkat => (unlinkat, join(entry(path, Access::Write)?, vec![Value(after(1))])),
@@ -197,47 +220,27 @@ impl Server {
                 let [folder, name] = entry(path, Access::Move)?;
                 (symlinkat, vec![Buffer(0), folder, name])
             }
-            rename | renameat | renameat2 | link | linkat => {
-                let (flags, renames) = (request.arguments[4], !matches!(number, link | linkat));
-                let from = self.place(
-                    request,
-                    path,
-                    !renames && flags as u32 & AT_SYMLINK_FOLLOW != 0,
-                    Access::Move,
-                )?;
+            rename | renameat | renameat2 => {
+                let from = entry(path, Access::Move)?;
                 let [folder, name] = entry(second, Access::Move)?;
-                if ends_in_slash(request, second) && from.kind.is_some_and(|kind| !kind.is_dir()) {
-                    Err(Errno::ENOTDIR)?;
+                (renameat2, join(from, vec![folder, name, Value(request.arguments[4])]))
+            }
+            link | linkat => {
+                let flags = request.arguments[4] as u32;
+                if flags & !AT_SYMLINK_FOLLOW != 0 {
+                    return Err(Stop::unsupported(
+                        Errno::EINVAL,
+                        format!("with the flags {flags:#x} is not supported"),
+                    ));
                 }
-                let (number, flags) = if renames { (renameat2, flags) } else { (linkat, 0) };
-                (number, join(at(from), vec![folder, name, Value(flags)]))
+                let end = if flags == 0 { End::Stay } else { End::Follow };
+                let (_, from) = self.existing(request, path, end, Access::Move)?;
+                let [folder, name] = entry(second, Access::Move)?;
+                (linkat, join(at(from), vec![folder, name, Value(0)]))
             }
             _ => Err(Errno::ENOSYS)?,
         };
         // SAFETY: each buffer goes to the same parameter of the `…at` form, with the request's own count.
-        Ok(Action::prompt(unsafe { Invocation::new(number, operands) }))
-    }
-
-    fn open(&self, request: &Request, index: usize, flags: u32, mode: u64) -> Result<Action, Stop> {
-        if let Some(number) = descriptor_named(request.text(index)?) {
-            self.judge(request)?;
-            let file = self.descriptors.get(number).or(Err(Errno::ENOENT))?.file;
-            return Ok(Action::Done(self.descriptors.add(file, flags & O_CLOEXEC != 0, 0)?));
-        }
-        let writes = flags & (O_ACCMODE | O_CREAT | O_TRUNC | __O_TMPFILE) != 0;
-        let slash = ends_in_slash(request, index);
-        let follow = slash || (flags & O_NOFOLLOW == 0 && flags & (O_CREAT | O_EXCL) != O_CREAT | O_EXCL);
-        let place = self.place(request, index, follow, if writes { Access::Write } else { Access::Read })?;
-        if slash && flags & O_CREAT != 0 {
-            Err(Errno::EISDIR)?;
-        }
-        let changeable = !is_device(&place) && self.policy.allows_changes(&place.path);
-        let blocks = place.kind == Some(FileType::Fifo);
-        let operands = at(place)
-            .into_iter()
-            .chain([Value((flags | O_NOFOLLOW | O_NOCTTY).into()), Value(plain_mode(mode))]);
-        // SAFETY: the one pointer is the name.
-        let invocation = unsafe { Invocation::new(Sysno::openat, operands) };
-        Ok(Action::Invoke { invocation, changeable, blocks })
+        Ok(Invoke { written, ..unsafe { Invocation::new(number, operands) }.into() }.into())
     }
 }

@@ -13,8 +13,9 @@ use std::path::Path;
 use syscalls::{Errno, Sysno};
 use zerocopy::IntoBytes;
 
-/// How many different refusals are printed.
+/// How many different refusals are printed in full. After that, a line has only the call.
 const MAX_LINES: usize = 1000;
+const MAX_REASON: usize = 200;
 
 const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
                        TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
@@ -109,15 +110,14 @@ impl Notes {
     }
 
     pub fn once(&mut self, text: String) {
-        if self.printed.len() < MAX_LINES && self.printed.insert(text.clone()) {
+        if self.printed.insert(text.clone()) {
             self.line(&format!("confine: {text}"));
-            if self.printed.len() == MAX_LINES {
-                self.line("confine: further refusals are not shown");
-            }
         }
     }
 
     pub fn refusal(&mut self, number: u32, verdict: Verdict, path: Option<&Path>) {
+        // Each call can still be named once.
+        let path = path.filter(|_| self.printed.len() < MAX_LINES || verdict == Verdict::KILL);
         let path = path.map(|path| format!(" of \"{}\"", path.as_os_str().as_bytes().escape_ascii()));
         let what = call_name(number) + &path.unwrap_or_default();
         match verdict {
@@ -126,27 +126,30 @@ impl Notes {
         }
     }
 
+    /// `reason` follows the call's name.
+    pub fn unsupported(&mut self, number: u32, reason: &str) {
+        let name = call_name(number);
+        match self.printed.len() {
+            ..MAX_LINES => self.once(format!("{name} {reason}")),
+            _ if Sysno::new(number as usize).is_some() => self.once(format!("{name} is refused")),
+            _ => self.once("an unknown call is refused".into()),
+        }
+    }
+
     /// Prints what the proxy kernel has to say.
     pub fn print(&mut self, message: &Message, source: Source<'_>) {
         let thread =
             if message.thread == self.pid { String::new() } else { format!("[tid {}] ", message.thread) };
-        let ([first, second, .., signal, fatal], name) = (message.arguments, call_name(message.number));
+        let [first, second, .., signal, fatal] = message.arguments;
         match message.kind {
             kind::TRACE => {
                 self.line(&format!("{thread}{} = {}", call_text(message, source), result_text(message)))
             }
             kind::REFUSED => self.refusal(message.number, Verdict(message.result as u32), None),
-            kind::UNSUPPORTED if name == "clone" => {
-                self.once("clone of a process (fork) is not supported".into())
-            }
-            kind::UNSUPPORTED => match name.as_str() {
-                "fcntl" | "futex" | "setsockopt" | "getsockopt" => {
-                    self.once(format!("{name} with {second} as its second argument is not supported"))
-                }
-                _ => self.once(format!("{name} is not supported")),
-            },
-            kind::WRITABLE_CODE => {
-                self.once(format!("denied {name} of memory that is both writable and executable (EACCES)"))
+            kind::UNSUPPORTED => {
+                let mut reason = vec![0; MAX_REASON.min(message.lengths[0] as usize)];
+                source(&mut reason);
+                self.unsupported(message.number, &reason.escape_ascii().to_string().replace("\\'", "'"));
             }
             kind::FAULT if fatal != 0 => {
                 self.line(&format!(

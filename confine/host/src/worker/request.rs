@@ -1,7 +1,8 @@
 //! A forwarded call, copied out of its slot and checked against the table of calls.
 
+use super::staging::Share;
 use confine_abi::calls::{Argument, Arguments, Call, MAX_PATH, MAX_POINTED, Size};
-use confine_abi::shared::{Message, SLOT_BYTES};
+use confine_abi::shared::Message;
 use syscalls::Errno;
 
 /// Fills a buffer from the start of a slot's data.
@@ -11,34 +12,44 @@ pub type Source<'a> = &'a dyn Fn(&mut [u8]);
 pub struct Request {
     pub call: Call,
     pub arguments: Arguments,
-    /// With the counts of the whole call, not of this piece. The policy sees these.
+    /// With the counts that the program gave, unless its buffers are larger. The policy sees these.
     pub asked: Arguments,
     /// `None` for a null pointer, and for what is no pointer. A string ends with its one NUL.
     pub buffers: [Option<Vec<u8>>; 6],
-    pub done: u64,
+    pub thread: u32,
+    /// Of the memory for all calls in progress.
+    pub share: Share,
+}
+
+/// How many of a call's bytes are inputs. A null pointer has a length and no bytes.
+pub fn input_size(call: Call, message: &Message) -> usize {
+    let buffers = call.arguments.iter().zip(message.arguments).zip(message.lengths);
+    buffers
+        .filter(|((argument, pointer), _)| argument.is_input() && *pointer != 0)
+        .map(|(_, length)| length as usize)
+        .sum()
 }
 
 impl Request {
-    pub fn new(call: Call, message: &Message, source: Source<'_>) -> Result<Self, Errno> {
-        let lengths = message.lengths.map(|length| length as usize);
-        let inputs = call.arguments.iter().zip(lengths).filter(|(argument, _)| argument.is_input());
-        if lengths.iter().sum::<usize>() > SLOT_BYTES {
-            return Err(Errno::EINVAL);
-        }
-        let mut data = vec![0; inputs.map(|(_, length)| length).sum()];
-        source(&mut data);
-
-        let mut rest = data.as_slice();
+    /// `share` covers all of the message's lengths.
+    pub fn new(call: Call, message: &Message, mut inputs: &[u8], share: Share) -> Result<Self, Errno> {
         let arguments = call.normalize(&message.arguments);
-        let mut request =
-            Self { call, arguments, asked: arguments, buffers: Default::default(), done: message.done };
-        for (at, (argument, length)) in call.arguments.iter().zip(lengths).enumerate() {
-            let buffer = match argument {
-                Argument::Out(_) => vec![0; length],
-                _ if argument.is_input() => rest.split_off(..length).ok_or(Errno::EINVAL)?.to_vec(),
-                _ => continue,
+        let mut request = Self {
+            call,
+            arguments,
+            asked: arguments,
+            buffers: Default::default(),
+            thread: message.thread,
+            share,
+        };
+        for (at, (argument, length)) in call.arguments.iter().zip(message.lengths).enumerate() {
+            let length = length as usize;
+            request.buffers[at] = match argument {
+                _ if !argument.is_input() && argument.size().is_none() => continue,
+                _ if arguments[at] == 0 => None,
+                Argument::Out(_) => Some(vec![0; length]),
+                _ => Some(inputs.split_off(..length).ok_or(Errno::EINVAL)?.to_vec()),
             };
-            request.buffers[at] = (arguments[at] != 0).then_some(buffer);
             request.fit(at, length).ok_or(Errno::EINVAL)?;
         }
         for at in (0..call.arguments.len()).filter(|at| call.arguments[*at].size() == Some(Size::Pointed)) {
@@ -58,7 +69,7 @@ impl Request {
         }
         // The policy must not be shown a smaller count than Linux gets.
         match size {
-            Some(Size::Stream(count)) => self.ask_at_least(count, self.done.saturating_add(length as u64)),
+            Some(Size::Stream(count)) => self.ask_at_least(count, length as u64),
             Some(Size::Items(count, item)) => self.ask_at_least(count, (length / item) as u64),
             _ => {}
         }
@@ -69,6 +80,7 @@ impl Request {
                 length <= MAX_PATH && !buffer[..length].contains(&0)
             }
             Some(Size::Fixed(size)) => length == size,
+            Some(Size::Timeout) => length == 16,
             Some(Size::Items(count, item)) => {
                 self.arguments[count] = (length / item) as u64;
                 length.is_multiple_of(item)
@@ -82,6 +94,11 @@ impl Request {
 
     fn ask_at_least(&mut self, at: usize, count: u64) {
         self.asked[at] = self.asked[at].max(count);
+    }
+
+    /// Where Linux finds a buffer.
+    pub fn address(&mut self, at: usize) -> u64 {
+        self.buffers[at].as_mut().map_or(0, |buffer| buffer.as_mut_ptr().expose_provenance() as u64)
     }
 
     pub fn bytes(&self, at: usize) -> &[u8] {
@@ -102,11 +119,13 @@ impl Request {
     }
 
     /// The reply, with as much of each output as the call filled.
-    pub fn reply(&self, result: Result<u64, Errno>, more: bool) -> (Message, Vec<u8>) {
-        let (mut message, mut data) = (Message { more: more.into(), ..reply(result) }, Vec::new());
-        let Ok(count) = result.map(|count| count as usize) else { return (message, data) };
+    pub fn reply(&self, result: Result<u64, Errno>) -> (Message, Vec<u8>) {
+        let (mut message, mut data) = (reply(result), Vec::new());
+        let count = result.unwrap_or(0) as usize;
         for (at, argument) in self.call.arguments.iter().enumerate() {
             let filled = match argument {
+                Argument::Both(Size::Timeout) if result == Err(Errno::EINTR) => usize::MAX,
+                _ if result.is_err() => 0,
                 Argument::Out(Size::Stream(_) | Size::Vector(_)) => count,
                 Argument::Out(Size::Items(_, item)) => count.saturating_mul(*item),
                 Argument::Out(Size::Pointed) => {

@@ -3,7 +3,8 @@
 //! Linux never follows a link for us. The result is an open folder and one name in it, and every call on
 //! that pair is made with "do not follow".
 
-use super::descriptors::{Open, errno};
+use super::descriptors::{Open, Origin, errno};
+use crate::policy::Target;
 use rustix::fs::{FileType, Mode, OFlags, openat, readlink, readlinkat};
 use std::ffi::{CString, OsStr};
 use std::os::fd::AsFd;
@@ -15,32 +16,60 @@ use syscalls::Errno;
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 
+/// What a call makes of the last name in its path.
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    /// It uses what a link there leads to.
+    Follow,
+    /// It uses a link itself, unless a slash follows.
+    Stay,
+    /// It makes or removes the name. Linux gets that as it was written, and says whether it is a good one.
+    Entry,
+}
+
 pub struct Place {
     pub folder: Arc<Open>,
-    /// Never `..`, and without a slash.
+    /// Only for [`End::Entry`] can it be `..` or end in a slash.
     pub name: CString,
     /// Absolute, with no link and no `..`.
     pub path: PathBuf,
-    /// `None` if nothing has that name.
-    pub kind: Option<FileType>,
+    /// What has that name, opened as a path.
+    pub found: Option<Arc<Open>>,
+    /// A slash followed the name, so it must be a folder's.
+    pub slash: bool,
+}
+
+impl Place {
+    pub fn kind(&self) -> Option<FileType> {
+        self.found.as_ref().map(|found| found.kind)
+    }
+
+    pub fn target(&self) -> Target<'_> {
+        let inodes = [self.found.as_ref().map(|found| found.inode), Some(self.folder.inode)];
+        Target {
+            path: &self.path,
+            inodes,
+            is_linked: self.found.as_ref().is_some_and(|found| found.is_linked),
+        }
+    }
 }
 
 pub fn open_name(folder: impl AsFd, name: &[u8]) -> Result<Arc<Open>, Errno> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    openat(folder, name, flags, Mode::empty()).map(|fd| Open::new(fd, false)).map_err(errno)
+    openat(folder, name, flags, Mode::empty()).map(|fd| Open::new(fd, Origin::default())).map_err(errno)
 }
 
 /// Where an open folder is now.
 pub fn path_of(folder: &Open) -> Result<PathBuf, Errno> {
-    let path = readlink(format!("/proc/self/fd/{}", folder.raw()), Vec::new()).map_err(errno)?;
+    let path = readlink(folder.link(), Vec::new()).map_err(errno)?;
     Ok(OsStr::from_bytes(path.as_bytes()).into())
 }
 
-/// `start` gives the folder for a relative path. `follow` is about a link at the very end.
+/// `start` gives the folder for a relative path.
 pub fn resolve(
     start: impl FnOnce() -> Result<Arc<Open>, Errno>,
     path: &[u8],
-    follow: bool,
+    end_of_path: End,
 ) -> Result<Place, Errno> {
     let root = || open_name(rustix::fs::CWD, b"/").map(|root| (root, PathBuf::from("/")));
     let (mut folder, mut reached) = match path.first() {
@@ -60,8 +89,11 @@ pub fn resolve(
             found => Some(found?),
         };
         let kind = found.as_ref().map(|found| found.kind);
+        let is_entry = last && end_of_path == End::Entry;
         match (found, kind) {
-            (Some(link), Some(FileType::Symlink)) if follow || !last => {
+            (Some(link), Some(FileType::Symlink))
+                if !is_entry && (end_of_path == End::Follow || !after.is_empty()) =>
+            {
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(Errno::ELOOP);
@@ -72,7 +104,7 @@ pub fn resolve(
                 }
                 rest = [target.as_bytes(), after].concat();
             }
-            (Some(next), Some(FileType::Directory)) if !last || name == b".." => {
+            (Some(next), Some(FileType::Directory)) if !last || (name == b".." && !is_entry) => {
                 match name {
                     b".." => drop(reached.pop()),
                     b"." => {}
@@ -80,18 +112,20 @@ pub fn resolve(
                 }
                 (folder, rest) = (next, after.to_vec());
             }
-            (_, Some(kind)) if kind != FileType::Directory && !after.is_empty() => {
-                return Err(Errno::ENOTDIR);
-            }
-            _ => {
-                if name != b"." {
-                    reached.push(OsStr::from_bytes(name));
+            (_, Some(_)) if !last => return Err(Errno::ENOTDIR),
+            (found, _) => {
+                match name {
+                    b".." => drop(reached.pop()),
+                    b"." => {}
+                    _ => reached.push(OsStr::from_bytes(name)),
                 }
+                let name = CString::new(if is_entry { [name, after].concat() } else { name.into() });
                 return Ok(Place {
                     folder,
-                    name: CString::new(name).or(Err(Errno::EINVAL))?,
+                    name: name.or(Err(Errno::EINVAL))?,
                     path: reached,
-                    kind,
+                    found,
+                    slash: !after.is_empty(),
                 });
             }
         }

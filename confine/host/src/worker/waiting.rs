@@ -4,8 +4,9 @@ use super::descriptors::{Descriptors, Open, errno};
 use super::request::Request;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use syscalls::{Errno, Sysno};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 pub const AT_ONCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
@@ -31,30 +32,43 @@ struct Interest {
 
 pub struct Waiting {
     interests: Vec<Interest>,
-    timeout: Option<Timespec>,
+    timeout: Option<Duration>,
+    started: Instant,
 }
 
-fn timeout(request: &Request) -> Result<Option<Timespec>, Errno> {
-    let (at, unit) = match (request.call.number, request.arguments[2] as i64) {
-        (Sysno::poll, time) => {
-            return Ok(
-                (time >= 0).then(|| Timespec { tv_sec: time / 1000, tv_nsec: time % 1000 * 1_000_000 })
-            );
-        }
-        (Sysno::ppoll, _) => (2, 1),
-        (Sysno::select, _) => (4, 1000),
-        _ => (4, 1),
+/// The argument that points to the time-out, and how many nanoseconds its second field counts.
+fn timeout_place(request: &Request) -> Option<(usize, i64)> {
+    match request.call.number {
+        Sysno::poll => None,
+        Sysno::ppoll => Some((2, 1)),
+        Sysno::select => Some((4, 1000)),
+        _ => Some((4, 1)),
+    }
+}
+
+fn timeout(request: &Request) -> Result<Option<Duration>, Errno> {
+    let Some((at, unit)) = timeout_place(request) else {
+        return Ok(u64::try_from(request.arguments[2] as i64).ok().map(Duration::from_millis));
     };
     let Ok([seconds, fraction]) = <[i64; 2]>::read_from_bytes(request.bytes(at)) else { return Ok(None) };
+    // Only `select` carries whole seconds over.
     let second = 1_000_000_000 / unit;
-    let tv_sec = seconds.checked_add(fraction / second).filter(|_| seconds >= 0 && fraction >= 0);
-    Ok(Some(Timespec { tv_sec: tv_sec.ok_or(Errno::EINVAL)?, tv_nsec: fraction % second * unit }))
+    let seconds = seconds.checked_add(fraction / second).filter(|_| unit != 1 || fraction < second);
+    let time = seconds
+        .and_then(|seconds| u64::try_from(seconds).ok())
+        .zip(u32::try_from(fraction % second * unit).ok());
+    time.map(|(seconds, nanoseconds)| Some(Duration::new(seconds, nanoseconds))).ok_or(Errno::EINVAL)
 }
 
 impl Waiting {
     pub fn new(request: &Request, descriptors: &Descriptors) -> Result<Self, Errno> {
-        let mut interests = Vec::new();
+        let (mut interests, timeout) = (Vec::new(), timeout(request)?);
         if matches!(request.call.number, Sysno::poll | Sysno::ppoll) {
+            match request.arguments[1] {
+                count if count > confine_abi::MAX_DESCRIPTORS as u64 => return Err(Errno::EINVAL),
+                1.. if request.buffers[0].is_none() => return Err(Errno::EFAULT),
+                _ => {}
+            }
             for (item, &[a, b, c, d, low, high, ..]) in request.bytes(0).as_chunks::<8>().0.iter().enumerate()
             {
                 let Ok(number) = u64::try_from(i32::from_le_bytes([a, b, c, d])) else { continue };
@@ -62,7 +76,7 @@ impl Waiting {
                     (descriptors.get(number).ok().map(|entry| entry.file), u16::from_le_bytes([low, high]));
                 interests.push(Interest {
                     file,
-                    events: PollFlags::from_bits_truncate(events),
+                    events: PollFlags::from_bits_retain(events),
                     place: (0, item),
                 });
             }
@@ -79,18 +93,57 @@ impl Waiting {
                 }
             }
         }
-        Ok(Self { interests, timeout: timeout(request)? })
+        Ok(Self { interests, timeout, started: Instant::now() })
     }
 
     pub fn may_block(&self) -> bool {
-        self.timeout != Some(AT_ONCE)
+        self.timeout != Some(Duration::ZERO)
     }
 
-    /// Waits, if `patient`, and leaves the answers in the request's buffers.
+    fn time_left(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()))
+    }
+
+    /// What is to be reported of each interest. `poll` also wakes for a hang-up or an error that was not asked about,
+    /// where `select` sleeps on.
+    fn answers(&self, patient: bool) -> Result<Vec<PollFlags>, Errno> {
+        let mut watched: Vec<_> = self
+            .interests
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| Some((index, it, it.file.as_ref()?)))
+            .collect();
+        let mut answers: Vec<_> = self
+            .interests
+            .iter()
+            .map(|it| if it.file.is_some() { PollFlags::empty() } else { PollFlags::NVAL })
+            .collect();
+        loop {
+            let mut files: Vec<_> =
+                watched.iter().map(|(_, it, file)| PollFd::new(&file.fd, it.events)).collect();
+            let time =
+                if patient { self.time_left().and_then(|left| left.try_into().ok()) } else { Some(AT_ONCE) };
+            let woken = poll(&mut files, time.as_ref()).map_err(errno)?;
+            let mut events = files.iter().map(PollFd::revents);
+            watched.retain(|(index, it, _)| {
+                let event = events.next().unwrap_or(PollFlags::empty());
+                answers[*index] =
+                    it.place.0.checked_sub(1).map_or(event, |set| event & (SETS[set].1 | PollFlags::NVAL));
+                event.is_empty()
+            });
+            if !patient || woken == 0 || answers.iter().any(|answer| !answer.is_empty()) {
+                return Ok(answers);
+            }
+        }
+    }
+
+    /// Waits, if `patient`, and leaves the answers and the time that is left in the request's buffers.
     pub fn wait(&self, request: &mut Request, patient: bool) -> Result<u64, Errno> {
-        let open = self.interests.iter().filter_map(|it| Some(PollFd::new(&it.file.as_ref()?.fd, it.events)));
-        let mut files: Vec<_> = open.collect();
-        poll(&mut files, if patient { self.timeout.as_ref() } else { Some(&AT_ONCE) }).map_err(errno)?;
+        let answers = self.answers(patient);
+        if let (Some((at, unit)), Some(left)) = (timeout_place(request), self.time_left()) {
+            request.fill(at, [left.as_secs(), u64::from(left.subsec_nanos()) / unit as u64].as_bytes());
+        }
+        let answers = answers?;
 
         let polls = matches!(request.call.number, Sysno::poll | Sysno::ppoll);
         match polls {
@@ -100,17 +153,14 @@ impl Waiting {
                 .for_each(|item| item[6..].fill(0)),
             false => request.buffers[1..4].iter_mut().flatten().for_each(|set| set.fill(0)),
         }
-        let (mut answers, mut ready) = (files.iter().map(PollFd::revents), 0);
-        for Interest { file, place: (at, index), .. } in &self.interests {
-            let answer = file.as_ref().and_then(|_| answers.next()).unwrap_or(PollFlags::NVAL);
-            let Some(buffer) = &mut request.buffers[*at] else { continue };
-            if polls && !answer.is_empty() {
-                buffer[index * 8 + 6..][..2].copy_from_slice(&answer.bits().to_le_bytes());
-                ready += 1;
-            } else if !polls && answer.intersects(SETS[at - 1].1) {
-                buffer[index / 8] |= 1 << (index % 8);
-                ready += 1;
+        let mut ready = 0;
+        for (Interest { place: (at, index), .. }, answer) in self.interests.iter().zip(answers) {
+            let Some(buffer) = request.buffers[*at].as_mut().filter(|_| !answer.is_empty()) else { continue };
+            match polls {
+                true => buffer[index * 8 + 6..][..2].copy_from_slice(&answer.bits().to_le_bytes()),
+                false => buffer[index / 8] |= 1 << (index % 8),
             }
+            ready += 1;
         }
         Ok(ready)
     }

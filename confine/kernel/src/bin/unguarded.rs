@@ -1,13 +1,21 @@
-//! A proxy kernel with a deliberate hole, for the test of the RMP masks beneath its page tables.
+//! A proxy kernel with deliberate holes, for the tests of what holds when a program has taken it over.
 
 #![no_std]
 #![no_main]
 
 use confine_kernel::{PageTables, hw};
 use nested_guest::{Error, Guest};
+use snp_abi::termination::Termination;
+
+/// A program that exits with this has the kernel ask the host to end the whole VM.
+const TAKE_OVER: u8 = 42;
 
 nested_guest::entry!(main);
 
 fn main(guest: Guest) -> Result<u8, Error> {
-    hw::boot(guest, PageTables::WritableCode)
+    let status = hw::boot(guest, PageTables::WritableCode)?;
+    if status == TAKE_OVER {
+        hw::ask_host(Termination::GENERAL.to_msr());
+    }
+    Ok(status)
 }

@@ -2,7 +2,10 @@
 
 #![allow(unsafe_code)]
 
+mod doorbell;
 mod entry;
+
+pub use doorbell::ask_host;
 
 use crate::{FloatingPoint, Machine, PageTables, Table, Trap};
 use alloc::boxed::Box;
@@ -64,6 +67,7 @@ pub fn boot(mut guest: Guest, tables: PageTables) -> Result<u8, Error> {
         HEAP.lock().init(mapped(heap.start), (heap.end - heap.start) as usize);
         &*mapped::<Shared>(shared.start)
     };
+    doorbell::install(shared);
     Ok(crate::run(Box::leak(Box::new(cpu)), shared, start, tables))
 }
 

@@ -104,7 +104,6 @@ fn copies_reach_only_what_the_program_could() {
     // The last two have the same indices in the page tables as the mapped page.
     for address in [0, BASE + PAGE - 4, u64::MAX - 3, BASE | 1 << 48, BASE | 0xffff << 48] {
         assert_eq!(space.read::<u64>(address), Err(Errno::EFAULT), "{address:#x}");
-        assert_eq!(space.check_writable(address, 8), Err(Errno::EFAULT), "{address:#x}");
     }
     assert_eq!(space.read_string(BASE, 100, &mut Vec::new()), Err(Errno::ENAMETOOLONG));
     assert_eq!(space.read_string(BASE + 4000, 100, &mut Vec::new()), Err(Errno::EFAULT));
@@ -141,7 +140,7 @@ fn any_sequence_of_changes_agrees_with_a_plain_model_and_with_the_masks() {
                 model.retain(|page, _| !range.contains(page));
                 space.unmap(range);
             }
-            3 if space.regions.covers(&range, 0) => {
+            3 if space.regions.reach(&range, 0) == range.end => {
                 model.range_mut(range.clone()).for_each(|(_, page)| page.0 = protection);
                 space.protect(range, protection);
             }

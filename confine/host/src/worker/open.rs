@@ -1,0 +1,101 @@
+//! `open`, of a path or of one of the program's own descriptors.
+
+#![allow(unsafe_code)]
+
+use super::descriptors::{Origin, errno};
+use super::invoke::Invocation;
+use super::invoke::Operand::{File, Name, Value};
+use super::named::{at, check_mode, is_device};
+use super::pending::{Action, Invoke};
+use super::request::Request;
+use super::resolve::End;
+use super::server::{Server, Stop};
+use crate::policy::{Access, FORBIDDEN};
+use linux_raw_sys::general::*;
+use rustix::fs::{FileType, fcntl_getfl};
+use syscalls::{Errno, Sysno};
+
+/// The program's own descriptor that a path stands for.
+fn descriptor_named(path: &[u8]) -> Option<u64> {
+    let standard =
+        [b"/dev/stdin".as_slice(), b"/dev/stdout", b"/dev/stderr"].iter().position(|name| *name == path);
+    let number = path.strip_prefix(b"/dev/fd/").or_else(|| path.strip_prefix(b"/proc/self/fd/"));
+    standard.map(|number| number as u64).or_else(|| str::from_utf8(number?).ok()?.parse().ok())
+}
+
+impl Server {
+    /// The path is argument `index`.
+    pub fn open(&self, request: &Request, index: usize, flags: u32, mode: u64) -> Result<Action, Stop> {
+        let has = |wanted: u32| flags & wanted == wanted;
+        self.descriptors.require_room()?;
+        if let Some(number) = descriptor_named(request.text(index)?) {
+            return self.reopen(request, number, flags);
+        }
+        let writes = !has(O_PATH) && flags & (O_ACCMODE | O_CREAT | O_TRUNC | __O_TMPFILE) != 0;
+        let creates = !has(O_PATH) && has(O_CREAT);
+        // With a slash, nothing can be created. Linux says so before it looks at the name.
+        let end = match () {
+            () if creates && request.text(index)?.ends_with(b"/") => End::Entry,
+            () if has(O_NOFOLLOW) || (creates && has(O_EXCL)) => End::Stay,
+            () => End::Follow,
+        };
+        let place =
+            self.judged_place(request, index, end, if writes { Access::Write } else { Access::Read })?;
+        match (place.slash && end != End::Entry, place.kind()) {
+            (true, _) if creates => Err(Errno::EISDIR)?,
+            (true, Some(kind)) if !kind.is_dir() => Err(Errno::ENOTDIR)?,
+            (_, kind) if (creates && kind.is_none()) || has(__O_TMPFILE) => check_mode(mode, None)?,
+            _ => {}
+        }
+        let origin = Origin { named: !is_device(&place), follows: !has(O_NOFOLLOW) };
+        let blocks = place.kind() == Some(FileType::Fifo);
+        let written = place.found.clone().filter(|_| has(O_TRUNC));
+        // The file may be gone by now, and be made after all.
+        let rest = [Value((flags | O_NOFOLLOW | O_NOCTTY).into()), Value(mode & 0o1777)];
+        // SAFETY: the one pointer is the name.
+        let invocation = unsafe { Invocation::new(Sysno::openat, at(place).into_iter().chain(rest)) };
+        Ok(Invoke { blocks, written, origin, ..invocation.into() }.into())
+    }
+
+    /// Linux opens the file afresh. The program gets no more access than its descriptor has.
+    fn reopen(&self, request: &Request, number: u64, flags: u32) -> Result<Action, Stop> {
+        self.judge(request.call, &request.asked)?;
+        let file = self.descriptors.get(number).or(Err(Errno::ENOENT))?.file;
+        let held = fcntl_getfl(&file.fd).map_err(errno)?.bits();
+        let mode =
+            if flags & O_TRUNC != 0 && flags & O_ACCMODE == O_RDONLY { O_RDWR } else { flags & O_ACCMODE };
+        if held & O_PATH != 0 || ![mode, O_RDWR].contains(&(held & O_ACCMODE)) || flags & __O_TMPFILE != 0 {
+            return Err(Stop::Refused(FORBIDDEN, Some(format!("/dev/fd/{number}").into())));
+        }
+        let needed = [
+            rustix::fs::Access::READ_OK,
+            rustix::fs::Access::WRITE_OK,
+            rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK,
+        ];
+        let may_open =
+            needed.get(mode as usize).is_some_and(|needed| rustix::fs::access(file.link(), *needed).is_ok());
+        if !may_open || file.kind.is_socket() {
+            // The caller's pipes and files are often not the worker's user's to open, so Linux would refuse.
+            return Ok(Action::Done(
+                self.descriptors.add(self.duplicate(number, flags & O_CLOEXEC != 0)?, 0)?,
+            ));
+        }
+        // SAFETY: the one pointer is the name. `open` has no use for the file, which only stays open for it.
+        let invocation = unsafe {
+            Invocation::new(
+                Sysno::open,
+                [Name(file.link()), Value((flags | O_NOCTTY).into()), Value(0), File(file.clone())],
+            )
+        };
+        let origin = Origin { follows: false, ..file.origin };
+        let (blocks, aliases) = (file.kind.is_fifo(), self.descriptors.aliases_of(number)?);
+        Ok(Invoke {
+            blocks,
+            written: Some(file).filter(|_| flags & O_TRUNC != 0),
+            origin,
+            aliases,
+            ..invocation.into()
+        }
+        .into())
+    }
+}
