@@ -1,7 +1,8 @@
 //! `nsvsm bench`: running a plan, and reporting its results.
 
+use crate::boot;
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::{boot, files};
+use crate::files::{self, Output};
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, Subcommand};
 use nsvsm_bench::{
@@ -164,12 +165,22 @@ fn run_plan(arguments: &RunArguments) -> Result<(), Failure> {
         return Ok(write!(io::stdout(), "{plan}")?);
     }
     let platform = arguments.platform()?;
+    boot::open_parts()?;
     let out = arguments.out.clone().unwrap_or_else(|| named_after(&arguments.plan, ".jsonl"));
+    plan.files().iter().try_for_each(|file| files::protect(&folder.join(file)))?;
+    files::refuse_input(&out)?;
+    if files::is_standard(&out) {
+        return Err(anyhow!("a run resumes from its results, so they need a file and not -")).or_bad_input();
+    }
     let journal =
         Journal::open(&out, &plan).with_context(|| format!("cannot use {}", out.display())).or_bad_input()?;
     let nsvsm = env::current_exe().context("cannot find this program's file")?;
-    let tally =
-        nsvsm_bench::run(journal, &mut Vms::prepare(&plan, folder, platform, &nsvsm)?, &mut io::stderr())?;
+    let tally = Vms::prepare(&plan, folder, platform, &nsvsm)
+        .and_then(|mut vms| nsvsm_bench::run(journal, &mut vms, &mut io::stderr()));
+    if out.metadata().is_ok_and(|results| results.len() == 0) {
+        fs::remove_file(&out)?;
+    }
+    let tally = tally?;
 
     let results = read_results(&out)?;
     write!(io::stdout(), "\n{}", Report::new(&results, None)?.text())?;
@@ -192,11 +203,12 @@ fn report(arguments: &ReportArguments) -> Result<(), Failure> {
     let results = read_results(&arguments.results)?;
     let report = Report::new(&results, arguments.baseline).or_bad_input()?;
     let out = arguments.out.clone().unwrap_or_else(|| named_after(&arguments.results, "-report"));
-    fs::create_dir_all(&out)
-        .with_context(|| format!("cannot use the folder {}", out.display()))
-        .or_bad_input()?;
-    for (name, contents) in report.files()? {
-        files::write(&out.join(name), &contents)?;
-    }
+    let _folder = files::folder(&out)?;
+    let contents = report.files()?;
+    let outputs =
+        contents.iter().map(|(name, _)| Output::new(&out.join(name))).collect::<Result<Vec<_>, _>>()?;
+    files::write_all(
+        &outputs.iter().zip(contents.iter().map(|(_, bytes)| bytes.as_slice())).collect::<Vec<_>>(),
+    )?;
     Ok(writeln!(io::stdout(), "{}The page is {}", report.text(), out.join("report.html").display())?)
 }

@@ -4,12 +4,15 @@ mod hardware;
 mod throttle;
 
 use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::files::{self, DiskOption, Log, Output, Relay};
 use crate::image::LoaderOptions;
-use crate::{files, size};
+use crate::size;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use igvm_images::{MAX_FILE_SIZE, Plan};
-use nsvsm_vm::{Boot, Host, Job, MAX_MEMORY, MAX_VCPUS, Machine, Parts, Session, StockL1, Throttle};
+use igvm_images::Plan;
+use nsvsm_vm::{
+    Boot, ChipFile, Host, Job, MAX_MEMORY, MAX_VCPUS, Machine, Parts, Session, StockL1, Throttle,
+};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -54,13 +57,13 @@ pub struct Arguments {
     #[arg(long, value_name = "STRING", allow_hyphen_values = true)]
     append: Option<String>,
     /// A virtio disk: raw, or qcow2 if so named. The firmware boots it if nothing else is asked for.
-    #[arg(long, value_name = "FILE")]
-    disk: Vec<PathBuf>,
+    #[arg(long, value_name = "FILE[:ro]")]
+    disk: Vec<DiskOption>,
     /// The number of vCPUs.
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     smp: u16,
     /// The size of RAM, such as 512M or 6G.
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size::parse_any_memory)]
+    #[arg(long, value_name = "SIZE", default_value = "1536M", value_parser = size::parse_any_memory)]
     memory: u64,
     /// Ends the VM after this many seconds; 0 means never [default: 600 with --run, else 0].
     #[arg(long, value_name = "SECONDS")]
@@ -112,17 +115,49 @@ pub fn run(arguments: Arguments) -> Outcome {
     let job = arguments.job()?;
     let firmware = arguments.image.as_deref().map(|image| arguments.read_firmware(image)).transpose()?;
     let hardware = arguments.hardware.then(|| arguments.probe_hardware()).transpose()?;
-    let log = arguments.log.as_deref().map(create_log).transpose().or_bad_input()?;
+    let disks = arguments.disk.iter().map(|disk| disk.check(true)).collect::<Result<_, _>>()?;
+    arguments.kernel.iter().chain(&arguments.initrd).try_for_each(|path| files::protect(path))?;
+    let parts = open_parts()?;
+    let output = |path: &Option<PathBuf>| path.as_deref().map(Output::new).transpose();
+    let log = output(&arguments.log)?;
+    let trace = output(&arguments.trace)?;
+    let exit_counts = output(&arguments.exit_counts)?;
 
-    let parts = Parts::open()?;
     let mut machine = Machine::new(match hardware {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
     });
     (machine.vcpus, machine.memory) = (arguments.smp, arguments.memory);
-    machine.disks.clone_from(&arguments.disk);
+    machine.disks = disks;
     machine.qemu_arguments.clone_from(&arguments.qemu_arguments);
-    let mut session = Session::new(&machine);
+    let log = log.map(Log::start).transpose()?;
+    let trace =
+        trace.filter(|_| !arguments.dry_run).map(Log::start).transpose()?.map(Relay::start).transpose()?;
+    if let Host::Emulated(emulator) = &mut machine.host {
+        emulator.trace = trace.as_ref().map(Relay::path).or(arguments.trace.clone());
+    }
+
+    let outcome = start(&arguments, &parts, &machine, job, log.as_ref());
+    let traced = trace.map(Relay::finish).transpose();
+    let counted = match (&machine.host, exit_counts) {
+        (Host::Emulated(emulator), Some(output)) => {
+            emulator.exit_counts.get().map(|text| output.write(text.as_bytes()))
+        }
+        _ => None,
+    };
+    let status = outcome?;
+    traced.and(counted.transpose())?;
+    Ok(status)
+}
+
+fn start(
+    arguments: &Arguments,
+    parts: &Parts,
+    machine: &Machine,
+    job: Option<Job>,
+    log: Option<&Log>,
+) -> Outcome {
+    let mut session = Session::new(machine);
     session.append = arguments.command_line();
     session.timeout = arguments.timeout();
     if let Some(log) = log {
@@ -130,7 +165,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     }
 
     let needs_l1 = arguments.kernel.is_none() && (arguments.initrd.is_some() || arguments.boots_stock_l1());
-    let l1 = needs_l1.then(|| stock_l1(&parts)).transpose()?;
+    let l1 = needs_l1.then(|| stock_l1(parts)).transpose()?;
     if let Some((l1, job)) = l1.as_ref().zip(job) {
         return Ok(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?.into());
     }
@@ -165,9 +200,11 @@ pub fn stock_l1(parts: &Parts) -> anyhow::Result<StockL1> {
     StockL1::prepare(parts, &env::current_exe().context("cannot find this program's file")?)
 }
 
-/// A log is written as it arrives, so that it can be followed.
-pub fn create_log(path: &Path) -> anyhow::Result<File> {
-    File::create(path).with_context(|| format!("cannot write {}", path.display()))
+/// For a command that runs the emulator, whose chip is then one of its inputs.
+pub fn open_parts() -> Result<Parts, Failure> {
+    let parts = Parts::open()?;
+    files::protect(ChipFile::locate(parts.cache())?.path())?;
+    Ok(parts)
 }
 
 impl Arguments {
@@ -177,19 +214,12 @@ impl Arguments {
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        for path in self.kernel.iter().chain(&self.initrd).chain(&self.disk) {
+        for path in self.kernel.iter().chain(&self.initrd) {
             let usable = || {
                 ensure!(path.metadata()?.is_file(), "it is not a regular file");
                 Ok(File::open(path)?)
             };
             usable().with_context(|| format!("cannot read {}", path.display()))?;
-        }
-        let inputs = [&self.image, &self.kernel, &self.initrd].into_iter().flatten();
-        let inputs: Vec<_> =
-            inputs.chain(&self.disk).chain(&self.copy).flat_map(|path| path.canonicalize()).collect();
-        for output in [&self.log, &self.trace, &self.exit_counts].into_iter().flatten() {
-            let overwrites = output.canonicalize().is_ok_and(|output| inputs.contains(&output));
-            ensure!(!overwrites, "writing {} would overwrite an input", output.display());
         }
         let emulates = self.trace.is_some() || self.exit_counts.is_some() || self.throttle.is_some();
         ensure!(
@@ -239,7 +269,7 @@ impl Arguments {
     }
 
     fn read_firmware(&self, image: &Path) -> Result<Firmware, Failure> {
-        let bytes = files::read(image, MAX_FILE_SIZE)?;
+        let bytes = files::read_image(image)?;
         let firmware = || {
             let plan = if self.hardware {
                 // That QEMU judges for itself what it can launch.
@@ -270,14 +300,14 @@ impl Arguments {
         let mut emulator = parts.emulator(plan)?;
         emulator.nested = self.host == HostName::Nested;
         emulator.throttle = self.throttle.unwrap_or_default();
-        emulator.trace.clone_from(&self.trace);
-        emulator.exit_counts.clone_from(&self.exit_counts);
         Ok(Host::Emulated(Box::new(emulator)))
     }
 
     fn command_line(&self) -> String {
-        let default = if self.boots_stock_l1() { "" } else { "console=ttyS0" };
-        self.append.as_deref().unwrap_or(default).to_owned()
+        match (self.boots_stock_l1(), self.append.as_deref()) {
+            (true, append) => format!("{} {}", StockL1::roomy_pool(self.memory), append.unwrap_or_default()),
+            (false, append) => append.unwrap_or("console=ttyS0").to_owned(),
+        }
     }
 
     fn timeout(&self) -> Option<Duration> {

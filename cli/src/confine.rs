@@ -1,12 +1,14 @@
 //! `nsvsm confine`: an untrusted program at a lower VMPL, from inside L1.
 
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::{files, size};
+use crate::files::{self, Output};
+use crate::size;
 use anyhow::Context;
 use clap::{Args, ValueEnum};
-use igvm_images::MAX_FILE_SIZE;
 use nsvsm_attest::{parse_report_data, request};
-use nsvsm_confine::{Finished, Forwarding, Kernel, MAX_POLICY_SIZE, Options, Policy, Program};
+use nsvsm_confine::{
+    DEFAULT_MEMORY, Finished, Forwarding, Kernel, MAX_POLICY_SIZE, Options, Policy, Program, Purpose,
+};
 use nsvsm_vm::Parts;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -26,6 +28,9 @@ pub struct Arguments {
     /// What the program may do, in TOML [default: compute, and read this folder and the system's libraries].
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Passes on this variable too, or sets it. The program gets only PATH, HOME, the locale and a few more.
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
     /// Prints each system call, fault and signal on standard error.
     #[arg(long)]
     trace: bool,
@@ -41,10 +46,10 @@ pub struct Arguments {
     /// Whose files the program can use, with no capabilities [default: the caller's, or 65534 for root].
     #[arg(long, value_name = "UID[:GID]", value_parser = parse_user)]
     user: Option<(u32, u32)>,
-    /// The size of the window, of which the proxy kernel keeps 6M.
-    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = |text: &str| size::parse_within(text, 8 << 20..=3 << 30))]
-    memory: u64,
-    /// Where the window starts [default: the first free place in the pool].
+    /// The size of the window, of which the proxy kernel keeps 6M [default: 128M, or half of the pool's room if less].
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| size::parse_within(text, 8 << 20..=3 << 30))]
+    memory: Option<u64>,
+    /// Where the window starts [default: wherever the pool has room, and with --evidence at its start].
     #[arg(long, value_name = "HEX", value_parser = parse_address)]
     base: Option<u64>,
     /// Writes the evidence before the program starts.
@@ -83,18 +88,19 @@ fn parse_user(text: &str) -> Result<(u32, u32), String> {
 impl Arguments {
     fn policy(&self) -> Result<Policy, Failure> {
         let folder = std::env::current_dir().context("cannot find the working directory")?;
-        let Some(path) = &self.policy else { return Ok(Policy::standard(&folder)?) };
-        Policy::parse(&files::read(path, MAX_POLICY_SIZE)?, &folder)
+        let purpose = if self.measure { Purpose::Measure } else { Purpose::Run };
+        let Some(path) = &self.policy else { return Policy::standard(&folder, purpose).or_bad_input() };
+        Policy::parse(&files::read(path, MAX_POLICY_SIZE)?, &folder, purpose)
             .with_context(|| format!("cannot use the policy {}", path.display()))
             .or_bad_input()
     }
 
     fn kernel(&self) -> Result<Kernel, Failure> {
         let elf = match &self.kernel {
-            Some(path) => files::read(path, MAX_FILE_SIZE)?,
+            Some(path) => files::read_image(path)?,
             None => Parts::proxy_kernel()?,
         };
-        Kernel::new(elf, self.memory).or_bad_input()
+        Kernel::new(elf).or_bad_input()
     }
 
     fn options(&self) -> Result<Options, Failure> {
@@ -104,6 +110,7 @@ impl Arguments {
             Path::Ring => Forwarding::Ring,
         });
         (options.base, options.user, options.trace) = (self.base, self.user, self.trace);
+        options.memory = self.memory;
         (options.stops, options.counts) = (self.stop_at.clone(), self.count.clone());
         if self.evidence.is_some() {
             options.nonce =
@@ -114,10 +121,13 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
+    let evidence = arguments.evidence.as_deref().map(Output::new).transpose()?;
     let policy = arguments.policy()?;
-    let program = Program::load(arguments.command.clone(), &policy)
+    let environment = nsvsm_confine::environment(&arguments.env).or_bad_input()?;
+    let program = Program::load(arguments.command.clone(), environment, &policy)
         .with_context(|| format!("cannot run {}", arguments.command[0].display()))
         .or_bad_input()?;
+    program.files().try_for_each(files::protect)?;
     let options = arguments.options()?;
     if !arguments.measure {
         // Outside L1, this is the error to give, and not after building a kernel.
@@ -125,34 +135,36 @@ pub fn run(arguments: &Arguments) -> Outcome {
     }
     let kernel = arguments.kernel()?;
     if arguments.measure {
-        return measure(&kernel, &program, &policy, arguments.base);
+        return measure(&kernel, &program, &policy, arguments);
     }
+    evidence.as_ref().map(Output::clear).transpose()?;
     let anchor = options
         .nonce
         .map(|nonce| request::anchor(&nonce))
         .transpose()
         .context("cannot get the SVSM's anchor")?;
-    let finished = nsvsm_confine::run(&kernel, program, policy, &options, |report| {
-        match (&arguments.evidence, &anchor) {
-            (Some(path), Some(anchor)) => {
-                files::write(path, anchor.clone().with_vmpl_guest(report).to_json().as_bytes())
+    let finished =
+        nsvsm_confine::run(&kernel, program, policy, &options, |report| match (&evidence, &anchor) {
+            (Some(output), Some(anchor)) => {
+                output.write(anchor.clone().with_vmpl_guest(report).to_json().as_bytes())
             }
             _ => Ok(()),
-        }
-    })?;
+        })?;
     if arguments.stats {
-        let Finished { forwarding, host_calls, other_exits, pool, .. } = finished;
+        let Finished { forwarding, nested_run, host_calls, other_exits, pool, .. } = finished;
         let path = if forwarding == Forwarding::Ring { "ring" } else { "switch" };
+        let entry = if nested_run { "nested-run" } else { "svsm" };
         eprintln!(
-            "confine: path={path} host_calls={host_calls} other_exits={other_exits} pool={}M",
+            "confine: path={path} entry={entry} host_calls={host_calls} other_exits={other_exits} pool={}M",
             pool >> 20
         );
     }
     Ok(finished.status.into())
 }
 
-fn measure(kernel: &Kernel, program: &Program, policy: &Policy, base: Option<u64>) -> Outcome {
-    let measurement = kernel.measure(base).or_bad_input()?;
+fn measure(kernel: &Kernel, program: &Program, policy: &Policy, arguments: &Arguments) -> Outcome {
+    let measurement =
+        kernel.measure(arguments.base, arguments.memory.unwrap_or(DEFAULT_MEMORY)).or_bad_input()?;
     let mut out = io::stdout().lock();
     writeln!(out, "measurement={}", hex::encode(measurement))?;
     writeln!(out, "program={}", hex::encode(program.sha256()))?;

@@ -1,19 +1,20 @@
 //! `nsvsm demo`: from the source to a verified chain of evidence, on the emulator.
 
 use crate::attest::{Choices, levels_of_images};
-use crate::failure::{OrBadInput, Outcome};
-use crate::{boot, demo_keyed, demo_linux, files};
-use anyhow::{Context, Result, ensure};
+use crate::failure::Outcome;
+use crate::files::{self, Log, Output};
+use crate::{boot, demo_keyed, demo_linux};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use igvm_images::Plan;
 use nsvsm_artifacts::step;
 use nsvsm_attest::{Evidence, Policy, Verifier, parse_report_data, request};
 use nsvsm_vm::{Host, Job, Machine, Parts, Session};
+use std::env;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
-use std::{env, fs};
 
 const SVSM_IMAGE: &str = "svsm.igvm";
 const GUEST_IMAGE: &str = "guest.igvm";
@@ -49,9 +50,14 @@ pub struct Arguments {
 
 pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
     let nonce = nonce.map_or_else(request::random_nonce, Ok)?;
-    clear(&out).with_context(|| format!("cannot use the folder {}", out.display())).or_bad_input()?;
+    let parts = boot::open_parts()?;
+    let _folder = files::folder(&out)?;
+    let output = |name| Output::new(&out.join(name));
+    let inputs = [output(SVSM_IMAGE)?, output(GUEST_IMAGE)?, output(POLICY)?, output(ROOT)?];
+    let evidence_file = output(EVIDENCE)?;
+    let log = output(LOG)?;
+    evidence_file.clear()?;
 
-    let parts = Parts::open()?;
     let svsm_image = parts.svsm_image()?;
     let guest_image = match guest {
         Guest::Sample | Guest::ThreeLevel => parts.guest_image("sample")?,
@@ -69,20 +75,15 @@ pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
     let mut emulator = parts.emulator(svsm)?;
     emulator.nested = !matches!(guest, Guest::Sample);
     let root = emulator.root_pem();
-    let inputs = [
-        (SVSM_IMAGE, &svsm_image[..]),
-        (GUEST_IMAGE, &guest_image),
-        (POLICY, policy.as_bytes()),
-        (ROOT, root.as_bytes()),
-    ];
-    inputs.iter().try_for_each(|(name, bytes)| files::write(&out.join(name), bytes))?;
+    let contents = [&svsm_image[..], &guest_image, policy.as_bytes(), root.as_bytes()];
+    files::write_all(&inputs.iter().zip(contents).collect::<Vec<_>>())?;
 
     let mut machine = Machine::new(Host::Emulated(Box::new(emulator)));
     if matches!(guest, Guest::Linux | Guest::Keyed) {
         machine.vcpus = 2;
     }
-    let evidence = collect_evidence(&parts, &machine, guest, guest_image, &nonce, &out.join(LOG))?;
-    files::write(&out.join(EVIDENCE), &evidence)?;
+    let evidence = collect_evidence(&parts, &machine, guest, guest_image, &nonce, &Log::start(log)?)?;
+    evidence_file.write(&evidence)?;
 
     let verifier = Verifier::new(SystemTime::now()).trust_root(root.as_bytes())?;
     let mut stdout = io::stdout();
@@ -104,22 +105,13 @@ pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Makes the folder. An earlier run's evidence goes, so that it cannot pass for this one's.
-fn clear(out: &Path) -> io::Result<()> {
-    fs::create_dir_all(out)?;
-    match fs::remove_file(out.join(EVIDENCE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
-}
-
 fn collect_evidence(
     parts: &Parts,
     machine: &Machine,
     guest: Guest,
     image: Vec<u8>,
     nonce: &[u8; 64],
-    log: &Path,
+    log: &Log,
 ) -> Result<Vec<u8>> {
     let l1 = boot::stock_l1(parts)?;
     let nonce = hex::encode(nonce);
@@ -135,17 +127,16 @@ fn collect_evidence(
     };
     let mut session = Session::new(machine);
     session.timeout = Some(boot::DEFAULT_TIMEOUT);
-    let log_file = boot::create_log(log)?;
     // A kernel's log is too long for the terminal.
     let mut console: Box<dyn Write> = match guest {
         Guest::Sample => Box::new(io::stderr()),
-        _ => Box::new(log_file.try_clone()?),
+        _ => Box::new(log),
     };
-    session.log = Box::new(log_file);
+    session.log = Box::new(log);
 
     let mut evidence = Vec::new();
     let title = "Booting the SVSM, OVMF and Linux on the emulator, and launching the guest";
     let status = step(title, || session.run(&l1, &job, &mut evidence, &mut console))?;
-    ensure!(status == 0, "launching the guest in L1 failed with status {status}; see {}", log.display());
+    ensure!(status == 0, "launching the guest in L1 failed with status {status}; see {LOG} in the folder");
     Ok(evidence)
 }

@@ -65,12 +65,20 @@ fn report(out: &mut impl Write, title: &str, findings: &[Finding]) -> io::Result
 fn build_findings() -> Vec<Finding> {
     let parts = Parts::open();
     let packaged = parts.as_ref().is_ok_and(Parts::are_packaged);
+    let contents = parts.as_ref().ok().map(|parts| {
+        let damaged = parts.cache().damaged_entries()?;
+        let names: Vec<_> = damaged.iter().map(|entry| entry.display().to_string()).collect();
+        ensure!(names.is_empty(), "these have changed since they were made: {}", names.join(", "));
+        Ok("as they were made".to_owned())
+    });
     let cache = parts.and_then(|parts| {
         let root = parts.cache().root();
         tempfile::tempfile_in(root).with_context(|| format!("cannot write in {}", root.display()))?;
         Ok(root.display().to_string())
     });
     let mut findings = vec![finding("cache", cache, "set NSVSM_CACHE to a folder of your own")];
+    let remedy = "delete them; a command that needs one makes it again in any case";
+    findings.extend(contents.map(|contents| finding("cached files", contents, remedy)));
     for &(program, package) in L1_TOOLS.iter().chain(if packaged { &[] } else { OVMF_TOOLS }) {
         // Builds see only these folders.
         let path = ["/usr/bin", "/bin"]

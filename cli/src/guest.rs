@@ -1,11 +1,11 @@
 //! `nsvsm guest`: nested guests, from inside L1.
 
 use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::files::{self, Output};
 use crate::guest_linux::Launch;
-use crate::{files, guest_dump, guest_init, guest_keyed, guest_linux};
+use crate::{guest_dump, guest_init, guest_keyed, guest_linux};
 use anyhow::{Context, anyhow};
 use clap::{Args, Subcommand};
-use igvm_images::MAX_FILE_SIZE;
 use nested_host::{Event, Guest, Image, LaunchOptions};
 use nsvsm_attest::{parse_report_data, request};
 use std::io::{self, Write};
@@ -65,11 +65,12 @@ pub fn run(command: Command) -> Outcome {
 fn run_guest(arguments: &Run) -> Outcome {
     let nonce = arguments.nonce.map_or_else(request::random_nonce, Ok).context("cannot make a nonce")?;
     let host_data = arguments.host_data.unwrap_or_default();
-    let launch = Launch { nonce, host_data, evidence: arguments.evidence.as_deref() };
+    let output = arguments.evidence.as_deref().map(Output::new).transpose()?;
+    let launch = Launch { nonce, host_data, evidence: output.as_ref() };
     if arguments.keyed.keyed {
         return guest_keyed::run(&arguments.image, &arguments.keyed, &arguments.linux, &launch);
     }
-    let image = Image::from_igvm(&files::read(&arguments.image, MAX_FILE_SIZE)?)
+    let image = Image::from_igvm(&files::read_image(&arguments.image)?)
         .with_context(|| format!("cannot run {}", arguments.image.display()))
         .or_bad_input()?;
     if nested_vmm::is_hosted(&image) {
@@ -81,17 +82,21 @@ fn run_guest(arguments: &Run) -> Outcome {
     let mut options = LaunchOptions::default();
     options.host_data = host_data;
 
+    launch.evidence.map(Output::clear).transpose()?;
     let guest = Guest::launch(&image, &options)?;
     let anchor = || request::anchor(&nonce).context("cannot get the SVSM's anchor");
-    let evidence =
-        arguments.evidence.as_deref().map(|path| anchor().map(|anchor| (path, anchor))).transpose()?;
+    let evidence = launch.evidence.map(|output| anchor().map(|anchor| (output, anchor))).transpose()?;
     let mut attested = false;
     let status = nested_host::serve(&guest, &nonce, |event| {
         match (event, &evidence) {
             (Event::Text(text), _) => print(text).context("cannot write the guest's output"),
-            (Event::Report(report), Some((path, anchor))) => {
+            (Event::Report(report), Some((output, anchor))) => {
                 attested = true;
-                files::write(path, anchor.clone().with_vmpl_guest(report).to_json().as_bytes())
+                output.write(anchor.clone().with_vmpl_guest(report).to_json().as_bytes())
+            }
+            (Event::Waiting, _) => {
+                eprintln!("note: a Linux guest has this guest's VMPL, so it waits until that one ends");
+                Ok(())
             }
             _ => Ok(()),
         }

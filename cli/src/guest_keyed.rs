@@ -5,7 +5,6 @@ use crate::guest_linux::Launch;
 use crate::{files, guest_linux, size};
 use anyhow::{Context, anyhow};
 use clap::Args;
-use igvm_images::MAX_FILE_SIZE;
 use nested_host::KeyedImage;
 use nested_vmm::Firmware;
 use nsvsm_attest::Evidence;
@@ -37,7 +36,7 @@ pub struct Options {
 }
 
 pub fn run(path: &Path, options: &Options, devices: &guest_linux::Options, launch: &Launch) -> Outcome {
-    let image = KeyedImage::from_file(&files::read(path, MAX_FILE_SIZE)?, options.memory, devices.cpus)
+    let image = KeyedImage::from_file(&files::read_image(path)?, options.memory, devices.cpus)
         .with_context(|| format!("cannot run {}", path.display()))
         .or_bad_input()?;
     if options.kernel.is_some() && image.board().is_some() {

@@ -1,17 +1,19 @@
 //! `nsvsm guest run`, for an unmodified guest.
 
 use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::files::{self, DiskOption, Output, Scribe};
 use anyhow::{Context, anyhow};
 use clap::Args;
 use nested_guest_abi::board::Description;
 use nested_host::Image;
 use nested_vmm::{Config, Device, Ending, Error};
 use nsvsm_attest::{Evidence, request};
+use nsvsm_vm::Disk;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(Args, Default, PartialEq)]
@@ -21,8 +23,8 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub cpus: Option<u8>,
     /// A virtio disk: a raw image or a block device. The first is /dev/vda.
-    #[arg(long, value_name = "FILE")]
-    disk: Vec<PathBuf>,
+    #[arg(long, value_name = "FILE[:ro]")]
+    disk: Vec<DiskOption>,
     /// A virtio network card on this TAP interface, which is made if there is none.
     #[arg(long, value_name = "INTERFACE")]
     net: Vec<String>,
@@ -38,7 +40,7 @@ pub struct Options {
 pub struct Launch<'a> {
     pub nonce: [u8; 64],
     pub host_data: [u8; 32],
-    pub evidence: Option<&'a Path>,
+    pub evidence: Option<&'a Output>,
 }
 
 pub fn run(image: &Image, options: &Options, launch: &Launch) -> Outcome {
@@ -69,12 +71,14 @@ impl Options {
             ))
             .or_bad_input();
         }
+        let disks = self.disk.iter().map(|disk| disk.check(false)).collect::<Result<Vec<_>, _>>()?;
+        self.control.as_deref().map(files::protect).transpose()?;
         nested_host::require_nested_run()?;
         let anchor = request::anchor(&launch.nonce).context("cannot get the SVSM's anchor")?;
         let mut config = Config::default();
         config.cpus = self.cpus;
         config.host_data = launch.host_data;
-        config.devices = self.devices()?;
+        config.devices = self.devices(&disks)?;
         config.input = io::stdin().as_fd().try_clone_to_owned().ok();
         config.parent_evidence = Some(anchor.to_json().into());
         config.challenge.nonce = launch.nonce;
@@ -85,16 +89,17 @@ impl Options {
             let file = file.with_context(|| format!("cannot read {}", path.display())).or_bad_input()?;
             config.control = Some(file.into());
         }
-        if let Some(path) = launch.evidence {
-            let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
-            config.challenge.evidence = Some(Box::new(file));
+        if let Some(output) = launch.evidence {
+            output.clear()?;
+            config.challenge.evidence = Some(Scribe::start(output)?);
         }
         Ok((config, anchor))
     }
 
-    fn devices(&self) -> Result<Vec<Device>, Failure> {
-        let disks = self.disk.iter().map(|path| {
-            Device::disk(path).with_context(|| format!("cannot use the disk {}", path.display()))
+    fn devices(&self, disks: &[Disk]) -> Result<Vec<Device>, Failure> {
+        let disks = disks.iter().map(|Disk { path, read_only, .. }| {
+            let open = if *read_only { Device::read_only_disk } else { Device::disk };
+            open(path).with_context(|| format!("cannot use the disk {}", path.display()))
         });
         let cards = self
             .net

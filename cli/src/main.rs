@@ -24,6 +24,7 @@ mod size;
 use clap::{Parser, Subcommand};
 use failure::{Failure, Outcome};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Boots, launches and verifies nested confidential guests on AMD SEV-SNP.
@@ -70,10 +71,16 @@ enum Command {
     /// Writes the files that scripts/package installs beside this program.
     #[command(hide = true)]
     Export(export::Arguments),
+    /// Writes a file for a VMM that has given up its privileges.
+    #[command(hide = true)]
+    Transcribe { file: PathBuf },
 }
 
 fn run(command: Command) -> Outcome {
+    // Images and L1 get a copy of this program.
+    files::protect(&std::env::current_exe().unwrap_or_default())?;
     match command {
+        Command::Transcribe { file } => files::transcribe(&file),
         Command::Attest(command) => attest::run(*command),
         Command::Bench(command) => bench::run(*command),
         Command::Guest(command) => guest::run(command),

@@ -5,7 +5,7 @@ use crate::image::LoaderOptions;
 use crate::{files, size};
 use anyhow::{Context, anyhow};
 use clap::Parser;
-use igvm_images::{MAX_FILE_SIZE, Plan};
+use igvm_images::Plan;
 use nsvsm_vm::{CommandLine, Parts};
 use std::env;
 use std::ffi::OsString;
@@ -49,7 +49,7 @@ pub fn run(arguments: &[OsString]) -> Outcome {
 fn plan(line: &CommandLine, vcpus: u16) -> Result<Plan, Failure> {
     let path = line.igvm.as_ref().or(line.bios.as_ref()).context("no firmware is named")?;
     let loader = Own::try_parse_from(&line.loader_options).unwrap_or_else(|error| error.exit()).loader;
-    let bytes = files::read(path, MAX_FILE_SIZE)?;
+    let bytes = files::read_image(path)?;
     let plan = || {
         let mut plan =
             if line.igvm.is_some() { loader.launch(path, &bytes)? } else { Plan::from_ovmf(&bytes, vcpus)? };

@@ -1,13 +1,13 @@
 //! `nsvsm selftest`: boots the stock L1 and runs the scenarios of `nested-selftest` in it.
 
-use crate::boot::{DEFAULT_TIMEOUT, create_log, stock_l1};
+use crate::boot::{DEFAULT_TIMEOUT, open_parts, stock_l1};
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::files;
+use crate::files::{self, Log, Output};
 use anyhow::{Result, anyhow};
 use clap::Args;
-use igvm_images::{MAX_FILE_SIZE, Plan};
+use igvm_images::Plan;
 use nested_selftest::{Progress, SCENARIOS, Scenario};
-use nsvsm_vm::{Host, Job, Machine, Parts, Session};
+use nsvsm_vm::{Host, Job, Machine, Session};
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -34,7 +34,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     if arguments.list {
         scenarios.iter().try_for_each(|one| writeln!(io::stdout(), "{:<22} {}", one.name, one.claim))?;
     } else if let Some(probe) = &arguments.inside {
-        nested_selftest::run_inside(&scenarios, files::read(probe, MAX_FILE_SIZE)?)?;
+        nested_selftest::run_inside(&scenarios, files::read_image(probe)?)?;
     } else {
         return run_outside(scenarios, &arguments);
     }
@@ -50,8 +50,8 @@ fn select(names: &[String]) -> Result<Vec<&'static Scenario>> {
 }
 
 fn run_outside(scenarios: Vec<&'static Scenario>, arguments: &Arguments) -> Result<ExitCode, Failure> {
-    let mut log = arguments.log.as_deref().map(create_log).transpose().or_bad_input()?;
-    let parts = Parts::open()?;
+    let parts = open_parts()?;
+    let log = arguments.log.as_deref().map(Output::new).transpose()?.map(Log::start).transpose()?;
     let probe = parts.elf("nested-guest", "probe-guest")?;
     let l1 = stock_l1(&parts)?;
     let plan = Plan::from_igvm(&parts.svsm_image()?)?;
@@ -72,7 +72,7 @@ fn run_outside(scenarios: Vec<&'static Scenario>, arguments: &Arguments) -> Resu
         job.add_file("probe", probe.clone())?;
         let mut session = Session::new(&machine);
         session.timeout = Some(DEFAULT_TIMEOUT);
-        if let Some(log) = &mut log {
+        if let Some(log) = &log {
             session.log = Box::new(log);
         }
         let end = session.run(&l1, &job, &mut tally, &mut io::stderr());

@@ -1,14 +1,12 @@
 //! `nsvsm attest fetch`.
 
-use super::{emit, load};
+use super::{load, print};
 use crate::failure::{OrBadInput, Outcome};
-use crate::files;
-use anyhow::Context;
+use crate::files::{self, Output};
 use clap::{Args, value_parser};
 use nsvsm_artifacts::Cache;
 use nsvsm_attest::kds::{AMD_URL, Client};
 use nsvsm_attest::{Evidence, Product};
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -47,22 +45,18 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if !arguments.no_cache {
         client = client.cache(Cache::open()?.root().join("kds"));
     }
+    let _folder = files::folder(&arguments.out)?;
+    let paths = ["vcek.der", "cert_chain.pem", "crl.der"].map(|name| arguments.out.join(name));
+    let outputs = paths.iter().map(|path| Output::new(path).map(|output| (path, output)));
+    let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
     let collateral = client.fetch(&evidence)?;
     if collateral.vcek.is_none() {
         eprintln!("note: a VLEK signed this report, and only the cloud provider can supply its certificate");
     }
 
-    let out = &arguments.out;
-    fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
-    let mut written = String::new();
-    let all = [
-        ("vcek.der", collateral.vcek),
-        ("cert_chain.pem", Some(collateral.chain)),
-        ("crl.der", Some(collateral.crl)),
-    ];
-    for (path, bytes) in all.into_iter().filter_map(|(name, bytes)| Some((out.join(name), bytes?))) {
-        files::write(&path, &bytes)?;
-        written += &format!("{}\n", path.display());
-    }
-    emit(None, &written)
+    let contents = [collateral.vcek, Some(collateral.chain), Some(collateral.crl)];
+    let fetched =
+        || outputs.iter().zip(&contents).filter_map(|(output, bytes)| Some((output, bytes.as_deref()?)));
+    files::write_all(&fetched().map(|((_, output), bytes)| (output, bytes)).collect::<Vec<_>>())?;
+    print(&fetched().map(|((path, _), _)| format!("{}\n", path.display())).collect::<String>())
 }

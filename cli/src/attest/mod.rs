@@ -49,13 +49,13 @@ pub fn run(command: Command) -> Outcome {
 
 fn show(file: &Path, json: bool) -> Outcome {
     let evidence = load(file, Evidence::parse)?;
-    emit(None, &if json { evidence.show().to_json() } else { evidence.show().to_string() })
+    print(&if json { evidence.show().to_json() } else { evidence.show().to_string() })
 }
 
 /// Whoever asked for JSON gets it for unreadable input too.
 fn explained(outcome: Outcome, json: bool) -> Outcome {
     if let (Err(Failure::BadInput(error)), true) = (&outcome, json) {
-        emit(None, &unreadable_json(&format!("{error:#}")))?;
+        print(&unreadable_json(&format!("{error:#}")))?;
     }
     outcome
 }
@@ -66,11 +66,7 @@ fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, InputError>) -> R
     parse(&bytes).with_context(|| format!("cannot read {}", path.display())).or_bad_input()
 }
 
-/// Writes to a file, or to standard output.
-fn emit(path: Option<&Path>, text: &str) -> Outcome {
-    match path.filter(|&path| path != "-") {
-        Some(path) => files::write(path, text.as_bytes())?,
-        None => io::stdout().write_all(text.as_bytes()).context("cannot write the output")?,
-    }
+fn print(text: &str) -> Outcome {
+    io::stdout().write_all(text.as_bytes()).context("cannot write the output")?;
     Ok(ExitCode::SUCCESS)
 }

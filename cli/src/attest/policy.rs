@@ -1,15 +1,15 @@
 //! `nsvsm attest policy`.
 
-use super::emit;
 use super::levels::{Choices, levels_of_evidence, levels_of_images};
 use crate::failure::{OrBadInput, Outcome};
-use crate::files;
+use crate::files::{self, Output};
 use crate::image::LoaderOptions;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, value_parser};
-use igvm_images::{MAX_FILE_SIZE, Plan};
+use igvm_images::Plan;
 use nsvsm_attest::{Evidence, Expected, MAX_LINKS, Policy, parse_report_data};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,9 +27,9 @@ pub struct Arguments {
     loader: LoaderOptions,
     #[command(flatten)]
     choices: Choices,
-    /// Where to write the policy [default: standard output].
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    /// Where to write the policy; - is standard output.
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
 }
 
 enum Input {
@@ -39,9 +39,10 @@ enum Input {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
+    let output = Output::new(&arguments.output)?;
     let mut inputs = Vec::new();
     for (index, path) in arguments.inputs.iter().enumerate() {
-        let input = arguments.read(path, &files::read(path, MAX_FILE_SIZE)?, index == 0);
+        let input = arguments.read(path, &files::read_image(path)?, index == 0);
         inputs.push(input.with_context(|| format!("cannot use {}", path.display())).or_bad_input()?);
     }
     let levels = arguments.levels(&inputs).or_bad_input()?;
@@ -53,7 +54,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
             "note: this guest attests any nonce that L1 gives it, so its reports cannot vouch for a key"
         );
     }
-    emit(arguments.output.as_deref(), &Policy::write(&levels, arguments.nonce.as_ref()))
+    output.write(Policy::write(&levels, arguments.nonce.as_ref()).as_bytes())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Arguments {

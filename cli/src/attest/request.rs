@@ -1,11 +1,12 @@
 //! `nsvsm attest request`.
 
-use super::emit;
 use crate::failure::Outcome;
+use crate::files::Output;
 use clap::{Args, ValueEnum};
 use nsvsm_attest::request::{self, Interface};
 use nsvsm_attest::{Link, parse_report_data};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -15,9 +16,9 @@ pub struct Arguments {
     /// The kernel interface to use [default: configfs if it is mounted].
     #[arg(long, value_name = "INTERFACE")]
     via: Option<Via>,
-    /// Where to write the evidence [default: standard output].
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    /// Where to write the evidence; - is standard output.
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -29,6 +30,7 @@ enum Via {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
+    let output = Output::new(&arguments.output)?;
     let nonce = arguments.nonce.map_or_else(request::random_nonce, Ok)?;
     let interface = arguments.via.map(|via| match via {
         Via::Configfs => Interface::Configfs,
@@ -42,5 +44,6 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if first.certificates().is_empty() {
         eprintln!("note: the host supplied no certificates; `nsvsm attest fetch` gets them");
     }
-    emit(arguments.output.as_deref(), &evidence.to_json())
+    output.write(evidence.to_json().as_bytes())?;
+    Ok(ExitCode::SUCCESS)
 }

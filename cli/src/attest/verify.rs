@@ -1,6 +1,6 @@
 //! `nsvsm attest verify`.
 
-use super::{emit, load};
+use super::{load, print};
 use crate::failure::{Failure, OrBadInput, Outcome};
 use anyhow::Context;
 use clap::Args;
@@ -55,9 +55,9 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Outcome {
     let evidence = load(&arguments.file, Evidence::parse)?;
     match verifier(arguments)?.verify(&evidence, &policy(arguments)?) {
-        Ok(verified) => emit(None, &if arguments.json { verified.to_json() } else { verified.to_string() }),
+        Ok(verified) => print(&if arguments.json { verified.to_json() } else { verified.to_string() }),
         Err(refusal) => {
-            emit(None, &if arguments.json { refusal.to_json() } else { refusal.to_string() })?;
+            print(&if arguments.json { refusal.to_json() } else { refusal.to_string() })?;
             Ok(ExitCode::FAILURE)
         }
     }

@@ -4,12 +4,13 @@ use super::linux::{Inputs, LinuxOptions};
 use super::recipe::{self, DirectBoot, Recipe};
 use super::{sha256, usable};
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::files;
+use crate::files::{self, Output};
 use anyhow::{Context, anyhow};
 use clap::Args;
 use igvm_images::{GuestImage, KernelHashes, MAX_FILE_SIZE, Plan, SvsmImage, VmsaPlacement};
 use nsvsm_vm::Parts;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use snp_abi::report::GuestPolicy;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ pub struct Arguments {
     /// A recipe: release, release-memory, debug, measured or a TOML file. Or the static x86-64 executable of a nested guest.
     #[arg(value_name = "RECIPE|ELF", default_value = "release")]
     input: PathBuf,
-    /// Where to write the image.
+    /// Where to write the image, or - for standard output.
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Where to write the manifest [default: FILE.manifest.json, if FILE is a regular file].
@@ -92,17 +93,19 @@ pub struct Built {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let built = arguments.build()?;
-    let image = built.plan.to_igvm()?;
-    files::write(&arguments.output, &image)?;
-    let beside = arguments.output.symlink_metadata()?.is_file().then(|| {
+    let output = Output::new(&arguments.output)?;
+    let beside = output.is_file().then(|| {
         let mut name = arguments.output.clone().into_os_string();
         name.push(".manifest.json");
         PathBuf::from(name)
     });
-    if let Some(path) = arguments.manifest.clone().or(beside) {
-        files::write(&path, format!("{:#}\n", built.manifest(&image)).as_bytes())?;
-    }
+    let manifest = arguments.manifest.clone().or(beside).as_deref().map(Output::new).transpose()?;
+    let built = arguments.build()?;
+    let image = built.plan.to_igvm()?;
+    let text = format!("{:#}\n", built.manifest(&image));
+    let mut outputs = vec![(&output, image.as_slice())];
+    outputs.extend(manifest.iter().map(|manifest| (manifest, text.as_bytes())));
+    files::write_all(&outputs)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -117,7 +120,7 @@ impl Arguments {
         let recipe = match Recipe::shipped(&self.input) {
             Some(recipe) => recipe,
             None => {
-                let bytes = files::read(&self.input, MAX_FILE_SIZE)?;
+                let bytes = files::read_image(&self.input)?;
                 if bytes.starts_with(b"\x7fELF") {
                     return self.guest(&bytes);
                 }
@@ -166,7 +169,7 @@ pub fn svsm(recipe: Recipe, options: &SvsmOptions) -> Result<Built, Failure> {
     let mut inputs = BTreeMap::new();
     let direct_boot = options.direct_boot(recipe.direct_boot);
     let kernel_hashes = direct_boot.as_ref().map(|boot| kernel_hashes(boot, &mut inputs)).transpose()?;
-    let elf = recipe.svsm.map(|path| files::read(&path, MAX_FILE_SIZE)).transpose()?;
+    let elf = recipe.svsm.map(|path| files::read_image(&path)).transpose()?;
     let ovmf = match recipe.ovmf {
         Some(path) => files::read(&path, MAX_FIRMWARE_SIZE)?,
         None => options.pinned_ovmf(direct_boot.is_some())?,
@@ -193,11 +196,12 @@ pub fn svsm(recipe: Recipe, options: &SvsmOptions) -> Result<Built, Failure> {
 
 fn kernel_hashes(boot: &DirectBoot, inputs: &mut BTreeMap<&str, String>) -> Result<KernelHashes, Failure> {
     let kernel = boot.kernel.as_ref().context("measured direct boot needs a kernel: name it with --kernel");
-    let kernel = files::read(kernel.or_bad_input()?, MAX_FILE_SIZE)?;
-    let initrd = boot.initrd.as_ref().map(|path| files::read(path, MAX_FILE_SIZE)).transpose()?;
-    inputs.insert("kernel", sha256(&kernel));
-    inputs.extend(initrd.iter().map(|initrd| ("initrd", sha256(initrd))));
-    Ok(KernelHashes::new(&kernel, &initrd.unwrap_or_default(), boot.append.as_deref().unwrap_or_default()))
+    let kernel = files::sha256(kernel.or_bad_input()?, MAX_FILE_SIZE)?;
+    let initrd = boot.initrd.as_ref().map(|path| files::sha256(path, MAX_FILE_SIZE)).transpose()?;
+    inputs.insert("kernel", hex::encode(kernel));
+    inputs.extend(initrd.map(|initrd| ("initrd", hex::encode(initrd))));
+    let initrd = initrd.unwrap_or_else(|| Sha256::digest([]).into());
+    Ok(KernelHashes::of_hashes(kernel, initrd, boot.append.as_deref().unwrap_or_default()))
 }
 
 impl SvsmOptions {
@@ -218,6 +222,9 @@ impl SvsmOptions {
             anyhow::Ok(if kind.is_dir() { path.clone() } else { path.with_file_name(".") })
         };
         let tarballs = self.source.as_ref().map(folder).transpose().or_bad_input()?;
+        if let Some(folder) = &tarballs {
+            ovmf_build::tarball_names().try_for_each(|name| files::protect(&folder.join(name)))?;
+        }
         let parts = Parts::open()?;
         let path = match (enforce_hashes, tarballs.as_deref()) {
             (false, None) => return Ok(parts.ovmf()?),

@@ -51,7 +51,7 @@ impl Digests {
     }
 
     fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
-        let mut digests: Self = toml::from_slice(bytes)?;
+        let mut digests: Self = toml::from_str(&nsvsm_text::toml(bytes)?)?;
         ensure!((1..=VERSION).contains(&digests.version), "it has version {}, not 1 or 2", digests.version);
         if digests.version == 1 {
             // That version lists no policies. These are the ones that its recipes had.
@@ -105,7 +105,7 @@ impl fmt::Display for Digests {
 pub fn run(arguments: &Arguments) -> Outcome {
     let path = source_root()?.join(FILE);
     if arguments.update {
-        files::write(&path, Digests::build()?.to_string().as_bytes())?;
+        files::Output::new(&path)?.write(Digests::build()?.to_string().as_bytes())?;
         writeln!(io::stdout(), "Wrote {FILE}")?;
         return Ok(ExitCode::SUCCESS);
     }

@@ -5,7 +5,7 @@ use super::{LoaderOptions, usable};
 use crate::failure::Outcome;
 use crate::files;
 use clap::Args;
-use igvm_images::{Error, FileInfo, Identity, MAX_FILE_SIZE, Plan, PlannedPage, Role, VmsaPlacement};
+use igvm_images::{Error, FileInfo, Identity, Plan, PlannedPage, Role, VmsaPlacement};
 use log::LevelFilter;
 use snp_abi::PAGE_SIZE;
 use snp_abi::report::GuestPolicy;
@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let file = files::read(&arguments.file, MAX_FILE_SIZE)?;
+    let file = files::read_image(&arguments.file)?;
     let info = usable(&arguments.file, FileInfo::read(&file))?;
     let plan = match arguments.loader.predict(&arguments.file, &file) {
         Err(Error::NotSnp) => None,

@@ -5,7 +5,7 @@ use crate::failure::Failure;
 use crate::files;
 use anyhow::bail;
 use clap::{Args, ValueEnum};
-use igvm_images::{Error, Launches, Loader, MAX_FILE_SIZE, Plan, ZeroPages};
+use igvm_images::{Error, Launches, Loader, Plan, ZeroPages};
 use std::path::Path;
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -57,7 +57,7 @@ impl LoaderOptions {
 
     /// Reads the file at `path` to predict its digest, as [`Self::predict`] does.
     pub(crate) fn plan(&self, path: &Path) -> Result<Plan, Failure> {
-        usable(path, self.predict(path, &files::read(path, MAX_FILE_SIZE)?))
+        usable(path, self.predict(path, &files::read_image(path)?))
     }
 
     /// The launch of `file`. Says on standard error if it has two digests, or if QEMU would refuse it.
@@ -77,7 +77,7 @@ impl LoaderOptions {
 
     /// Reads the file at `path` and says nothing.
     pub(super) fn launches(&self, path: &Path) -> Result<Launches, Failure> {
-        usable(path, Launches::read(&files::read(path, MAX_FILE_SIZE)?, self.zero_pages()))
+        usable(path, Launches::read(&files::read_image(path)?, self.zero_pages()))
     }
 
     /// [`Self::predict`], for a file that has been read.

@@ -68,7 +68,7 @@ impl Recipe {
     /// Paths in the recipe are relative to `folder`.
     pub fn parse(bytes: &[u8], folder: &Path) -> Result<Self> {
         ensure!(bytes.len() <= MAX_SIZE, "it is no executable, and a recipe has at most {MAX_SIZE} bytes");
-        let text = str::from_utf8(bytes).context("it is neither an ELF executable nor UTF-8 text")?;
+        let text = &nsvsm_text::toml(bytes).context("it is no ELF executable")?;
         match toml::from_str::<Versioned>(text)?.version {
             Some(VERSION) => {}
             Some(other) => bail!("it has version {other}, and this program reads only version {VERSION}"),

@@ -2,10 +2,10 @@
 
 use super::{LoaderOptions, parse_hex, usable};
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::files;
-use anyhow::Context;
+use crate::files::{self, Output};
+use anyhow::{Context, anyhow};
 use clap::Args;
-use igvm_images::{MAX_FILE_SIZE, Signer};
+use igvm_images::Signer;
 use p384::SecretKey;
 use p384::ecdsa::SigningKey;
 use p384::pkcs8::DecodePrivateKey;
@@ -34,7 +34,7 @@ pub struct Arguments {
     /// GUEST_SVN of the guest's reports.
     #[arg(long, value_name = "N", default_value_t = 0)]
     svn: u32,
-    /// Where to write the signed image. It may be the input.
+    /// Where to write the signed image, or - for standard output. It may be the input.
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
@@ -42,6 +42,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
+    let output = Output::new(&arguments.output)?;
     let mut signer = Signer::new(read_key(&arguments.key)?);
     signer.author_key = arguments.author_key.as_deref().map(read_key).transpose()?;
     signer.family_id = arguments.family_id.unwrap_or_default();
@@ -49,10 +50,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
     signer.guest_svn = arguments.svn;
     signer.zero_pages = arguments.loader.zero_pages();
     signer.loader = arguments.loader.loader();
-    let signed = usable(&arguments.file, signer.sign(&files::read(&arguments.file, MAX_FILE_SIZE)?))?;
+    let signed = usable(&arguments.file, signer.sign(&files::read_to_replace(&arguments.file)?))?;
     // An ID block holds one digest, so the user must learn if the file has two.
     usable(&arguments.file, arguments.loader.predict(&arguments.file, &signed))?;
-    files::write(&arguments.output, &signed)?;
+    output.write(&signed)?;
     if arguments.svn > SecurityVersions::MAX.into() {
         eprintln!(
             "note: with a security version above {}, derived keys stay bound to the digest, so \
@@ -67,9 +68,19 @@ fn read_key(path: &Path) -> Result<SigningKey, Failure> {
     let bytes = files::read(path, MAX_KEY_SIZE)?;
     let from_pem = |pem: &str| SecretKey::from_pkcs8_pem(pem).or_else(|_| SecretKey::from_sec1_pem(pem)).ok();
     let from_der = || SecretKey::from_pkcs8_der(&bytes).or_else(|_| SecretKey::from_sec1_der(&bytes)).ok();
-    // `openssl ecparam -genkey` writes the curve's name in a block of its own, before the key.
-    let text = String::from_utf8_lossy(&bytes).lines().map(str::trim).collect::<Vec<_>>().join("\n");
-    let key = text.rfind("-----BEGIN").map_or_else(from_der, |start| from_pem(text[start..].trim_end()));
+    // Beside the key there may be the curve's name, as `openssl ecparam -genkey` writes it, and certificates.
+    let text =
+        nsvsm_text::decode(&bytes).unwrap_or_default().lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let blocks = text.match_indices("-----BEGIN").filter_map(|(start, _)| {
+        let end = text[start..].match_indices("-----").nth(3)?.0 + "-----".len();
+        Some(&text[start..][..end])
+    });
+    let keys: Vec<_> = blocks.filter_map(from_pem).chain(from_der()).collect();
+    if keys.iter().any(|key| *key != keys[0]) {
+        return Err(anyhow!("{} holds several keys: keep only the one to sign with", path.display()))
+            .or_bad_input();
+    }
+    let key = keys.into_iter().next();
     key.map(SigningKey::from)
         .with_context(|| {
             format!(

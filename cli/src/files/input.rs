@@ -1,0 +1,83 @@
+//! Reading the user's files within a limit.
+
+use super::claims::{Identity, Role, claim};
+use super::is_standard;
+use crate::failure::{Failure, OrBadInput};
+use anyhow::{Context, ensure};
+use igvm_images::MAX_FILE_SIZE;
+use sha2::{Digest, Sha256};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+/// Plain OVMF is the largest thing that may stand in an image's place.
+const MAX_OTHER_SIZE: u64 = 16 << 20;
+const MAGICS: [&[u8; 4]; 2] = [b"IGVM", b"\x7fELF"];
+
+fn blame<T, E: Into<anyhow::Error>>(path: &Path, result: Result<T, E>) -> Result<T, Failure> {
+    result.map_err(|error| error.into().context(format!("cannot read {}", path.display()))).or_bad_input()
+}
+
+/// The path `-` is standard input.
+fn open(path: &Path) -> Result<File, Failure> {
+    let standard = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    blame(path, if is_standard(path) { standard() } else { File::open(path) })
+}
+
+fn open_as_input(path: &Path) -> Result<File, Failure> {
+    let file = open(path)?;
+    claim(Identity::of_file(&blame(path, file.metadata())?), Role::Input, path)?;
+    Ok(file)
+}
+
+/// Appends the rest of `file`.
+fn read_rest(file: File, mut bytes: Vec<u8>, limit: u64) -> anyhow::Result<Vec<u8>> {
+    let too_large = || format!("it is larger than the limit of {limit} bytes");
+    let size = file.metadata()?.len();
+    ensure!(size <= limit, too_large());
+    bytes
+        .try_reserve_exact(size as usize)
+        .ok()
+        .with_context(|| format!("there is no memory for its {size} bytes"))?;
+    file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, too_large());
+    Ok(bytes)
+}
+
+/// Reads a file of at most `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
+    blame(path, read_rest(open_as_input(path)?, Vec::new(), limit))
+}
+
+/// Reads an IGVM file or an executable, or else a small file. A disk image that is named by mistake is not read.
+pub fn read_image(path: &Path) -> Result<Vec<u8>, Failure> {
+    blame(path, image(open_as_input(path)?))
+}
+
+/// The same, for an image that this command may write again.
+pub fn read_to_replace(path: &Path) -> Result<Vec<u8>, Failure> {
+    blame(path, image(open(path)?))
+}
+
+fn image(file: File) -> anyhow::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    (&file).take(4).read_to_end(&mut start)?;
+    if MAGICS.iter().any(|magic| start == *magic) {
+        return read_rest(file, start, MAX_FILE_SIZE);
+    }
+    read_rest(file, start, MAX_OTHER_SIZE).context("it is neither an IGVM file nor an executable")
+}
+
+/// The hash of a file of at most `limit` bytes, which is never in memory as a whole.
+pub fn sha256(path: &Path, limit: u64) -> Result<[u8; 32], Failure> {
+    let file = open_as_input(path)?;
+    let hash = || {
+        let mut hasher = Sha256::new();
+        let fits =
+            file.metadata()?.len() <= limit && io::copy(&mut (&file).take(limit + 1), &mut hasher)? <= limit;
+        ensure!(fits, "it is larger than the limit of {limit} bytes");
+        Ok(hasher.finalize().into())
+    };
+    blame(path, hash())
+}
