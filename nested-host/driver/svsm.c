@@ -53,7 +53,9 @@ int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct n
 			next.rdx = regs->rdx;
 			next.r8 = regs->r8;
 		}
-		if ((call == NSVSM_CALL_RUN_VCPU || call == NSVSM_CALL_ACQUIRE_VCPU) && signal_pending(current))
+		/* A guest that left while moving in would keep its level's turn. */
+		if ((call == NSVSM_CALL_RUN_VCPU || call == NSVSM_CALL_ACQUIRE_VCPU) && result == SVSM_ERR_BUSY &&
+		    signal_pending(current))
 			return -EINTR;
 	}
 	*status = (struct nsvsm_status){ .svsm = result };

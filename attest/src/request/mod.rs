@@ -78,7 +78,7 @@ pub fn random_nonce() -> io::Result<[u8; 64]> {
 pub fn evidence(nonce: &[u8; 64], interface: Option<Interface>) -> Result<Evidence, Error> {
     match interface {
         // The SVSM would refuse, and Linux would log that as a failure.
-        Some(Interface::Configfs) if tsm::is_nested_linux() => {
+        Some(Interface::Configfs) if tsm::is_nested_linux() && !tsm::is_at_vmpl1()? => {
             own_report(tsm::report, nonce).and_then(complete)
         }
         Some(Interface::Configfs) => match anchor(nonce) {

@@ -44,7 +44,7 @@ pub fn is_at_vmpl1() -> Result<bool, Error> {
     Ok(Request::new(&[0; 64])?.read("privlevel_floor")?.trim_ascii() == b"1")
 }
 
-/// Whether this kernel was booted from a Linux guest's image, whose ACPI tables say so.
+/// Whether this kernel runs on our VMM, whose ACPI tables say so.
 pub fn is_nested_linux() -> bool {
     const OEM_FIELDS: Range<usize> = 10..24;
     fs::read("/sys/firmware/acpi/tables/APIC")

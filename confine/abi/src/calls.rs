@@ -124,6 +124,8 @@ fn local(number: Sysno) -> Option<&'static [Argument]> {
         sigaltstack | nanosleep | gettimeofday => &[Address, Address],
         kill | tkill => &[Int, Int],
         tgkill => &[Int, Int, Int],
+        rt_sigqueueinfo => &[Int, Int, Address],
+        rt_tgsigqueueinfo => &[Int, Int, Int, Address],
         clock_gettime | clock_getres | getitimer | getrlimit | getrusage | prctl => &[Int, Address],
         clock_nanosleep => &[Int, Flags, Address, Address],
         setitimer => &[Int, Address, Address],

@@ -66,9 +66,7 @@ pub const RELAYED: u64 = !(signal_bit(SIGKILL)
 
 /// Call before any signal is blocked here.
 pub fn pass_on(start: &mut Start) {
-    // Rust ignores SIGPIPE in every program.
-    start.ignored =
-        (1..=64).filter(|signal| *signal != SIGPIPE && sys::is_ignored(*signal as i32)).map(signal_bit).sum();
+    start.ignored = (1..=64).filter(|signal| sys::was_ignored(*signal as i32)).map(signal_bit).sum();
     start.blocked = sys::mask(libc::SIG_BLOCK, 0);
     for (resource, limit) in (0..).zip(&mut start.limits) {
         *limit = match resource {

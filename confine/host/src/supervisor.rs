@@ -278,7 +278,7 @@ impl Supervisor<'_> {
         let ending = sys::signal_file(ENDING.iter().map(|signal| signal_bit(signal.as_raw() as u32)).sum())?;
         Ok(rustix::io::read(ending, &mut info)
             .ok()
-            .filter(|_| !sys::is_ignored(info[0].into()))
+            .filter(|_| !sys::was_ignored(info[0].into()))
             .map(|_| 128 + info[0]))
     }
 

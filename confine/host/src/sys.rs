@@ -13,6 +13,7 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use syscalls::{Errno, Sysno};
 
@@ -173,7 +174,24 @@ pub fn signal_file(set: u64) -> io::Result<OwnedFd> {
     }
 }
 
-pub fn is_ignored(signal: i32) -> bool {
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+// SAFETY: the loader calls it before `main`, and it uses nothing that Rust sets up later.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static AT_START: extern "C" fn() = {
+    extern "C" fn note() {
+        SIGPIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+/// By the caller. Rust ignores SIGPIPE in every program.
+pub fn was_ignored(signal: i32) -> bool {
+    if signal == libc::SIGPIPE { SIGPIPE_WAS_IGNORED.load(Relaxed) } else { is_ignored(signal) }
+}
+
+fn is_ignored(signal: i32) -> bool {
     // SAFETY: zeros are a valid action, and this only reads the current one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

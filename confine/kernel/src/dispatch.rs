@@ -178,9 +178,11 @@ impl Process {
             Sysno::rt_sigprocmask => self.sigprocmask(a as u32, b, c, d),
             Sysno::rt_sigpending => self.sigpending(a, b),
             Sysno::sigaltstack => self.sigaltstack(a, b),
-            Sysno::kill => self.send(a as u32, None, b as u32),
-            Sysno::tkill => self.send(self.start.pid, Some(a as u32), b as u32),
-            Sysno::tgkill => self.send(a as u32, Some(b as u32), c as u32),
+            Sysno::kill => self.send(a as u32, None, b as u32, None),
+            Sysno::tkill => self.send(self.start.pid, Some(a as u32), b as u32, None),
+            Sysno::tgkill => self.send(a as u32, Some(b as u32), c as u32, None),
+            Sysno::rt_sigqueueinfo => self.send(a as u32, None, b as u32, Some(c)),
+            Sysno::rt_tgsigqueueinfo => self.send(a as u32, Some(b as u32), c as u32, Some(d)),
 
             Sysno::clock_gettime => self
                 .clock(a as u32)

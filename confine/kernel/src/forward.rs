@@ -69,7 +69,11 @@ impl Process {
             arguments[0] = count.min(MAX_DESCRIPTORS as u32).into();
         }
         let transfer = Transfer { call, arguments, interrupted: false };
-        let (message, rest) = self.marshal(&transfer)?;
+        // Linux might have found another fault first, or moved the bytes before the bad one.
+        let (message, rest) = self.marshal(&transfer).map_err(|errno| match errno {
+            Errno::EFAULT => self.refuse(errno, format_args!("is refused: it has a bad address")),
+            _ => errno,
+        })?;
         if !self.link().submit(&message, &rest) {
             return Ok(Outcome::Wait(Wait::Host(transfer), NEVER));
         }

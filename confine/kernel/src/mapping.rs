@@ -194,6 +194,7 @@ impl Process {
         }
         require(matches!(flags, 0 | MREMAP_MAYMOVE | MOVE_TO) && length > 0, Errno::EINVAL)?;
         let old = span(start, old_length)?;
+        require(old.end <= USER.end, Errno::EINVAL)?;
         let region = self.space.regions.at(start).ok_or(Errno::EFAULT)?;
         // What is cut off may lie in other mappings, or in none.
         require(

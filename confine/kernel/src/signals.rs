@@ -200,8 +200,18 @@ impl Process {
         thread.restore_mask();
     }
 
-    /// Sends a signal to one thread, or to the program.
-    pub fn send(&mut self, pid: u32, thread: Option<u32>, signal: u32) -> Result<u64, Errno> {
+    /// Sends a signal to one thread, or to the program. `info` is the address of the sender's own `siginfo_t`.
+    pub fn send(
+        &mut self,
+        pid: u32,
+        thread: Option<u32>,
+        signal: u32,
+        info: Option<u64>,
+    ) -> Result<u64, Errno> {
+        let cause = match info.map(|address| self.space.read::<[u64; 4]>(address)).transpose()? {
+            Some([_, code, sender, value]) => Cause { value, ..Cause::new(code as i32, sender) },
+            None => self.sent_by(thread.map_or(Sender::Process, |_| Sender::Thread)),
+        };
         if thread.is_some_and(|id| id as i32 <= 0 || pid as i32 <= 0) {
             return Err(Errno::EINVAL);
         }
@@ -217,9 +227,7 @@ impl Process {
                     self.refuse(Errno::EAGAIN, format_args!("is refused: {MAX_QUEUED_SIGNALS} signals wait"))
                 );
             }
-            1..=64 => {
-                self.raise(index, signal, self.sent_by(index.map_or(Sender::Process, |_| Sender::Thread)))
-            }
+            1..=64 => self.raise(index, signal, cause),
             _ => return Err(Errno::EINVAL),
         }
         Ok(0)

@@ -140,7 +140,8 @@ impl<B: Backing> Space<B> {
 
     /// Advances `range` past its next page that is held, and returns that with its entry.
     fn next_held(&mut self, range: &mut Range<u64>) -> Option<(u64, u64)> {
-        while range.start < range.end {
+        // Above lie the kernel's own tables, which have large pages.
+        while range.start < range.end.min(USER.end) {
             let address = range.start;
             match self.walk(address, false) {
                 Err(end) => range.start = end,
@@ -217,7 +218,9 @@ impl<B: Backing> Space<B> {
     }
 
     pub fn unmap(&mut self, range: Range<u64>) {
-        self.replace(range, None);
+        if !range.is_empty() {
+            self.replace(range, None);
+        }
     }
 
     fn replace(&mut self, range: Range<u64>, region: Option<Segment>) {

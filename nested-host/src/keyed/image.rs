@@ -84,11 +84,11 @@ impl KeyedImage {
         self.plan.board()
     }
 
-    /// The guest's RAM in bytes.
     pub fn role(&self) -> Role {
         self.plan.role()
     }
 
+    /// The guest's RAM in bytes.
     pub fn memory(&self) -> u64 {
         self.memory
     }

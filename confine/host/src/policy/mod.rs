@@ -66,6 +66,11 @@ fn is_root(folder: &Path) -> bool {
     inode(folder) == inode(Path::new("/"))
 }
 
+/// Whose folder of /proc `path` is in.
+pub(crate) fn process_of(path: &Path) -> Option<u32> {
+    path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()
+}
+
 impl Policy {
     /// Allows computing, and reading `folder` and the system's libraries.
     pub fn standard(folder: &Path, purpose: Purpose) -> Result<Self> {
@@ -143,6 +148,14 @@ impl Policy {
         self.rules.iter().any(|rule| rule.rule.number == number && !rule.trees.is_empty())
     }
 
+    /// Whether a refusal of this call has a condition on argument `index` that `value` meets.
+    pub(crate) fn refuses_value(&self, number: u32, index: usize, value: u64) -> bool {
+        let names = |rule: &Rule| {
+            rule.number == number && rule.masks[index] != 0 && value & rule.masks[index] == rule.values[index]
+        };
+        self.rules.iter().any(|rule| rule.refuses() && names(&rule.rule))
+    }
+
     /// The rule that decides on a call with no path. `file` and `is_socket` are of its first descriptor.
     pub(crate) fn judge(
         &self,
@@ -184,11 +197,7 @@ impl Policy {
     ) -> Verdict {
         let path = target.path;
         // The worker's own memory and descriptors are there.
-        let process = path
-            .strip_prefix("/proc")
-            .ok()
-            .and_then(|rest| rest.iter().next()?.to_str()?.parse::<u32>().ok());
-        if process.is_some() {
+        if process_of(path).is_some() {
             return FORBIDDEN;
         }
         // Under another name, a file would escape the rules that name it or its folder.

@@ -31,6 +31,12 @@ pub fn is_device(place: &Place) -> bool {
     matches!(place.kind(), Some(FileType::CharacterDevice | FileType::BlockDevice))
 }
 
+/// Whether the call opens a file, or asks whether it could.
+fn only_uses(request: &Request) -> bool {
+    use Sysno::{access, creat, faccessat, faccessat2, open, openat};
+    matches!(request.call.number, open | openat | creat | access | faccessat | faccessat2)
+}
+
 /// The policy knows the processes' files only by the name `/proc`.
 fn is_in_another_proc(place: &Place) -> bool {
     let is_proc = |file: &Arc<Open>| {
@@ -72,7 +78,14 @@ impl Server {
         end: End,
         access: Access,
     ) -> Result<Place, Stop> {
-        let place = resolve(|| self.start_of(request, index), request.text(index)?, end)?;
+        let place = resolve(&self.descriptors, || self.start_of(request, index), request.text(index)?, end)?;
+        // What the program did not open by name, it may use wherever that lies, but not change.
+        if let Some(file) = place.descriptor.and(place.found.as_deref()).filter(|file| !file.origin.named) {
+            if access != Access::Look && !only_uses(request) {
+                return Err(Stop::Refused(FORBIDDEN, Some(place.path)));
+            }
+            return self.judge_use(request.call, &request.asked, Some(file)).map(|()| place);
+        }
         match self.verdict(request, &place, access) {
             Verdict::ALLOW => Ok(place),
             // Programs probe for many files, and take a refusal harder than an absence.
@@ -100,13 +113,17 @@ impl Server {
     }
 
     fn verdict(&self, request: &Request, place: &Place, access: Access) -> Verdict {
-        use Sysno::{creat, faccessat, faccessat2, open, openat};
-        let uses =
-            matches!(request.call.number, open | openat | creat | Sysno::access | faccessat | faccessat2);
-        if (access >= Access::Write && is_device(place) && !uses) || is_in_another_proc(place) {
+        if (access >= Access::Write && is_device(place) && !only_uses(request)) || is_in_another_proc(place) {
             return FORBIDDEN;
         }
-        self.policy.judge_path(request.call.number.id() as u32, &request.asked, place.target(), access)
+        match self.policy.judge_path(request.call.number.id() as u32, &request.asked, place.target(), access)
+        {
+            Verdict::ALLOW if place.descriptor.is_some() && access == Access::Move => FORBIDDEN,
+            Verdict::ALLOW => {
+                self.verdict_on_originals(request.call, &request.asked, Some(place.target()), false)
+            }
+            refusal => refusal,
+        }
     }
 
     /// The file of a call whose `flags` may say not to follow a link, or that the path is empty.
@@ -177,6 +194,10 @@ impl Server {
             readlink | readlinkat if request.text(path)? == b"/proc/self/exe" => {
                 self.judge(request.call, &request.asked)?;
                 return Ok(Action::Done(request.fill(path + 1, self.program.as_os_str().as_bytes())));
+            }
+            readlinkat if request.text(path)?.is_empty() => {
+                let file = self.subject(request, path, AT_EMPTY_PATH.into(), Access::Look)?;
+                (readlinkat, join(itself(file), vec![Buffer(path + 1), Value(after(2))]))
             }
             readlink | readlinkat => {
                 let (_, place) = self.existing(request, path, End::Stay, Access::Look)?;

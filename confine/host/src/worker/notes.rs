@@ -116,8 +116,9 @@ impl Notes {
     }
 
     pub fn refusal(&mut self, number: u32, verdict: Verdict, path: Option<&Path>) {
-        // Each call can still be named once.
-        let path = path.filter(|_| self.printed.len() < MAX_LINES || verdict == Verdict::KILL);
+        if self.printed.len() >= MAX_LINES && verdict != Verdict::KILL {
+            return self.briefly(number);
+        }
         let path = path.map(|path| format!(" of \"{}\"", path.as_os_str().as_bytes().escape_ascii()));
         let what = call_name(number) + &path.unwrap_or_default();
         match verdict {
@@ -128,12 +129,16 @@ impl Notes {
 
     /// `reason` follows the call's name.
     pub fn unsupported(&mut self, number: u32, reason: &str) {
-        let name = call_name(number);
         match self.printed.len() {
-            ..MAX_LINES => self.once(format!("{name} {reason}")),
-            _ if Sysno::new(number as usize).is_some() => self.once(format!("{name} is refused")),
-            _ => self.once("an unknown call is refused".into()),
+            ..MAX_LINES => self.once(format!("{} {reason}", call_name(number))),
+            _ => self.briefly(number),
         }
+    }
+
+    /// There are only as many such lines as calls.
+    fn briefly(&mut self, number: u32) {
+        let name = Sysno::new(number as usize).map_or("an unknown call", |call| call.name());
+        self.once(format!("{name} is refused"));
     }
 
     /// Prints what the proxy kernel has to say.

@@ -15,22 +15,11 @@ use linux_raw_sys::general::*;
 use rustix::fs::{FileType, fcntl_getfl};
 use syscalls::{Errno, Sysno};
 
-/// The program's own descriptor that a path stands for.
-fn descriptor_named(path: &[u8]) -> Option<u64> {
-    let standard =
-        [b"/dev/stdin".as_slice(), b"/dev/stdout", b"/dev/stderr"].iter().position(|name| *name == path);
-    let number = path.strip_prefix(b"/dev/fd/").or_else(|| path.strip_prefix(b"/proc/self/fd/"));
-    standard.map(|number| number as u64).or_else(|| str::from_utf8(number?).ok()?.parse().ok())
-}
-
 impl Server {
     /// The path is argument `index`.
     pub fn open(&self, request: &Request, index: usize, flags: u32, mode: u64) -> Result<Action, Stop> {
         let has = |wanted: u32| flags & wanted == wanted;
         self.descriptors.require_room()?;
-        if let Some(number) = descriptor_named(request.text(index)?) {
-            return self.reopen(request, number, flags);
-        }
         let writes = !has(O_PATH) && flags & (O_ACCMODE | O_CREAT | O_TRUNC | __O_TMPFILE) != 0;
         let creates = !has(O_PATH) && has(O_CREAT);
         // With a slash, nothing can be created. Linux says so before it looks at the name.
@@ -41,6 +30,9 @@ impl Server {
         };
         let place =
             self.judged_place(request, index, end, if writes { Access::Write } else { Access::Read })?;
+        if let Some(number) = place.descriptor {
+            return self.reopen(number, flags);
+        }
         match (place.slash && end != End::Entry, place.kind()) {
             (true, _) if creates => Err(Errno::EISDIR)?,
             (true, Some(kind)) if !kind.is_dir() => Err(Errno::ENOTDIR)?,
@@ -58,8 +50,7 @@ impl Server {
     }
 
     /// Linux opens the file afresh. The program gets no more access than its descriptor has.
-    fn reopen(&self, request: &Request, number: u64, flags: u32) -> Result<Action, Stop> {
-        self.judge(request.call, &request.asked)?;
+    fn reopen(&self, number: u64, flags: u32) -> Result<Action, Stop> {
         let file = self.descriptors.get(number).or(Err(Errno::ENOENT))?.file;
         let held = fcntl_getfl(&file.fd).map_err(errno)?.bits();
         let mode =
@@ -75,7 +66,14 @@ impl Server {
         let may_open =
             needed.get(mode as usize).is_some_and(|needed| rustix::fs::access(file.link(), *needed).is_ok());
         if !may_open || file.kind.is_socket() {
-            // The caller's pipes and files are often not the worker's user's to open, so Linux would refuse.
+            // The caller's pipes are often not the worker's user's to open, and a duplicate is as good. That of a
+            // file would share its offset.
+            if file.is_prompt() || (flags ^ held) & O_NONBLOCK != 0 {
+                return Err(Stop::unsupported(
+                    Errno::EACCES,
+                    format!("of /dev/fd/{number} is refused: see --user"),
+                ));
+            }
             return Ok(Action::Done(
                 self.descriptors.add(self.duplicate(number, flags & O_CLOEXEC != 0)?, 0)?,
             ));

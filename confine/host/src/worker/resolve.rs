@@ -3,13 +3,13 @@
 //! Linux never follows a link for us. The result is an open folder and one name in it, and every call on
 //! that pair is made with "do not follow".
 
-use super::descriptors::{Open, Origin, errno};
-use crate::policy::Target;
+use super::descriptors::{Descriptors, Open, Origin, errno};
+use crate::policy::{Target, process_of};
 use rustix::fs::{FileType, Mode, OFlags, openat, readlink, readlinkat};
 use std::ffi::{CString, OsStr};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use syscalls::Errno;
 
@@ -37,6 +37,8 @@ pub struct Place {
     pub found: Option<Arc<Open>>,
     /// A slash followed the name, so it must be a folder's.
     pub slash: bool,
+    /// The path leads to this descriptor of the program's, which is no folder. Then only `found` says more.
+    pub descriptor: Option<u64>,
 }
 
 impl Place {
@@ -65,8 +67,15 @@ pub fn path_of(folder: &Open) -> Result<PathBuf, Errno> {
     Ok(OsStr::from_bytes(path.as_bytes()).into())
 }
 
+/// The number that a name stands for, if `folder` is where Linux lists the worker's descriptors.
+fn descriptor_named(folder: &Path, name: &[u8]) -> Option<u64> {
+    (folder.ends_with("fd") && process_of(folder) == Some(std::process::id())).then_some(())?;
+    str::from_utf8(name).ok()?.parse().ok()
+}
+
 /// `start` gives the folder for a relative path.
 pub fn resolve(
+    descriptors: &Descriptors,
     start: impl FnOnce() -> Result<Arc<Open>, Errno>,
     path: &[u8],
     end_of_path: End,
@@ -84,16 +93,40 @@ pub fn resolve(
             rest[start..].iter().position(|byte| *byte == b'/').map_or(rest.len(), |length| start + length);
         let (name, after) = (if start == end { b"." } else { &rest[start..end] }, &rest[end..]);
         let last = after.iter().all(|byte| *byte == b'/');
-        let found = match open_name(&folder.fd, name) {
+        let is_entry = last && end_of_path == End::Entry;
+        let follows = !is_entry && (end_of_path == End::Follow || !after.is_empty());
+        let descriptor = descriptor_named(&reached, name);
+        let found = match descriptor {
+            Some(number) => Ok(descriptors.get(number).or(Err(Errno::ENOENT))?.file),
+            None => open_name(&folder.fd, name),
+        };
+        let found = match found {
             Err(Errno::ENOENT) if last => None,
             found => Some(found?),
         };
         let kind = found.as_ref().map(|found| found.kind);
-        let is_entry = last && end_of_path == End::Entry;
+        let descriptor = descriptor.filter(|_| follows);
         match (found, kind) {
-            (Some(link), Some(FileType::Symlink))
-                if !is_entry && (end_of_path == End::Follow || !after.is_empty()) =>
-            {
+            (Some(next), Some(FileType::Directory)) if descriptor.is_some() => {
+                (reached, folder, rest) = (path_of(&next)?, next, after.to_vec());
+            }
+            (Some(file), _) if descriptor.is_some() && after.is_empty() => {
+                let (path, found) = (path_of(&file)?, Some(file.clone()));
+                return Ok(Place { folder: file, name: c".".into(), path, found, slash: false, descriptor });
+            }
+            _ if descriptor.is_some() => return Err(Errno::ENOTDIR),
+            // The other links of a process are the worker's, so the path ends there, where it is refused.
+            (found, Some(FileType::Symlink)) if process_of(&reached).is_some() => {
+                return Ok(Place {
+                    folder,
+                    name: c".".into(),
+                    path: reached,
+                    found,
+                    slash: false,
+                    descriptor,
+                });
+            }
+            (Some(link), Some(FileType::Symlink)) if follows => {
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(Errno::ELOOP);
@@ -126,6 +159,7 @@ pub fn resolve(
                     path: reached,
                     found,
                     slash: !after.is_empty(),
+                    descriptor,
                 });
             }
         }

@@ -1,8 +1,10 @@
 //! The worker, sent what a broken proxy kernel could send: nothing here has passed the kernel's filter.
 
+use super::descriptors::{Open, Origin};
+use super::notes::Notes;
 use super::resolve::open_name;
 use super::server::{Server, Step};
-use crate::Policy;
+use crate::{Policy, Purpose};
 use confine_abi::calls::Call;
 use confine_abi::shared::{Message, SLOT_BYTES, kind};
 use std::fs;
@@ -12,6 +14,7 @@ use syscalls::Errno;
 use syscalls::Sysno::{self, *};
 use tempfile::TempDir;
 
+const MEMORY: u64 = 1 << 20;
 const HERE: Given<'static> = Number(-100i64 as u64);
 const WRITE_NEW: Given<'static> = Number((libc::O_WRONLY | libc::O_CREAT) as u64);
 
@@ -50,10 +53,13 @@ impl Bench {
         ] {
             symlink(target, work.join(name)).unwrap();
         }
-        let policy =
-            Policy::parse(format!("version = 1\nwrite = ['out']\n{policy}").as_bytes(), &work).unwrap();
-        let mut server =
-            Server::new(policy, "/program".into(), vec![], 1, Box::new(std::io::sink())).unwrap();
+        fs::hard_link(work.join("out/keys/key"), work.join("out/twin")).unwrap();
+        let policy = format!("version = 1\nwrite = ['out']\n{policy}");
+        let policy = Policy::parse(policy.as_bytes(), &work, Purpose::Run).unwrap();
+        let nothing = || fs::File::options().read(true).write(true).open("/dev/null").unwrap().into();
+        let streams = (0..3).map(|number| (number, nothing())).collect();
+        let notes = Notes::new(Box::new(std::io::sink()), 1);
+        let mut server = Server::new(policy, "/program".into(), vec![], streams, MEMORY, notes).unwrap();
         server.folder = open_name(rustix::fs::CWD, work.as_os_str().as_bytes()).unwrap();
         Self { root, server, output: Vec::new() }
     }
@@ -167,6 +173,61 @@ fn the_rules_hold_without_the_kernels_filter() {
 }
 
 #[test]
+fn a_rule_holds_for_every_call_and_name_that_does_the_same() {
+    let mut bench = Bench::new(
+        "rule = [
+            { calls = ['open'], paths = ['out/keys'], action = 'deny', errno = 'EIO' },
+            { calls = ['unlink'], action = 'deny', errno = 'EBUSY' },
+            { calls = ['write'], arguments = [{ index = 0, equals = 1 }], action = 'deny' },
+        ]",
+    );
+    assert_eq!(["out/keys/key", "out/twin"].map(|path| bench.open(path)), [Err(Errno::EIO); 2]);
+    assert_eq!(bench.call(unlinkat, &[HERE, Bytes(b"out/new")]), Err(Errno::EBUSY));
+    let (input, copy) = (Number(bench.open("in").unwrap()), Number(bench.call(dup, &[Number(1)]).unwrap()));
+    assert_eq!(bench.call(sendfile, &[Number(1), input, Number(0), Number(1)]), Err(Errno::EPERM));
+    assert_eq!(bench.call(writev, &[copy, Bytes(b"x"), Number(1)]), Err(Errno::EPERM));
+    assert_eq!(bench.call(write, &[Number(2), Bytes(b"x")]), Ok(1));
+}
+
+#[test]
+fn every_name_for_a_descriptor_leads_to_the_programs_own() {
+    let mut bench = Bench::new("rule = [{ calls = ['truncate'], paths = ['out/keys'], action = 'deny' }]");
+    assert_eq!(bench.call(pipe, &[Room(8)]).and_then(|_| bench.call(dup2, &[Number(4), Number(1)])), Ok(1));
+    symlink("/dev/stdout", bench.root.path().join("work/out/log")).unwrap();
+    for name in ["out/log", "/dev/./stdout", "/proc/thread-self/fd/1"] {
+        let file = Number(bench.call(open, &[Bytes(name.as_bytes()), WRITE_NEW]).unwrap());
+        assert_eq!(bench.call(write, &[file, Bytes(b"x")]), Ok(1));
+        assert_eq!(bench.call(stat, &[Bytes(name.as_bytes()), Room(144)]), Ok(0));
+        assert_eq!(u32::from(bench.output[25]) << 8 & libc::S_IFMT, libc::S_IFIFO, "{name}");
+        assert_eq!(bench.call(chmod, &[Bytes(name.as_bytes())]), Err(Errno::EACCES));
+    }
+    assert_eq!(bench.call(read, &[Number(3), Room(9)]), Ok(3));
+    assert_eq!(
+        ["/dev/fd/99", "/proc/self/cwd/in"].map(|path| bench.open(path)),
+        [Err(Errno::ENOENT), Err(Errno::EACCES)]
+    );
+    let key = format!("/dev/fd/{}", bench.call(open, &[Bytes(b"out/keys/key"), WRITE_NEW]).unwrap());
+    let emptying = Number((libc::O_WRONLY | libc::O_TRUNC) as u64);
+    assert_eq!(bench.call(open, &[Bytes(key.as_bytes()), emptying]), Err(Errno::EPERM));
+}
+
+#[test]
+fn a_rule_on_descriptors_holds_for_their_duplicates() {
+    let mut bench = Bench::new(
+        "rule = [
+            { calls = ['openat'], arguments = [{ index = 0, equals = 3 }], action = 'deny' },
+            { calls = ['sendfile'], arguments = [{ index = 0, equals = 1 }, { index = 1, equals = 4 }], action = 'deny' },
+        ]",
+    );
+    assert_eq!(["out", "in"].map(|path| bench.open(path)), [Ok(3), Ok(4)]);
+    let [output, errors, folder, input] =
+        [1, 2, 3, 4].map(|fd| Number(bench.call(dup, &[Number(fd)]).unwrap()));
+    assert_eq!(bench.call(openat, &[folder, Bytes(b"keys")]), Err(Errno::EPERM));
+    assert_eq!(bench.call(sendfile, &[output, input, Number(0), Number(1)]), Err(Errno::EPERM));
+    assert_eq!(bench.call(sendfile, &[errors, input, Number(0), Number(1)]), Ok(1));
+}
+
+#[test]
 fn no_link_on_the_way_to_a_named_path_can_be_changed_for_the_next_run() {
     for policy in ["read = ['latest', 'later']", "read = ['../work/out/current', 'out/absent']"] {
         let mut bench = Bench::new(policy);
@@ -211,11 +272,12 @@ fn lengths_come_from_the_buffers_and_numbers_from_the_table() {
         (Ok(2), b"in".as_slice())
     );
     assert_eq!(bench.call(fstat, &[file, Room(8)]), Err(Errno::EINVAL));
-    assert_eq!(bench.call(read, &[file, Room(SLOT_BYTES as u32 + 1)]), Err(Errno::EINVAL));
+    assert_eq!(bench.call(read, &[file, Room(u32::MAX)]), Err(Errno::ENOMEM));
     assert_eq!(bench.open("in\0/../../secret"), Err(Errno::EINVAL));
-    // The worker's own descriptor for its working directory.
-    let own = Number(bench.server.folder.raw());
-    assert_eq!(bench.call(fstat, &[own, Room(144)]), Err(Errno::EBADF));
+    // One of the worker's own, above every number that the program has.
+    let own =
+        Open::new(rustix::io::fcntl_dupfd_cloexec(&bench.server.folder.fd, 100).unwrap(), Origin::default());
+    assert_eq!(bench.call(fstat, &[Number(own.raw()), Room(144)]), Err(Errno::EBADF));
 }
 
 #[test]
@@ -257,10 +319,15 @@ fn a_datagram_goes_out_whole_or_not_at_all() {
     let mut bench = Bench::new("");
     let kind = Number((libc::SOCK_DGRAM | libc::SOCK_NONBLOCK) as u64);
     assert_eq!(bench.call(socketpair, &[Number(1), kind, Number(0), Room(8)]), Ok(0));
-    let bytes = vec![0; SLOT_BYTES];
-    assert_eq!(bench.call(write, &[Number(3), Bytes(&bytes)]), Err(Errno::EMSGSIZE));
-    assert_eq!(bench.call(write, &[Number(3), Bytes(&bytes[..63 << 10])]), Ok(63 << 10));
-    assert_eq!(bench.call(read, &[Number(4), Room(SLOT_BYTES as u32)]), Ok(63 << 10));
+    let piece = vec![7; SLOT_BYTES];
+    let ahead =
+        Message { kind: kind::PUT, arguments: [0, SLOT_BYTES as u64, 0, 0, 0, 0], ..Message::default() };
+    bench.send(ahead, &piece);
+    let (whole, staged) = (SLOT_BYTES as u32 + 5, SLOT_BYTES as u64);
+    let (number, arguments, lengths) = (write.id() as u32, [3, 1, 0, 0, 0, 0], [0, whole, 0, 0, 0, 0]);
+    bench
+        .send(Message { kind: kind::CALL, number, arguments, lengths, staged, ..Message::default() }, &piece);
+    assert_eq!(bench.call(read, &[Number(4), Room(2 * whole)]), Ok(whole.into()));
 }
 
 #[test]
@@ -304,11 +371,11 @@ fn no_message_panics_or_overfills_a_slot() {
     };
     for _ in 0..20_000 {
         let message = Message {
-            kind: [kind::CALL, below(14) as u32][below(2)],
+            kind: [kind::CALL, below(20) as u32][below(2)],
             number: calls[below(calls.len())].id() as u32,
             arguments: [(); 6].map(|()| [0, 1, 2, 3, 64, -100i64 as u64, 1 << 63, u64::MAX][below(8)]),
             lengths: [(); 6].map(|()| [0, 0, 0, 2, 4, 8, 16, 144, 4096, u32::MAX][below(10) * below(2)]),
-            done: [0, u64::MAX][below(2)],
+            staged: [0, 0, 16, u64::MAX][below(4)],
             result: [0, -1, i64::MIN][below(3)],
             ..Message::default()
         };
