@@ -32,6 +32,12 @@ fn image(folder: &Folder, arguments: &str) {
     folder.nsvsm(&["image"].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>()).exits(0);
 }
 
+/// With one image id for all, unless `signing` has its own.
+fn sign(folder: &Folder, signing: &str, output: &str) {
+    let id = if signing.contains("--image-id") { "" } else { " --image-id 07000000000000000000000000000000" };
+    image(folder, &format!("sign {signing}{id} -o {output}.igvm"));
+}
+
 fn prepare() -> Folder {
     let folder = Folder::new();
     for (name, byte) in [("owner", 1), ("stranger", 2)] {
@@ -51,14 +57,14 @@ fn prepare() -> Folder {
     let digest = |name| Plan::from_igvm(&folder.read(name)).unwrap().measure();
     assert_eq!(HashSet::from(["first", "second", "svsm-first", "svsm-second"].map(digest)).len(), 4);
     for (name, signing) in GUESTS {
-        image(&folder, &format!("sign {signing} -o {name}.igvm"));
+        sign(&folder, signing, name);
     }
     folder
 }
 
 /// Signs an SVSM, and runs `script` in its L1.
 fn under(folder: &Folder, signing: &str, script: &str) -> Finished {
-    image(folder, &format!("sign {signing} -o svsm.igvm"));
+    sign(folder, signing, "svsm");
     let guests = GUESTS.map(|(name, _)| format!("{name}.igvm"));
     let mut options = vec!["svsm.igvm", "--memory", "512M"];
     options.extend(guests.iter().flat_map(|file| ["--copy", file]));

@@ -32,7 +32,9 @@ pub fn check_vmpl(guest: &Identity, vmpl: u32) -> Result<(), Status> {
 /// The running versions, if the guest's keys follow the signers. `svsm` is the hardware's report.
 pub fn running_versions(svsm: &AttestationReport, guest: &Identity) -> Option<SecurityVersions> {
     let both_signed = svsm.id_key_digest != [0; 48] && guest.flags.contains(FinishFlags::ID_BLOCK);
-    SecurityVersions::new(svsm.guest_svn, guest.guest_svn).filter(|_| both_signed)
+    // Without an id, an update could not be told from another program of the same signer.
+    let both_named = svsm.image_id != [0; 16] && guest.image_id != [0; 16];
+    SecurityVersions::new(svsm.guest_svn, guest.guest_svn).filter(|_| both_signed && both_named)
 }
 
 /// The VMPL is not mixed in: the same image may get another one at its next launch.

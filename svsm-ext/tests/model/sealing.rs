@@ -173,6 +173,8 @@ fn keys_stay_bound_to_both_digests_unless_both_images_are_signed() {
     for (pair, request) in [
         (release(1, 1).with(|it| it.svsm.svsm_signing = None), KeyRequest::default()),
         (release(1, 1).with(|it| it.guest_signing = None), KeyRequest::default()),
+        (release(1, 1).with(|it| it.svsm.svsm_signing.as_mut().unwrap().image = 0), KeyRequest::default()),
+        (release(1, 1).with(|it| it.guest_signing.as_mut().unwrap().image = 0), KeyRequest::default()),
         (release(too_high, 1), KeyRequest::default()),
         (release(1, too_high), KeyRequest::default()),
         (release(1, 1), measured),
