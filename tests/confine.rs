@@ -6,12 +6,12 @@ use nsvsm_artifacts::{Apt, Cache, Key, host_release, source_root, tool, unpack_d
 use nsvsm_attest::{Evidence, Policy, Verifier};
 use nsvsm_vm::Parts;
 use sha2::{Digest, Sha256};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
+use std::{env, fs};
 
-const PROGRAMS: [&str; 3] = ["openssl", "sqlite3", "sysbench"];
+const PROGRAMS: [&str; 4] = ["openssl", "sqlite3", "sysbench", "xz"];
 
 /// A tar file with Debian's programs in `bin` and their libraries in `lib`.
 fn debian_programs() -> Vec<u8> {
@@ -24,7 +24,7 @@ fn debian_programs() -> Vec<u8> {
 fn pack(apt: &Apt, entry: &Path) -> anyhow::Result<()> {
     let folder = tempfile::tempdir()?;
     let at = |name: &str| folder.path().join(name);
-    let (mut packages, mut fetched) = (PROGRAMS.map(String::from).to_vec(), 0);
+    let (mut packages, mut fetched) = (PROGRAMS.map(|name| name.replace("xz", "xz-utils")).to_vec(), 0);
     while let Some(package) = packages.get(fetched).cloned() {
         apt.download(&package, &at("deb"))?;
         unpack_deb(&at("deb"), &at("root"))?;
@@ -115,10 +115,15 @@ fn programs_give_the_same_results_confined() {
         ("sort", 0, "|1 "),
         ("gzip", 0, ""),
         ("false", 1, ""),
-        ("arguments", 7, "a  b 2  --trace"),
+        ("xz", 0, "7zXZ"),
+        ("ignored_sigpipe", 0, "|y"),
+        ("pipeline", 0, "  -"),
+        ("descriptors", 0, "7919 1"),
+        ("arguments", 7, "a  b set 2  --trace"),
         ("openssl", 0, ""),
         ("sysbench", 0, "Number of threads: 2"),
         ("sqlite3", 0, "ok"),
+        ("writers", 0, "|200000 2200000 ok 2450000 ok"),
         ("memory", 0, "memory works"),
         ("threads", 0, "sum 6000, piped 240000"),
         ("crowd", 0, "the crowd read 31375"),
@@ -139,10 +144,11 @@ fn violations_are_stopped_and_reported_and_l1_carries_on() {
     let address = format!("{:#x}", 0x5555_5555_4000 + u64::from_str_radix(watched, 16).unwrap());
 
     let refusals = [
-        "socket: EACCES|fork: ENOSYS|mount: ENOSYS|mprotect: EACCES|write: EFAULT|read: EFAULT|kill: ESRCH|",
+        "socket: EACCES|fork: ENOSYS|mount: ENOSYS|mprotect: EACCES|write: EFAULT|read: EFAULT|kill: EPERM|",
         "confine: denied socket (EACCES)|",
         "(fork) is not supported|",
         "confine: mount is not supported|",
+        "confine: kill of other processes is not supported|",
         "both writable and executable",
     ];
     assert_ends(&run, "refusals", 0, &refusals);
@@ -162,6 +168,11 @@ fn violations_are_stopped_and_reported_and_l1_carries_on() {
     assert_ends(&run, "other_proc", 1, &["of \"/work/processes\" (EACCES)"]);
     assert_ends(&run, "killed", 159, &["the policy forbids umask"]);
     assert_ends(&run, "killed_by_path", 159, &["the policy forbids openat of \"/work/numbers\""]);
+    assert_ends(&run, "hard_link", 1, &["denied openat of \"/work/twin\" (EPERM)"]);
+    assert_ends(&run, "by_sendfile", 1, &["denied sendfile (EPERM)"]);
+    assert_ends(&run, "in_root", 2, &["that is every file"]);
+    assert_ends(&run, "environment", 0, &["|GIVEN=given|", "|PATH="]);
+    assert!(!run.value("environment").contains("TOKEN"));
     assert_ends(&run, "network", 0, &["hello"]);
 
     let hits = format!("confine: 25 hits on {address}|");
@@ -229,10 +240,60 @@ fn calls_on_the_ring_make_no_switch() {
     }
 }
 
+/// `NSVSM_SEEDS="1 2 3"` chooses other sequences.
+#[test]
+fn random_calls_give_what_linux_gives_or_are_refused_by_name() {
+    const STEPS: usize = 1500;
+    let (folder, seeds) = (with_subject(), env::var("NSVSM_SEEDS").unwrap_or("1 2 3".into()));
+    folder.compile(include_str!("confine/differ.c"), "differ", &[]);
+    let run = in_l1(
+        &folder,
+        &["--smp", "2", "--copy", "differ"],
+        &format!("SEEDS='{seeds}' STEPS={STEPS}"),
+        "differ.sh",
+    );
+    let lines =
+        |label: String| run.stdout.lines().filter_map(|line| line.strip_prefix(&label)).collect::<Vec<_>>();
+    for (seed, path) in seeds.split(' ').flat_map(|seed| [(seed, "switch"), (seed, "ring")]) {
+        let [plain, confined, errors] = [
+            format!("{seed} plain: "),
+            format!("{seed} {path}: "),
+            format!("{seed} {path} errors: confine: "),
+        ]
+        .map(lines);
+        let mut refused = 0;
+        for (step, (plain, confined)) in plain.iter().zip(&confined).enumerate().filter(|(_, (a, b))| a != b)
+        {
+            let is_named = errors.iter().any(|line| line.split(' ').next() == confined.split(' ').next());
+            assert!(
+                confined.contains(" = E") && is_named,
+                "seed {seed}, {path}, step {step}:\n{plain}\n{confined}\n{errors:?}"
+            );
+            refused += 1;
+        }
+        assert_eq!([plain.get(STEPS), confined.get(STEPS)], [Some(&"exit = 0"); 2], "{errors:?}");
+        assert!(refused < STEPS / 10, "{refused} calls were refused: {errors:?}");
+    }
+}
+
+#[test]
+fn a_taken_over_kernel_is_contained_by_nested_run() {
+    let (folder, kernel) = (Folder::new(), unguarded_kernel());
+    let script = "nsvsm confine --kernel unguarded sh -c 'exit 42'; echo status=$?; nsvsm confine --stats echo survived";
+    let run = folder.in_l1(&["--host", "nested"], &[("unguarded", &kernel)], script).exits(0);
+    assert_eq!(run.complains("entry=nested-run").prints("survived").value("status"), "137");
+    // The same request reaches a standard host, which ends the VM.
+    let run = folder.in_l1(&[], &[("unguarded", &kernel)], script).exits(1);
+    assert!(!run.complains("terminat").stdout.contains("status="));
+}
+
+fn unguarded_kernel() -> Vec<u8> {
+    Parts::open().unwrap().elf("confine-kernel", "unguarded-kernel").unwrap()
+}
+
 #[test]
 fn the_rmp_stops_a_write_to_code_that_the_page_tables_allow() {
-    let (folder, kernel) =
-        (with_subject(), Parts::open().unwrap().elf("confine-kernel", "unguarded-kernel").unwrap());
+    let (folder, kernel) = (with_subject(), unguarded_kernel());
     let script = "nsvsm confine --kernel unguarded ./subject write_code; echo survived";
     let run = folder.in_l1(&["--copy", "subject"], &[("unguarded", &kernel)], script).exits(1);
     // Read and user-execute, and the write comes from the program itself.

@@ -15,6 +15,13 @@ policy 'rule = [{ calls = ["umask"], arguments = [{ index = 0, equals = 0o22 }],
 try killed --policy policy.toml ./subject forwarded_loop 1
 policy 'rule = [{ paths = ["numbers"], action = "kill" }]'
 try killed_by_path --policy policy.toml cat numbers
+ln numbers twin
+policy 'rule = [{ calls = ["open"], paths = ["numbers"], action = "deny" }]'
+try hard_link --policy policy.toml cat twin
+policy 'rule = [{ calls = ["write"], arguments = [{ index = 0, equals = 1 }], action = "deny" }]'
+try by_sendfile --policy policy.toml cat numbers
+(cd / && try in_root cat secret)
+TOKEN=token try environment --env GIVEN=given env
 policy 'network = true'
 ip link set lo up
 try network --policy policy.toml ./subject network

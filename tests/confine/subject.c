@@ -109,6 +109,8 @@ static void memory(void)
 	CHECK(area != MAP_FAILED && area[0] == 1 && area[2 * PAGE] == 2 && area[899 * PAGE] == 0);
 	CHECK(!madvise(area, PAGE, MADV_DONTNEED) && area[0] == 0);
 	CHECK(!munmap(area + PAGE, PAGE) && mprotect(area + PAGE, 2 * PAGE, PROT_READ) && errno == ENOMEM);
+	/* A range that ends among the kernel's addresses. */
+	CHECK(mremap(area, 1UL << 48, PAGE, 0) == MAP_FAILED && errno == EINVAL);
 	memset(large, 7, 5 << 20);
 	CHECK((large = realloc(large, 9 << 20)) && large[(5 << 20) - 1] == 7);
 	/* As a compiler at run time does: mov eax, value; ret */

@@ -19,6 +19,9 @@ impl Server {
     /// The path is argument `index`.
     pub fn open(&self, request: &Request, index: usize, flags: u32, mode: u64) -> Result<Action, Stop> {
         let has = |wanted: u32| flags & wanted == wanted;
+        if has(O_CREAT | O_DIRECTORY) && !has(O_PATH) {
+            Err(Errno::EINVAL)?;
+        }
         self.descriptors.require_room()?;
         let writes = !has(O_PATH) && flags & (O_ACCMODE | O_CREAT | O_TRUNC | __O_TMPFILE) != 0;
         let creates = !has(O_PATH) && has(O_CREAT);

@@ -86,7 +86,11 @@ impl Bench {
     }
 
     fn call(&mut self, call: Sysno, given: &[Given<'_>]) -> Result<u64, Errno> {
-        let Step::Reply(message, output) = self.step(call, given) else { panic!("{call} gave no reply") };
+        let (message, output) = match self.step(call, given) {
+            Step::Reply(message, output) => (message, output),
+            Step::Block(pending) => pending.finish(),
+            Step::Kill => panic!("{call} was fatal"),
+        };
         self.output = output;
         Errno::from_ret(message.result as usize).map(|value| value as u64)
     }
@@ -247,7 +251,7 @@ fn neither_a_descriptor_nor_a_false_count_gets_around_a_rule() {
         ]",
     );
     let file = Number(bench.open("out/keys/key").unwrap());
-    assert_eq!(bench.call(utimensat, &[file]), Err(Errno::EACCES));
+    assert_eq!(bench.call(utimensat, &[file]), Err(Errno::EPERM));
     assert_eq!(bench.call(read, &[file, Room(3), Number(2)]), Err(Errno::EPERM));
     assert_eq!(bench.call(read, &[file, Room(2), Number(2)]), Ok(2));
 }
@@ -352,7 +356,7 @@ fn a_descriptor_does_not_get_around_a_rule_on_a_paths_mode() {
     );
     let [key, other] = ["out/keys/key", "out"].map(|path| Number(bench.open(path).unwrap()));
     assert_eq!(bench.call(chmod, &[Bytes(b"out/keys/key"), Number(0o600)]), Ok(0));
-    assert_eq!(bench.call(fchmod, &[key, Number(0o777)]), Err(Errno::EACCES));
+    assert_eq!(bench.call(fchmod, &[key, Number(0o777)]), Err(Errno::EPERM));
     assert_eq!(bench.call(fchmod, &[other, Number(0o700)]), Ok(0));
 }
 
