@@ -58,6 +58,7 @@ fn a_command_gets_its_files_and_disk_and_gives_its_output_and_status() {
         nsvsm --version; ls /dev/nested-svsm; uname -r | cut -d. -f1,2
         echo complaint >/dev/stderr; echo "last words" >/dev/kmsg
         sleep 1000 &
+        setsid sleep 1000 &
         seq 100000; printf unfinished; exit 42"#;
     let options = [PLAIN, &["--disk", "a:disk,1"]].concat();
     let run =
@@ -72,6 +73,20 @@ fn a_command_gets_its_files_and_disk_and_gives_its_output_and_status() {
     assert_contains(&log, "last words");
     assert!(!log.contains("Memory Encryption Features active"));
     assert_nothing_is_left(&folder);
+}
+
+#[test]
+fn output_is_whole_although_the_temporary_folder_is_full_for_a_while() {
+    let folder = Folder::new();
+    let script = r#"
+        mount -t tmpfs -o size=200m tmp tmp || exit
+        "$0" boot --host plain --run 'echo first; sleep 3; seq 300000; echo last' |
+            { read -r line; echo "$line"; cat /dev/zero >tmp/filler; head -c 1000000; rm tmp/filler; cat; }"#;
+    let run =
+        folder.run("unshare", &["--map-root-user", "--mount", "bash", "-o", "pipefail", "-c", script, NSVSM]);
+    let numbers: String = (1..=300_000).map(|number| format!("{number}\n")).collect();
+    let run = run.complains("No space left");
+    assert!(run.status == Some(0) && run.stdout == format!("first\n{numbers}last\n"), "{}", run.stderr);
 }
 
 #[test]

@@ -71,9 +71,11 @@ fn prepare_disks(folder: &Folder, snpguest: &Path) {
     let b = format!("{} marker=beta", StockGuest::QUICK);
     let debug = ["--memory", "192M", "--base", B_BASE, "--cpus", "1", "--policy", "0xb0000", "--append", &b];
     folder.linux_image("files/b.igvm", &debug).exits(0);
-    for (mode, base) in [("g", B_BASE), ("p", B_BASE), ("s", B_BASE), ("third", "0x24000000")] {
-        let options = ["--kernel", "hostile", "--memory", "128M", "--base", base, "--append", mode];
-        folder.linux_image(&format!("files/{mode}.igvm"), &options).exits(0);
+    for (name, base) in
+        [("g", B_BASE), ("p", B_BASE), ("s", B_BASE), ("second", "0x8000000"), ("third", "0x24000000")]
+    {
+        let options = ["--kernel", "hostile", "--memory", "128M", "--base", base, "--append", name];
+        folder.linux_image(&format!("files/{name}.igvm"), &options).exits(0);
     }
     folder.file_system("files", "200M");
 
@@ -93,7 +95,7 @@ fn debian_runs_beside_other_guests_that_can_neither_read_nor_harm_it() {
     let folder = Folder::new();
     prepare_disks(&folder, &snpguest);
     let options = format!(
-        "--host nested --smp 2 --memory 1280M --disk files.img --disk root.img --disk data.img --timeout {}",
+        "--host nested --smp 2 --disk files.img --disk root.img --disk data.img --timeout {}",
         1800 + 300 * boots
     );
     let script = format!("BOOTS={boots}\n{}", include_str!("nested_linux/l1.sh"));
@@ -105,6 +107,8 @@ fn debian_runs_beside_other_guests_that_can_neither_read_nor_harm_it() {
     attests(&folder, &run);
     keeps_its_memory_to_itself(&run);
     outlives_hostile_guests(&run);
+    assert_contains(run.value("beside-one"), "ran confine: path=");
+    assert_contains(run.value("beside-two"), "every spare VMPL already has a Linux guest");
     let log = folder.text("console.log");
     assert!(
         !["WARNING:", "BUG:", "nested_svsm: the SVSM", "retired"].iter().any(|bad| log.contains(bad)),
@@ -119,6 +123,7 @@ fn boots_and_powers_off(run: &Finished, boots: usize) {
         ["2", "2", "0", "7"]
     );
     assert_contains(run.value("debian"), "/dev/vda / ext4 rw");
+    assert_eq!(run.value("at-once"), "2 2 2");
     assert_eq!(run.stdout.matches("booted again").count() + 1, boots);
     assert_eq!(run.value("identity"), "CapPrm: 0000000000000000 NoNewPrivs: 1 Uid: 65534 65534 65534 65534");
     assert_contains(run.value("third"), "every spare VMPL already has a Linux guest");
@@ -190,6 +195,9 @@ fn the_demo_attests_a_linux_guest() {
     let log = folder.text("out/console.log");
     for line in ["SEV: SNP running at VMPL1", "SEV: SNP running at VMPL2", "EFI v2.9 by nested-svsm"] {
         assert_contains(&log, line);
+    }
+    for alarm in ["PCI: Fatal", "request failed"] {
+        assert!(!log.contains(alarm), "{log}");
     }
     let verify =
         "attest verify out/evidence.json --policy out/policy.toml --trust-root out/emulator-root.pem";

@@ -15,6 +15,11 @@ marker_at() {
     grep -ao 'marker=[a-z]*' || echo none
 }
 
+# A hosted guest has to find a level and room whatever else runs.
+confined() {
+    nsvsm confine --stats echo ran 2>&1 | xargs
+}
+
 mkfifo /tmp/a.in /tmp/b.in
 exec 3<>/tmp/a.in 4<>/tmp/b.in
 nsvsm guest run a.igvm --cpus 2 --nonce 6e6f6e6365 --disk /dev/vdb --disk /dev/vdc --net tap0 --vsock /tmp/a.sock \
@@ -34,6 +39,7 @@ await b $b ready
 
 echo "running=$(nsvsm guest list | grep -c igvm)"
 echo "identity=$(cat /proc/$a/task/*/status | grep -E '^(Uid|CapPrm|NoNewPrivs)' | sort -u | xargs)"
+echo "beside-two=$(confined)"
 echo "third=$(nsvsm guest run third.igvm 2>&1)"
 echo "disk-in-use=$(nsvsm guest run third.igvm --disk /dev/vdb 2>&1)"
 echo "too-many-cpus=$(nsvsm guest run third.igvm --cpus 3 2>&1)"
@@ -57,6 +63,7 @@ await a $a looked
 echo >&4
 wait $b
 echo "panic-status=$?"
+echo "beside-one=$(confined)"
 
 # Each of these takes over B's memory and level, so each shows that the one before gave them back.
 truncate -s 1M /tmp/disk
@@ -71,6 +78,20 @@ echo >&3
 wait $a
 echo "power-off-status=$?"
 cat /tmp/a.log /tmp/b.log
+
+# A level that a cooperating guest has used looks no better than the one that the first of these is about to take.
+for _ in 1 2 3; do
+    nsvsm confine sleep 1000 &
+    nsvsm guest run s.igvm >/tmp/s.log 2>&1 &
+    first=$!
+    nsvsm guest run second.igvm >/tmp/second.log 2>&1 &
+    await second $! spinning=allowed
+    await s $first spinning=allowed
+    running="${running:-} $(nsvsm guest list | grep -c igvm)"
+    killall nsvsm
+    wait
+done 2>/dev/null
+echo "at-once=${running# }"
 
 for _ in $(seq 2 "$BOOTS"); do
     nsvsm guest run a.igvm --disk /dev/vdb >/tmp/a.log

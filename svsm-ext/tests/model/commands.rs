@@ -2,7 +2,7 @@
 
 use crate::{firmware, running, svsm};
 use snp_abi::firmware::{
-    Command, DebugCommand, GuestState, GuestStatus, GuestStatusCommand, PlatformStatus, Status,
+    Command, DebugCommand, GuestState, GuestStatus, GuestStatusCommand, LaunchStart, PlatformStatus, Status,
 };
 use snp_abi::nested::NestedCall;
 use snp_abi::report::GuestPolicy;
@@ -46,6 +46,24 @@ fn a_guest_goes_through_the_abis_states() {
     assert_eq!(status(l1, &guest), Ok(expected));
     guest.decommission(l1).unwrap();
     assert_eq!((state(), guest_count(l1)), (firmware(Status::INVALID_GUEST), 0));
+}
+
+#[test]
+fn a_guest_gets_the_vmpl_that_l1_wishes_for_if_that_is_spare() {
+    for (wish, vmpl) in [(2, 2), (3, 3), (0, 2), (1, 2), (4, 2), (1 << 32 | 3, 2)] {
+        let (vm, guest) = (Vm::default(), Guest::new(0));
+        let l1 = vm.cpu(0);
+        guest.create(l1).and(guest.give(l1)).unwrap();
+        let start =
+            LaunchStart { context: address(guest.context), policy: guest.policy, ..Default::default() };
+        l1.write(address(33), &start);
+        l1.call(Registers::nested(
+            NestedCall::COMMAND,
+            [Command::LAUNCH_START.0.into(), address(33).0, wish],
+        ))
+        .unwrap();
+        assert_eq!(status(l1, &guest).map(|status| status.asid), Ok(vmpl), "{wish}");
+    }
 }
 
 #[test]
