@@ -145,9 +145,14 @@ pub fn run(arguments: Arguments) -> Outcome {
         }
         _ => None,
     };
-    let status = outcome?;
-    traced.and(counted.transpose())?;
-    Ok(status)
+    // A file that was lost is named however the VM ended.
+    let lost = [traced.err(), counted.and_then(Result::err)].into_iter().flatten();
+    lost.fold(outcome, |outcome, error| {
+        if let Err(earlier) = outcome {
+            earlier.report();
+        }
+        Err(error.into())
+    })
 }
 
 fn start(
