@@ -128,6 +128,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         .with_context(|| format!("cannot run {}", arguments.command[0].display()))
         .or_bad_input()?;
     program.files().try_for_each(files::protect)?;
+    arguments.kernel.as_deref().map(files::protect).transpose()?;
     let options = arguments.options()?;
     if !arguments.measure {
         // Outside L1, this is the error to give, and not after building a kernel.
