@@ -68,7 +68,10 @@ impl Recipe {
     /// Paths in the recipe are relative to `folder`.
     pub fn parse(bytes: &[u8], folder: &Path) -> Result<Self> {
         ensure!(bytes.len() <= MAX_SIZE, "it is no executable, and a recipe has at most {MAX_SIZE} bytes");
-        let text = &nsvsm_text::toml(bytes).context("it is no ELF executable")?;
+        let text = &match nsvsm_text::toml(bytes) {
+            Err(error @ nsvsm_text::Error::Binary) => bail!("it is no ELF executable, and {error}"),
+            text => text?,
+        };
         match toml::from_str::<Versioned>(text)?.version {
             Some(VERSION) => {}
             Some(other) => bail!("it has version {other}, and this program reads only version {VERSION}"),
