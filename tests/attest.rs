@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::LazyLock;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use zerocopy::IntoBytes;
 
 mod policy;
@@ -29,7 +29,7 @@ pub fn json(run: Finished) -> Value {
 }
 
 /// Holds `root.pem`, `table.bin`, and `report.bin` from a guest that allows debugging.
-fn folder_with_report() -> Folder {
+pub fn folder_with_report() -> Folder {
     let folder = Folder::new();
     let mut report = CHIP.report([0xaa; 48], nsvsm_attest::parse_report_data("beef").unwrap());
     report.policy |= GuestPolicy::DEBUG;
@@ -109,10 +109,10 @@ fn unreadable_input_is_named_and_exits_with_2() {
     }
 }
 
-#[test]
-fn fetch_writes_what_verify_needs_and_then_answers_from_its_cache() {
+/// The URL of a key service that serves one fetch for that report, and ends.
+pub fn key_service() -> (String, JoinHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let fetch = format!("fetch report.bin --kds http://{}", listener.local_addr().unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
     let crl = Authority::root("TEST-ARK-Milan", RSA_BITS, SEED).revocation_list(&[], 0..2_400_000_000);
     let bodies = [CHIP.vcek_der().to_vec(), (pem(CHIP.ask_der()) + &CHIP.root_pem()).into(), crl];
     let server = thread::spawn(move || {
@@ -123,6 +123,13 @@ fn fetch_writes_what_verify_needs_and_then_answers_from_its_cache() {
             stream.write_all(&body).unwrap();
         }
     });
+    (url, server)
+}
+
+#[test]
+fn fetch_writes_what_verify_needs_and_then_answers_from_its_cache() {
+    let (url, server) = key_service();
+    let fetch = format!("fetch report.bin --kds {url}");
     let folder = folder_with_report();
     attest(&folder, &format!("{fetch} --out first")).exits(0).prints("first/vcek.der");
     server.join().unwrap();

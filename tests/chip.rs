@@ -62,3 +62,14 @@ fn the_chip_moves_out_of_the_cache_and_stays_when_that_is_deleted() {
     let (_, copy) = advice.trim_end().split_once("set NSVSM_CHIP=").unwrap();
     user.launches_on(&other, &[("NSVSM_CHIP", copy)]);
 }
+
+#[test]
+fn a_full_disk_leaves_no_part_of_a_chip() {
+    let user = User::new();
+    user.leave_in_cache("cache", &Chip::from_seed(b"usual", 1024));
+    let script = r#"mkdir data && mount -t tmpfs -o size=4k data data && echo >data/filler || exit
+        NSVSM_CHIP= NSVSM_CACHE=cache XDG_DATA_HOME="$PWD/data" bin/nsvsm boot image --kernel image --dry-run
+        echo status=$?; echo files=$(find data -type f)"#;
+    let run = user.0.run("unshare", &["-rm", "sh", "-c", script]).complains("No space left");
+    assert_eq!([run.value("status"), run.value("files")], ["1", "data/filler"]);
+}

@@ -147,4 +147,12 @@ mod tests {
         digests.version = VERSION + 1;
         assert!(Digests::parse(digests.to_string().as_bytes()).is_err());
     }
+
+    #[test]
+    fn the_file_may_be_in_utf_16() {
+        let text = Digests::built_in().unwrap().to_string();
+        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let bytes: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(Digests::parse(&bytes).unwrap().to_string(), text);
+    }
 }
