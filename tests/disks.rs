@@ -17,6 +17,12 @@ fn command_line(name: &str, start: &[u8]) -> Finished {
     folder_with_disk(name, start).nsvsm(&[&BOOT[..], &[name, "--dry-run"]].concat())
 }
 
+/// A disk is refused before L1 is needed.
+fn for_a_nested_guest(folder: &Folder, disk: &str) -> Finished {
+    folder.write("ovmf", nsvsm_vm::Parts::open().unwrap().ovmf().unwrap());
+    folder.nsvsm(&["guest", "run", "--keyed", "ovmf", "--disk", disk])
+}
+
 #[test]
 fn contents_that_do_not_fit_the_name_are_refused_and_never_choose_the_format() {
     let qcow2 = b"QFI\xfb\0\0\0\x03";
@@ -28,9 +34,7 @@ fn contents_that_do_not_fit_the_name_are_refused_and_never_choose_the_format() {
     command_line("disk.img", b"").exits(0).prints("format=raw,read-only=off");
 
     let folder = folder_with_disk("disk.qcow2", qcow2);
-    folder.write("ovmf", nsvsm_vm::Parts::open().unwrap().ovmf().unwrap());
-    let run = folder.nsvsm(&["guest", "run", "--keyed", "ovmf", "--disk", "disk.qcow2"]);
-    run.exits(2).complains("qemu-img convert -O raw");
+    for_a_nested_guest(&folder, "disk.qcow2").exits(2).complains("qemu-img convert -O raw");
 }
 
 #[test]
@@ -45,4 +49,5 @@ fn a_disk_that_cannot_be_written_is_refused_unless_it_is_asked_for_as_read_only(
 
     fs::set_permissions(folder.path("disk"), Permissions::from_mode(0o444)).unwrap();
     folder.nsvsm(&[&BOOT[..], &["disk"]].concat()).exits(2).complains("add :ro");
+    for_a_nested_guest(&folder, "disk").exits(2).complains("add :ro");
 }

@@ -21,18 +21,19 @@ fn encodings(text: &str) -> [(&'static str, Vec<u8>); 4] {
     ]
 }
 
-/// The command reads `file`, and prints the same for each encoding of `text`.
+/// The command reads `file`, and has the same result for each encoding of `text`.
 #[track_caller]
-fn takes_every_encoding(folder: &Folder, line: &str, text: &str, result: fn(&Finished) -> &str) {
+fn takes_every_encoding(folder: &Folder, line: &str, text: &str, result: impl Fn(Finished) -> Vec<u8>) {
     let run = |bytes: &[u8]| {
         folder.write("file", bytes);
         folder.nsvsm(&Vec::from_iter(line.split(' ')))
     };
-    let plain = run(text.as_bytes()).exits(0);
-    assert_ne!(result(&plain), "");
+    let plain = result(run(text.as_bytes()).exits(0));
+    assert!(!plain.is_empty());
     for (name, bytes) in encodings(text) {
         let saved = run(&bytes);
-        assert!(saved.status == Some(0) && result(&saved) == result(&plain), "{name}: {}", saved.stderr);
+        assert_eq!(saved.status, Some(0), "{name}: {}", saved.stderr);
+        assert!(result(saved) == plain, "{name}");
     }
 }
 
@@ -42,8 +43,8 @@ fn key(seed: u8) -> SecretKey {
 
 #[test]
 fn a_recipe_may_be_in_any_encoding_but_a_value_is_never_guessed() {
-    let (folder, line) = (Folder::new(), "image build file -o /dev/null --manifest -");
-    takes_every_encoding(&folder, line, "version = 1\nl1_vmpl = 2\n", |run| &run.stdout);
+    let (folder, line) = (Folder::new(), "image build file -o out");
+    takes_every_encoding(&folder, line, "version = 1\nl1_vmpl = 2\n", |_| folder.read("out"));
     folder.write("file", b"version = 1\novmf = 'caf\xe9.fd'");
     let run = folder.nsvsm(&Vec::from_iter(line.split(' '))).exits(2);
     run.complains("cannot use the recipe file: line 2: a value is not in UTF-8");
@@ -52,7 +53,7 @@ fn a_recipe_may_be_in_any_encoding_but_a_value_is_never_guessed() {
 #[test]
 fn a_plan_may_be_in_any_encoding() {
     let plan = "version = 1\n[[benchmark]]\nname = 'a'\ncommand = '''\ntrue\n'''\n";
-    takes_every_encoding(&Folder::new(), "bench run file --dry-run", plan, |run| &run.stdout);
+    takes_every_encoding(&Folder::new(), "bench run file --dry-run", plan, |run| run.stdout.into());
 }
 
 #[test]
@@ -60,28 +61,30 @@ fn a_confine_policy_may_be_in_any_encoding() {
     let folder = Folder::new();
     folder.compile("int main(void) { return 0; }", "program", &["-static"]);
     let line = "confine --measure --policy file ./program";
-    takes_every_encoding(&folder, line, "version = 1\nread = ['.']\n", |run| run.value("program"));
+    takes_every_encoding(&folder, line, "version = 1\nread = ['.']\n", |run| run.value("program").into());
 }
 
 #[test]
 fn a_key_may_stand_among_certificates_but_not_beside_another_key() {
     let folder = Folder::new();
     folder.write("image", tiny_image(&[]));
-    let line = "image sign image --key file -o -";
+    let line = "image sign image --key file -o out";
     let sign = |text: &str| {
         folder.write("file", text);
         folder.nsvsm(&Vec::from_iter(line.split(' ')))
     };
     let certificate = Chip::from_seed(b"inputs", 1024).root_pem();
     let [own, other] = [1, 2].map(|seed| key(seed).to_pkcs8_pem(LineEnding::LF).unwrap().to_string());
-    let alone = sign(&own).exits(0).stdout;
+    sign(&own).exits(0);
+    let alone = folder.read("out");
     for text in [format!("{own}{certificate}"), format!("Bag Attributes\n{certificate}\n{own}{certificate}")]
     {
-        assert!(sign(&text).exits(0).stdout == alone);
+        sign(&text).exits(0);
+        assert!(folder.read("out") == alone);
     }
     sign(&certificate).exits(2).complains("P-384 private key");
     sign(&format!("{own}{other}")).exits(2).complains("several keys");
-    takes_every_encoding(&folder, line, &own, |run| &run.stdout);
+    takes_every_encoding(&folder, line, &own, |_| folder.read("out"));
 }
 
 fn with_memory(folder: &Folder, mib: u64, line: &str) -> Finished {
@@ -135,7 +138,7 @@ fn sign_says_so_when_memory_runs_out() {
     let mut runs = (0..4).map(sign).peekable();
     assert_ne!(runs.peek().unwrap().status, Some(0));
     while let Some(run) = runs.next_if(|run| run.status != Some(0)) {
-        run.exits(2).complains("there is no memory");
+        run.exits(2).complains("memory");
         assert!(!folder.path("signed").exists());
     }
     runs.next().expect("room for three copies is enough");

@@ -173,7 +173,7 @@ fn no_command_writes_over_an_input_or_leaves_half_a_file() {
 #[test]
 fn a_dash_is_standard_output_where_one_file_will_do() {
     let fixture = Fixture::new();
-    // A selftest prints whether it logs or not.
+    // A selftest would stop at its own first line.
     for writer in
         WRITERS.iter().filter(|writer| writer.site == Some(Site::Host) && writer.command != "selftest")
     {
@@ -187,8 +187,8 @@ fn a_dash_is_standard_output_where_one_file_will_do() {
                     fixture.shell(&script).exits(0);
                 }
                 Kind::Logs => {
-                    let start = fixture.shell(&format!("{} | head -c 9", line("-")));
-                    assert_eq!(start.stdout.len(), 9, "{option}: {start:?}");
+                    // This shows where a log goes without waiting for the end of a boot.
+                    fixture.shell(&format!("{} >/dev/full", line("-"))).complains("cannot write -: No space");
                 }
             }
             assert!(!fixture.folder.path("-").exists() && !fixture.folder.path("-.manifest.json").exists());
