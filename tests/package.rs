@@ -35,6 +35,11 @@ fn the_package_runs_the_demo_with_no_compiler_for_firmware() {
     let mut demo = folder.command(folder.path("deb/usr/bin/nsvsm"));
     let output = demo.arg("demo").env("NSVSM_CACHE", &cache).output().unwrap();
     Finished::from(output).exits(0).prints("its root is the emulator's").complains("Building the driver");
+    let over_firmware = ["image", "build", "-o", "deb/usr/share/nested-svsm/OVMF.fd"];
+    folder
+        .run(folder.path("deb/usr/bin/nsvsm"), &over_firmware)
+        .exits(2)
+        .complains("would overwrite an input");
     let built = names(&cache);
     assert!(!built.iter().any(|name| name.starts_with("elf-") || name.starts_with("ovmf")), "{built:?}");
     assert!(folder.read("nsvsm-demo/svsm.igvm") == folder.read("deb/usr/share/nested-svsm/images/svsm.igvm"));

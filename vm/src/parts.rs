@@ -46,6 +46,13 @@ impl Parts {
         }
     }
 
+    /// The firmware that came with this program, if it is a package's.
+    pub fn packaged_files() -> Vec<PathBuf> {
+        let Some(folder) = packaged() else { return Vec::new() };
+        let elfs = PACKAGED_ELFS.iter().map(|(_, binary)| folder.join("elf").join(binary));
+        elfs.chain([folder.join("OVMF.fd")]).collect()
+    }
+
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
