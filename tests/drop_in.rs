@@ -19,7 +19,11 @@ const MEMORY: &str = "-object memory-backend-memfd,id=ram1,size=512M,share=true,
 /// Boots the stock L1 through a link that stands in for QEMU, and returns a report from inside.
 fn report_after(folder: &Folder, launch: &str) -> AttestationReport {
     let l1 = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap();
-    let mut job = Job::new(TSM_REPORT);
+    // L1 would wait for `nsvsm boot` to end it.
+    let mut job = Job::new(format!(
+        "name=$(grep -lx status /sys/class/virtio-ports/*/name)
+        ({TSM_REPORT}) >/dev/$(basename ${{name%/name}}) 2>&1; poweroff -f"
+    ));
     job.add_file("nonce", vec![0; 64]).unwrap();
     folder.write("initrd", l1.initramfs(Some(&job)).unwrap());
     fs::copy(l1.kernel(), folder.path("vmlinuz")).unwrap();
@@ -33,8 +37,8 @@ fn report_after(folder: &Folder, launch: &str) -> AttestationReport {
     let line = format!("600 ./nsvsm-qemu {COMMON} {MEMORY} {launch} {devices} -append");
     let append = format!("{} quiet", StockL1::command_line());
     folder.run("timeout", &line.split(' ').chain([append.as_str()]).collect::<Vec<_>>()).exits(0);
-    assert_eq!(folder.text("status"), "0\n", "{}", folder.text("stderr"));
-    report(folder.text("stdout").trim().trim_start_matches("report="))
+    assert_contains(&folder.text("status"), "report=");
+    report(folder.text("status").trim().trim_start_matches("report="))
 }
 
 #[test]

@@ -17,7 +17,8 @@ fn under_svsm(folder: &Folder, vcpus: &str, mib: u64, options: &[&str], script: 
     assert_eq!(run.value("cpus"), vcpus);
     // The guests' pool, the bounce buffers and the kernel take the rest.
     let usable = run.value("kib").parse::<u64>().unwrap() >> 10;
-    assert!((mib * 9 / 10 - 256..mib).contains(&usable), "{usable} of {mib} MiB");
+    let pool = if mib < 1536 { 128 } else { 512 };
+    assert!((mib * 9 / 10 - 128 - pool..mib - pool).contains(&usable), "{usable} of {mib} MiB");
     let log = folder.text("console.log");
     for line in ["svsm: ", "Linux version 6.12", SNP_ACTIVE, "SEV: SNP running at VMPL1"] {
         assert_contains(&log, line);
@@ -47,7 +48,7 @@ fn two_vcpus_survive_x87_code_and_see_no_third() {
     folder.compile(include_str!("fp_loop.c"), "fp_loop", &["-lm"]);
     let script = "./fp_loop 15; taskset 1 ./fp_state
         echo possible=$(cat /sys/devices/system/cpu/possible)
-        echo ids=$(awk '/apicid/ { print $NF }' /proc/cpuinfo)";
+        echo ids=$(awk '/^(initial )?apicid/ { print $NF }' /proc/cpuinfo)";
     let run = under_svsm(&folder, "2", 512, &["--copy", "fp_state", "--copy", "fp_loop"], script);
     assert_eq!(["survivors", "corrupted"].map(|name| run.value(name)), ["2", "0"]);
     assert_eq!(["possible", "ids"].map(|name| run.value(name)), ["0-1", "0 0 1 1"]);

@@ -117,11 +117,11 @@ pub fn run(arguments: Arguments) -> Outcome {
     let hardware = arguments.hardware.then(|| arguments.probe_hardware()).transpose()?;
     let disks = arguments.disk.iter().map(|disk| disk.check(true)).collect::<Result<_, _>>()?;
     arguments.kernel.iter().chain(&arguments.initrd).try_for_each(|path| files::protect(path))?;
-    let parts = open_parts()?;
     let output = |path: &Option<PathBuf>| path.as_deref().map(Output::new).transpose();
-    let log = output(&arguments.log)?;
+    let log = output(&arguments.log).map_err(Failure::into_bad_input)?;
     let trace = output(&arguments.trace)?;
     let exit_counts = output(&arguments.exit_counts)?;
+    let parts = open_parts()?;
 
     let mut machine = Machine::new(match hardware {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,

@@ -13,6 +13,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn into_bad_input(self) -> Self {
+        let (Self::Failed(error) | Self::BadInput(error)) = self;
+        Self::BadInput(error)
+    }
+
     /// Prints the error with its causes and gives the exit code.
     pub fn report(self) -> ExitCode {
         let (error, code) = match self {
