@@ -183,7 +183,7 @@ fn mistakes_are_named_before_anything_is_built() {
         (&["junk"], "not an IGVM file"),
         (&["cut.igvm", "--host", "plain"], "takes OVMF"),
         (&["--kernel", "missing"], "cannot read missing"),
-        (&["--disk", "tmp"], "not a regular file"),
+        (&["--disk", "tmp"], "neither a regular file"),
         (&["--disk", "junk", "--log", "./junk"], "would overwrite"),
         (&["--smp", "0"], "--smp"),
         (&["--smp", "17"], "at most 16 without --hardware"),

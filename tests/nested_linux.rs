@@ -123,6 +123,7 @@ fn boots_and_powers_off(run: &Finished, boots: usize) {
         ["2", "2", "0", "7"]
     );
     assert_contains(run.value("debian"), "/dev/vda / ext4 rw");
+    assert_eq!(run.value("alarms"), "");
     assert_eq!(run.value("at-once"), "2 2 2");
     assert_eq!(run.stdout.matches("booted again").count() + 1, boots);
     assert_eq!(run.value("identity"), "CapPrm: 0000000000000000 NoNewPrivs: 1 Uid: 65534 65534 65534 65534");
@@ -195,9 +196,6 @@ fn the_demo_attests_a_linux_guest() {
     let log = folder.text("out/console.log");
     for line in ["SEV: SNP running at VMPL1", "SEV: SNP running at VMPL2", "EFI v2.9 by nested-svsm"] {
         assert_contains(&log, line);
-    }
-    for alarm in ["PCI: Fatal", "request failed"] {
-        assert!(!log.contains(alarm), "{log}");
     }
     let verify =
         "attest verify out/evidence.json --policy out/policy.toml --trust-root out/emulator-root.pem";

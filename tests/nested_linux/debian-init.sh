@@ -11,6 +11,7 @@ if [ -b /dev/vdb ]; then
     mkdir /www && cd /www || exit
     nsvsm attest request --nonce 6e6f6e6365 -o evidence.json
     nsvsm attest request --nonce 6e6f6e6365 --via device -o device.json
+    echo "alarms=$(busybox dmesg | busybox grep -i 'fatal\|request failed')"
     snpguest report report.bin request.bin --random --vmpl 3 >/dev/null
     for key in key1 key2; do
         snpguest key $key vcek --vmpl 3 >/dev/null

@@ -79,7 +79,7 @@ wait $a
 echo "power-off-status=$?"
 cat /tmp/a.log /tmp/b.log
 
-# A level that a cooperating guest has used looks no better than the one that the first of these is about to take.
+# Two Linux guests and a confined program race for the two spare levels.
 for _ in 1 2 3; do
     nsvsm confine sleep 1000 &
     nsvsm guest run s.igvm >/tmp/s.log 2>&1 &
