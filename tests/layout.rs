@@ -13,7 +13,7 @@ use syn::visit::{self, Visit};
 use syn::{Expr, Pat};
 
 /// A top-level folder may depend only on those before it.
-const ORDER: [&str; 13] = [
+const ORDER: [&str; 14] = [
     "snp-abi",
     "common",
     "guests",
@@ -24,6 +24,7 @@ const ORDER: [&str; 13] = [
     "emulator",
     "attest",
     "nested-host",
+    "container",
     "tools",
     "cli",
     "tests",

@@ -1,0 +1,3 @@
+//! The first process of the generic guest.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Turns a container image into a read-only root with a dm-verity tree.
+
+#![deny(missing_docs)]

@@ -1,0 +1,3 @@
+//! Runs a built app as a nested guest, from L1.
+
+#![deny(missing_docs)]
