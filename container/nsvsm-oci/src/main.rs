@@ -1,3 +1,0 @@
-//! The first process of the generic guest.
-
-fn main() {}
