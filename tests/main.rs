@@ -25,6 +25,7 @@ mod manual {
 }
 mod nested_guest;
 mod nested_linux;
+mod oci_runtime;
 mod outputs;
 mod package;
 mod released;

@@ -16,6 +16,7 @@ mod manual {
     mod transcript;
 }
 mod mistakes;
+mod oci_commands;
 mod output_paths;
 mod released_files;
 mod spellings;

@@ -107,7 +107,7 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let Err(error) = run(&arguments) else { return ExitCode::SUCCESS };
     let message = format!("{error:#}").replace(char::is_control, " ");
-    let line = format!("nsvsm-oci: {message}\n");
+    let line = format!("error: {message}\n");
     // There is nowhere to report that an error could not be reported.
     let _ = io::stderr().write_all(line.as_bytes());
     if let Some(log) = &arguments.log {
