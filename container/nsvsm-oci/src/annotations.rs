@@ -20,6 +20,8 @@ pub struct Annotations {
     pub nonce: Option<String>,
     /// The name of the receipt's folder.
     pub receipt: Option<Id>,
+    /// Whether any but the last two was given.
+    pub changes_identity: bool,
 }
 
 impl Annotations {
@@ -34,6 +36,7 @@ impl Annotations {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        self.changes_identity |= !["nonce", "receipt"].contains(&name);
         match (name, value) {
             ("kind", "vmpl" | "keyed") => self.keyed = value == "keyed",
             ("kind", _) => bail!("write vmpl or keyed"),

@@ -1,17 +1,18 @@
 //! `create`: all the work that can fail before there is a guest.
 
-use crate::annotations::Annotations;
+use crate::annotations::{Annotations, PREFIX};
 use crate::config::Config;
 use crate::plan::{self, BUILT_APP, Workload};
 use crate::process::Birth;
 use crate::store::{Container, Id};
-use crate::{gate, refusals};
+use crate::{gate, network, privileges, refusals};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use nix::sched::{CloneFlags, setns, unshare};
+use container_run::App;
+use container_run::records::RECEIPT_FILE;
 use rustix::fs::{FileType, fstat};
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
@@ -61,7 +62,7 @@ fn fill(container: &mut Container, arguments: &Arguments, receipts: &Path) -> Re
     // A pod's sandbox only keeps its namespaces alive, and needs no guest for that.
     let command =
         if config.is_sandbox()? { Vec::new() } else { prepare_guest(container, &config, &arguments.id, receipts)? };
-    enter_network(&config).context("cannot enter the container's network namespace")?;
+    network::enter(&config).context("cannot enter the container's network namespace")?;
 
     let pid = gate::spawn(&container.gate(), &command).context("cannot start the container's process")?.id();
     container.record.process = Some(Birth::of(pid.try_into()?).context("/proc does not show the new process")?);
@@ -73,18 +74,18 @@ fn fill(container: &mut Container, arguments: &Arguments, receipts: &Path) -> Re
 
 /// Returns the command that runs it.
 fn prepare_guest(container: &mut Container, config: &Config, id: &Id, receipts: &Path) -> Result<Vec<OsString>> {
-    refusals::check(config, id.as_str())?;
-    let own = Annotations::parse(&container.record.annotations)?;
-    let workload = Workload::new(config, id.as_str())?;
     let rootfs: PathBuf = config.get("/root/path")?;
     ensure!(!rootfs.as_os_str().is_empty(), "config.json names no root");
     let rootfs = container.record.bundle.join(rootfs);
+    refusals::check(config, id.as_str())?;
+    privileges::check(config, &rootfs)?;
+    let own = Annotations::parse(&container.record.annotations)?;
+    let workload = Workload::new(config, id.as_str())?;
 
-    let mut command = vec![nsvsm()?.into(), "container".into(), "run".into()];
-    command.extend(plan::run_options(config, &own)?.into_iter().map(OsString::from));
+    let mut command = vec![nsvsm()?.into(), "container".into(), "run".into(), "--name".into(), id.as_str().into()];
     if let Some(name) = own.receipt.as_ref().or(own.nonce.as_ref().map(|_| id)) {
         let proof = container.record.proof.insert(reserve(receipts, name)?);
-        command.extend(["--receipt".into(), proof.join("receipt.json").into()]);
+        command.extend(["--receipt".into(), proof.join(RECEIPT_FILE).into()]);
     }
     let app = if workload.is_built_app() {
         workload.check_for_built_app(&own)?;
@@ -93,13 +94,18 @@ fn prepare_guest(container: &mut Container, config: &Config, id: &Id, receipts: 
         let parent = env::var_os("TMPDIR").unwrap_or(WORKSPACES.into());
         let mut builder = tempfile::Builder::new();
         let workspace = builder.prefix("nsvsm-oci-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
-        let app = container.record.workspace.insert(workspace.keep()).join("app");
+        let folder = container.record.workspace.insert(workspace.keep()).join("app");
         // So that `delete` can clean up if the engine loses patience and kills this.
         container.save()?;
-        build(&rootfs, &app, &workload.build_arguments(&own, has_input()?)?)?;
-        app
+        build(&rootfs, &folder, &workload.build_arguments(&own, has_input()?)?)?
     };
-    command.push(app.into());
+    let description = app.initdata.description();
+    if description.network {
+        network::use_name_servers(config).context("cannot use the container's name servers")?;
+    }
+    container.record.annotations.insert(format!("{PREFIX}host-data"), hex::encode(app.initdata.host_data()));
+    command.extend(plan::run_options(config, &own, description)?.into_iter().map(OsString::from));
+    command.push(app.folder.into());
     Ok(command)
 }
 
@@ -128,34 +134,25 @@ fn reserve(receipts: &Path, name: &Id) -> Result<PathBuf> {
 }
 
 /// A link or a device in an image would lead to L1's own files, so the folder may hold only regular ones.
-fn built_app(rootfs: &Path) -> Result<PathBuf> {
+fn built_app(rootfs: &Path) -> Result<App> {
     let app = rootfs.join(BUILT_APP.trim_start_matches('/'));
     ensure!(app.symlink_metadata()?.is_dir(), "it is not a folder");
     for entry in app.read_dir()? {
         let entry = entry?;
         ensure!(entry.file_type()?.is_file(), "{} is not a regular file", entry.file_name().display());
     }
-    Ok(app)
+    App::open(&app)
 }
 
 /// The standard streams are the container's, so the builder gets none of them.
-fn build(rootfs: &Path, app: &Path, arguments: &[String]) -> Result<()> {
+fn build(rootfs: &Path, app: &Path, arguments: &[String]) -> Result<App> {
     let mut source = OsString::from("rootfs:");
     source.push(rootfs);
     let mut command = Command::new(nsvsm()?);
     command.args(["container", "build"]).arg(source).arg("--out").arg(app).args(arguments);
     let output = command.stdin(Stdio::null()).output().context("cannot run nsvsm")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "cannot build the app ({}): {}", output.status, complaint.trim());
-    Ok(())
-}
-
-/// The guest's ports listen there, and its traffic starts there, so the engine's network rules apply to it.
-fn enter_network(config: &Config) -> Result<()> {
-    match config.namespace("network")?.map(|namespace| namespace.path) {
-        Some(Some(path)) => setns(File::open(path)?, CloneFlags::CLONE_NEWNET)?,
-        Some(None) => unshare(CloneFlags::CLONE_NEWNET)?,
-        None => {}
-    }
-    Ok(())
+    let words = String::from_utf8_lossy(&output.stderr);
+    let cause = words.split_once("error: ").map_or(&*words, |(_progress, cause)| cause).trim();
+    ensure!(output.status.success(), "nsvsm container build failed ({}): {cause}", output.status);
+    App::open(app)
 }

@@ -1,8 +1,9 @@
 //! What a container's configuration comes to, as arguments of `nsvsm container`.
 
-use crate::annotations::{Annotations, PREFIX};
+use crate::annotations::Annotations;
 use crate::config::Config;
 use anyhow::{Context, Result, ensure};
+use container_abi::Description;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The command of an image that holds a built app in this folder.
@@ -59,8 +60,7 @@ impl Workload {
             (!is_root, "a user"),
             (self.workdir != "/", "a working directory"),
             (
-                own.keyed || own.network || own.stdin.is_some() || own.scratch.is_some(),
-                &format!("{PREFIX}kind, stdin, network or scratch"),
+                own.changes_identity, "annotations other than nonce and receipt",
             ),
         ] {
             ensure!(!is_set, "the app in {BUILT_APP} is already built, so it cannot be given {what}");
@@ -85,7 +85,7 @@ impl Workload {
 }
 
 /// The options of `nsvsm container run`, apart from the name and the receipt.
-pub fn run_options(config: &Config, own: &Annotations) -> Result<Vec<String>> {
+pub fn run_options(config: &Config, own: &Annotations, app: &Description) -> Result<Vec<String>> {
     let mut words = Vec::new();
     let memory: i64 = config.get("/linux/resources/memory/limit")?;
     if memory > 0 {
@@ -98,7 +98,7 @@ pub fn run_options(config: &Config, own: &Annotations) -> Result<Vec<String>> {
         words.push(format!("--cpus={}", quota.unsigned_abs().div_ceil(period)));
     }
     // As a process in the container would listen. The engine decides who can reach its network namespace.
-    words.extend(own.ports.iter().map(|port| format!("--publish=0.0.0.0:{port}:{port}")));
+    words.extend(app.ports.iter().map(|port| format!("--publish=0.0.0.0:{port}:{port}")));
     words.extend(own.nonce.iter().map(|nonce| format!("--nonce={nonce}")));
     Ok(words)
 }

@@ -77,7 +77,7 @@ impl Process {
         PollFd::new(&self.handle, PollFlags::IN)
     }
 
-    /// Kills it and waits, so that its guest's memory is free afterwards.
+    /// Kills it, and waits until it is gone.
     pub fn end(&self) -> Result<()> {
         self.send(Signal::KILL)?;
         poll(&mut [self.ending()], None)?;

@@ -2,13 +2,13 @@
 
 use crate::config::{Config, Mount};
 use crate::mounts;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// Each setting that must be absent or empty, and what it asks for.
-const UNSUPPORTED: [(&str, &str); 18] = [
+const UNSUPPORTED: [(&str, &str); 17] = [
     ("/process/terminal", "a terminal (-t)"),
     ("/root/readonly", "a root that refuses writes (--read-only)"),
     ("/hooks", "hooks"),
@@ -16,7 +16,6 @@ const UNSUPPORTED: [(&str, &str); 18] = [
     ("/linux/devices", "L1's devices (--device, --privileged)"),
     ("/linux/netDevices", "L1's network devices"),
     ("/linux/uidMappings", "a user namespace (--userns, or an engine without root)"),
-    ("/linux/gidMappings", "a user namespace (--userns, or an engine without root)"),
     ("/linux/personality", "another personality"),
     ("/linux/timeOffsets", "shifted clocks"),
     ("/linux/intelRdt", "a share of the cache"),
@@ -36,36 +35,6 @@ const TABLES: [(&str, &[&str]); 2] = [
         &["net.ipv4.ping_group_range", "net.ipv4.ip_unprivileged_port_start"],
     ),
     ("/linux/resources/unified", &["memory.oom.group", "memory.swap.max"]),
-];
-
-/// All that engines grant unasked.
-const DEFAULT_CAPABILITIES: [&str; 14] = [
-    "CAP_AUDIT_WRITE",
-    "CAP_CHOWN",
-    "CAP_DAC_OVERRIDE",
-    "CAP_FOWNER",
-    "CAP_FSETID",
-    "CAP_KILL",
-    "CAP_MKNOD",
-    "CAP_NET_BIND_SERVICE",
-    "CAP_NET_RAW",
-    "CAP_SETFCAP",
-    "CAP_SETGID",
-    "CAP_SETPCAP",
-    "CAP_SETUID",
-    "CAP_SYS_CHROOT",
-];
-
-/// Those that root has in the guest.
-const GUEST_CAPABILITIES: [&str; 8] = [
-    "CAP_CHOWN",
-    "CAP_DAC_OVERRIDE",
-    "CAP_FOWNER",
-    "CAP_FSETID",
-    "CAP_KILL",
-    "CAP_NET_BIND_SERVICE",
-    "CAP_SETGID",
-    "CAP_SETUID",
 ];
 
 /// How the names of the engines' own AppArmor profiles start. They guard L1's kernel, which the workload never calls.
@@ -108,23 +77,7 @@ pub fn check(config: &Config, id: &str) -> Result<()> {
         let name = limit["type"].as_str().unwrap_or_default();
         refuse_if(!["RLIMIT_NOFILE", "RLIMIT_NPROC"].contains(&name), &format!("the limit {name} (--ulimit)"))?;
     }
-    check_capabilities(config)?;
     check_confinement(config)
-}
-
-fn check_capabilities(config: &Config) -> Result<()> {
-    let Some(allowed) = config.get::<Option<BTreeMap<String, BTreeSet<String>>>>("/process/capabilities")? else {
-        return Ok(());
-    };
-    if let Some(added) = allowed.values().flatten().find(|name| !DEFAULT_CAPABILITIES.contains(&name.as_str())) {
-        bail!("a guest cannot have {added} (--cap-add, --privileged)");
-    }
-    let is_kept = |name: &str| allowed.get("bounding").is_some_and(|kept| kept.contains(name));
-    let is_root = config.get::<u32>("/process/user/uid")? == 0;
-    match GUEST_CAPABILITIES.iter().find(|name| is_root && !is_kept(name)) {
-        Some(dropped) => bail!("root in a guest cannot do without {dropped} (--cap-drop); choose another --user"),
-        None => Ok(()),
-    }
 }
 
 fn check_confinement(config: &Config) -> Result<()> {

@@ -12,9 +12,8 @@ use std::str::FromStr;
 
 const RECORD: &str = "record.json";
 const VERSION: u32 = 1;
-const MAX_ID: usize = 200;
 
-/// A name that is safe as one part of a path, and as an argument.
+/// A name that `nsvsm container` takes, and so is safe as one part of a path.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Id(String);
 
@@ -22,12 +21,7 @@ impl FromStr for Id {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let is_plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "_+-.".contains(it));
-        ensure!(
-            is_plain && text.len() <= MAX_ID && text.starts_with(|it: char| it.is_ascii_alphanumeric()),
-            "write up to {MAX_ID} letters, digits and _+-., with a letter or digit first"
-        );
-        Ok(Self(text.into()))
+        container_run::records::parse_name(text).map(Self).map_err(anyhow::Error::msg)
     }
 }
 
