@@ -22,6 +22,8 @@ pub fn give_up_privileges((uid, gid): (u32, u32)) -> Result<()> {
     }
     let uid = Uid::from_raw(uid);
     let gid = Gid::from_raw(gid);
+    // A change of user clears it.
+    let at_parents_death = process::parent_process_death_signal()?;
     if process::geteuid().is_root() {
         thread::set_thread_groups(&[])?;
     }
@@ -29,5 +31,6 @@ pub fn give_up_privileges((uid, gid): (u32, u32)) -> Result<()> {
     thread::set_thread_res_uid(uid, uid, uid)?;
     let none = CapabilitySet::empty();
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    process::set_parent_process_death_signal(at_parents_death)?;
     thread::set_no_new_privs(true)
 }

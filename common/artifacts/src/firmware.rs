@@ -1,4 +1,4 @@
-//! Building the workspace's bare-metal binaries when they are first needed.
+//! Building the workspace's measured binaries when they are first needed.
 
 use crate::cache::visible_children;
 use crate::{Cache, Key, step, tool};
@@ -8,6 +8,8 @@ use std::process::Command;
 use std::{env, fs};
 
 const BUILD_SCRIPT: &str = "scripts/cargo-firmware";
+/// The one package that the script builds for Linux.
+const FOR_LINUX: &str = "container-init";
 
 /// The source tree that this program was built from.
 pub fn source_root() -> Result<&'static Path> {
@@ -21,7 +23,7 @@ pub fn source_root() -> Result<&'static Path> {
     Ok(root)
 }
 
-/// The ELF file of the binary `binary` in the bare-metal package `package`. Cargo starts only if the
+/// The ELF file of the binary `binary` in the measured package `package`. Cargo starts only if the
 /// sources differ from those of every cached build.
 pub fn bare_metal_elf(cache: &Cache, package: &str, binary: &str) -> Result<Vec<u8>> {
     let root = source_root()?;
@@ -40,7 +42,8 @@ fn build(cache: &Cache, root: &Path, package: &str, binary: &str) -> Result<Path
     // A toolchain chosen for the caller must not override the pinned one.
     command.env("NSVSM_CACHE", cache.root()).env_remove("RUSTUP_TOOLCHAIN");
     tool::run(&mut command).with_context(|| format!("cannot build {binary}"))?;
-    Ok(target.join("x86_64-unknown-none/firmware").join(binary))
+    let system = if package == FOR_LINUX { "linux-gnu" } else { "none" };
+    Ok(target.join(format!("x86_64-unknown-{system}/firmware/{binary}")))
 }
 
 /// Covers every package of the workspace. That is more than one binary depends on, but cargo alone

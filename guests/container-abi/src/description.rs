@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 /// The entry of the document's `data` table that holds the description.
 const KEY: &str = "nested-svsm.json";
@@ -102,6 +103,8 @@ impl Description {
     pub const VERSION: u32 = 1;
     /// The signals that L1 may send besides the stop signal: HUP, INT, QUIT, KILL, USR1, USR2 and TERM.
     pub const SIGNALS: [u8; 7] = [1, 2, 3, 9, 10, 12, 15];
+    /// The sizes that a scratch disk may have.
+    pub const SCRATCH: RangeInclusive<u64> = 16 << 20..=1 << 40;
 
     /// Whether init passes this signal from L1 on.
     pub fn takes_signal(&self, signal: u8) -> bool {
@@ -125,6 +128,8 @@ impl Description {
             "the stop signal is not one of 1 to 64"
         } else if self.ports.contains(&0) {
             "0 is no port"
+        } else if self.scratch.is_some_and(|size| !Self::SCRATCH.contains(&size) || size % Root::BLOCK_SIZE != 0) {
+            "the scratch disk must have from 16 MiB to 1 TiB, in blocks of 4 KiB"
         } else if !(1..1 << 40).contains(&self.root.blocks) {
             "the root's size is out of range"
         } else {
@@ -200,7 +205,12 @@ impl Initdata {
 
     /// The SHA-256 of the text.
     pub fn host_data(&self) -> [u8; 32] {
-        Sha256::digest(&self.text).into()
+        Self::hash(&self.text)
+    }
+
+    /// The same, of a text that has yet to be parsed.
+    pub fn hash(text: &str) -> [u8; 32] {
+        Sha256::digest(text).into()
     }
 }
 

@@ -21,13 +21,19 @@ pub const STDOUT: u32 = 3;
 pub const STDERR: u32 = 4;
 
 /// The guest's address, whether or not it has a network card.
-pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 77, 2);
-/// L1's, from which the connections to published ports come. With a network it is the gateway.
-pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(169, 254, 77, 1);
+pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 168, 127, 2);
+/// L1's, if the guest has a network card.
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(192, 168, 127, 1);
 /// Where L1 answers DNS.
-pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(169, 254, 77, 3);
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(192, 168, 127, 3);
 /// The length of their common prefix.
 pub const PREFIX_LENGTH: u8 = 24;
+
+/// Where the workload asks init for evidence: it sends a line of hex, and reads the file.
+pub const EVIDENCE_SOCKET: &str = "/dev/attest.sock";
+
+/// Each byte of the guest's memory holds the tags for this many of the scratch disk.
+pub const SCRATCH_PER_MEMORY: u64 = 128;
 
 const MAX_LINE: u64 = 4 << 20;
 

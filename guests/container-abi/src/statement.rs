@@ -65,7 +65,7 @@ pub struct Receipt {
     pub errors: Stream,
     /// The exit status, or 128 and the number of the signal that ended it.
     pub status: u8,
-    /// The bytes of RAM that L1 gave the guest.
+    /// The bytes of RAM that were left to Linux, of those that L1 gave the guest.
     pub memory: u64,
     /// The vCPUs that L1 gave it.
     pub cpus: u16,

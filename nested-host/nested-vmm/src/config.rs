@@ -7,6 +7,7 @@ use crate::virtio::{self, Block, Console, Net, Vsock};
 use nested_guest_abi::board::VIRTIO_SLOTS;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 /// A virtio device, with its file already open.
@@ -23,8 +24,12 @@ impl Device {
         Ok(Self(Box::new(Block::open(path, true)?)))
     }
 
-    /// A network card on the TAP interface `name`, which is made if need be.
+    /// A network card on the TAP interface `name`, which is made if need be. A name with a `/` is the path of a
+    /// Unix socket at which a program such as `passt` listens.
     pub fn net(name: &str) -> io::Result<Self> {
+        if name.contains('/') {
+            return Ok(Self(Box::new(Net::on_stream(UnixStream::connect(name)?)?)));
+        }
         Ok(Self(Box::new(Net::new(sys::open_tap(name)?))))
     }
 

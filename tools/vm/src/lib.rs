@@ -3,6 +3,7 @@
 #![deny(missing_docs)]
 
 mod chip;
+mod container;
 mod demo;
 mod digests;
 pub mod doctor;
@@ -23,13 +24,14 @@ mod snp_qemu;
 
 pub use ::emulator::{MAX_MEMORY, MAX_VCPUS, Throttle};
 pub use chip::ChipFile;
+pub use container::ContainerVm;
 pub use demo::Demo;
 pub use digests::Digests;
 pub use drop_in::CommandLine;
 pub use emulator::Emulator;
 pub use hardware::{Encryption, Hardware};
 pub use interrupt::Deferral;
-pub use l1::{Job, StockGuest, StockL1};
+pub use l1::{ContainerGuest, Job, StockGuest, StockL1};
 pub use linux::LinuxRecipe;
 pub use machine::{Disk, Host, Machine, VIRTIO, parse_memory};
 pub use parts::{Parts, this_program};

@@ -12,13 +12,18 @@ use std::{env, fs};
 /// Where a package keeps its files, from the folder above the program's.
 pub(crate) const PACKAGED: &str = "share/nested-svsm";
 
-/// The bare-metal packages and binaries that a package brings.
+/// Files there: the SVSM's image, and in the stock L1 the root of the emulator that runs it.
+pub(crate) const OUTER_IMAGE: &str = "images/svsm.igvm";
+pub(crate) const EMULATOR_ROOT: &str = "emulator-root.pem";
+
+/// The measured packages and binaries that a package brings.
 const PACKAGED_ELFS: &[(&str, &str)] = &[
     ("svsm", "svsm"),
     ("l0", "snp-l0"),
     ("nested-guest", "sample-guest"),
     ("nested-guest", "probe-guest"),
     ("confine-kernel", "proxy-kernel"),
+    ("container-init", "container-init"),
 ];
 
 /// The firmware: a package's if this program is installed with one, and else built when it is first asked for.
@@ -41,7 +46,22 @@ fn packaged() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.parent()?.parent()?.join(PACKAGED)).filter(|folder| folder.is_dir())
 }
 
+/// `None` unless this program came with that file.
+pub(crate) fn read_packaged(name: &str) -> Option<Result<Vec<u8>>> {
+    packaged().map(|folder| folder.join(name)).filter(|path| path.exists()).map(|path| read(&path))
+}
+
 impl Parts {
+    /// The SVSM's image that a policy names by default. In the stock L1 it is the one that the VM booted.
+    pub fn outer_image() -> Result<Vec<u8>> {
+        read_packaged(OUTER_IMAGE).unwrap_or_else(|| Self::open()?.svsm_image())
+    }
+
+    /// In the stock L1, the root of the emulator that runs it.
+    pub fn emulator_root() -> Result<Option<Vec<u8>>> {
+        read_packaged(EMULATOR_ROOT).transpose()
+    }
+
     /// Makes the cache if there is none, and builds nothing.
     pub fn open() -> Result<Self> {
         Ok(Self { cache: Cache::open()?, packaged: packaged() })
@@ -76,7 +96,7 @@ impl Parts {
         }
     }
 
-    /// The executable `binary` of the bare-metal package `package`.
+    /// The executable `binary` of the measured package `package`.
     pub fn elf(&self, package: &str, binary: &str) -> Result<Vec<u8>> {
         match &self.packaged {
             Some(folder) => read(&folder.join("elf").join(binary)),
@@ -122,7 +142,7 @@ impl Parts {
         for (package, binary) in PACKAGED_ELFS {
             fs::write(folder.join("elf").join(binary), self.elf(package, binary)?)?;
         }
-        fs::write(folder.join("images/svsm.igvm"), self.svsm_image()?)?;
+        fs::write(folder.join(OUTER_IMAGE), self.svsm_image()?)?;
         fs::write(folder.join("images/sample-guest.igvm"), self.guest_image("sample")?)?;
         tool::run(tool::isolated("cp").arg("-RT").arg(self.driver_source()?).arg(folder.join("driver")))
     }

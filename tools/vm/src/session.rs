@@ -13,6 +13,7 @@ use emulator::with_path;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -42,6 +43,10 @@ pub struct Session<'a> {
     pub log: Box<dyn Write + 'a>,
     /// A named pipe that feeds a job's standard input. It must have a writer for as long as the job runs.
     pub input: Option<&'a Path>,
+    /// With `.in` and `.out` after it, two named pipes that are the job's `/dev/channel`.
+    pub channel: Option<&'a Path>,
+    /// Whether the caller handles Ctrl-C and `kill` itself, so that they do not end a job's VM.
+    pub ignores_signals: bool,
     /// Setting this ends a job's VM.
     pub cancel: Option<&'a AtomicBool>,
 }
@@ -53,7 +58,7 @@ struct Launch {
     last_arguments: Vec<OsString>,
     scratch: Scratch,
     /// Last, so that the files are gone before a signal takes effect.
-    signals: Deferral,
+    signals: Option<Deferral>,
 }
 
 impl Launch {
@@ -110,6 +115,8 @@ impl<'a> Session<'a> {
             timeout: None,
             log: Box::new(io::sink()),
             input: None,
+            channel: None,
+            ignores_signals: false,
             cancel: None,
         }
     }
@@ -134,9 +141,10 @@ impl<'a> Session<'a> {
         let mut launch = self.launch(false)?;
         // Each byte on the serial port costs several #VC exceptions, so only errors go there.
         let input = if self.input.is_some() { " job_input=1" } else { "" };
-        launch.stock(l1, Some(job), &format!("quiet{input} {} {}", self.pool, self.append))?;
+        let channel = if self.channel.is_some() { " job_channel=1" } else { "" };
+        launch.stock(l1, Some(job), &format!("quiet{input}{channel} {} {}", self.pool, self.append))?;
         let serial = launch.serial(TO_FILE)?;
-        launch.add("-device", format!("virtio-serial-pci,max_ports=6,ioeventfd=off,{VIRTIO}"));
+        launch.add("-device", format!("virtio-serial-pci,max_ports=7,ioeventfd=off,{VIRTIO}"));
         let kernel_log = launch.port("log")?;
         let mut out = launch.port("stdout")?;
         let mut err = launch.port("stderr")?;
@@ -145,6 +153,10 @@ impl<'a> Session<'a> {
         if let Some(input) = self.input {
             launch.add("-device", "virtserialport,chardev=stdin,name=stdin");
             launch.add("-chardev", with_path("file,id=stdin,path=/dev/null,input-path=", input));
+        }
+        if let Some(channel) = self.channel {
+            launch.add("-device", "virtserialport,chardev=channel,name=channel");
+            launch.add("-chardev", with_path("pipe,id=channel,path=", channel));
         }
 
         let mut log = Log::new([serial, kernel_log], &mut self.log);
@@ -203,7 +215,7 @@ impl<'a> Session<'a> {
     }
 
     fn launch(&self, lasting: bool) -> Result<Launch> {
-        let signals = Deferral::begin()?;
+        let signals = (!self.ignores_signals).then(Deferral::begin).transpose()?;
         let scratch = Scratch::new("vm")?;
         let platform = self.machine.platform(scratch.path(), lasting)?;
         let fixed = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"];
@@ -248,13 +260,17 @@ fn supervise(
     let errors = launch.path("qemu-errors");
     let mut command = qemu::command(&launch.platform.program);
     command.args(launch.all_arguments());
+    if launch.signals.is_none() {
+        // The terminal signals a whole group.
+        command.process_group(0);
+    }
     let emulator = launch.platform.emulator.as_ref();
     let mut qemu =
         Process::start(command.stdin(terminal()).stdout(terminal()).stderr(File::create(&errors)?))?;
     let start = Instant::now();
     let mut watch = || loop {
         let ended = qemu.ended()?;
-        launch.signals.check()?;
+        launch.signals.as_ref().map(Deferral::check).transpose()?;
         log.poll(false)?;
         let progress = poll(log)?;
         if matches!(progress, Progress::Done) {

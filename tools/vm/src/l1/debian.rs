@@ -24,9 +24,31 @@ const GUEST_MODULES: [&str; 7] = [
 
 const SCSI_MODULES: [&str; 2] = ["virtio_scsi", "sd_mod"];
 
+/// Those of the containers' guest: what it always loads, and what a scratch disk and a network card need.
+const CONTAINER_MODULES: [&str; 10] = [
+    "gcm",
+    "ghash-generic",
+    "sev-guest",
+    "virtio_mmio",
+    "virtio_blk",
+    "vmw_vsock_virtio_transport",
+    "sha256-ssse3",
+    "dm-verity",
+    "erofs",
+    "overlay",
+];
+const SCRATCH_MODULES: [&str; 4] = ["aesni-intel", "dm-integrity", "dm-crypt", "brd"];
+const NETWORK_MODULES: [&str; 1] = ["virtio_net"];
+
 /// Each set of modules, and its folder in the cache entry.
-const MODULE_SETS: [(&[&str], &str); 3] =
-    [(&MODULES, "."), (&GUEST_MODULES, "guest"), (&SCSI_MODULES, "scsi")];
+const MODULE_SETS: [(&[&str], &str); 6] = [
+    (&MODULES, "."),
+    (&GUEST_MODULES, "guest"),
+    (&SCSI_MODULES, "scsi"),
+    (&CONTAINER_MODULES, "base"),
+    (&SCRATCH_MODULES, "scratch"),
+    (&NETWORK_MODULES, "network"),
+];
 
 const HEADERS: [&str; 3] = ["headers.deb", "headers-common.deb", "kbuild.deb"];
 
@@ -65,7 +87,7 @@ impl Debian {
         Ok(fs::read_to_string(self.folder.join("modules"))?)
     }
 
-    /// The modules of the set `guest` or `scsi`, each after those that it depends on.
+    /// The modules of a set, by its folder, each after those that it depends on.
     pub fn modules_of(&self, set: &str) -> Result<Vec<PathBuf>> {
         let folder = self.folder.join(set);
         let names = fs::read_to_string(folder.join("modules"))?;
@@ -99,6 +121,17 @@ impl Debian {
         tool::run(tool::isolated("strip").arg("--strip-debug").args(&built))?;
         tool::run(tool::isolated("cp").args(&built).arg(entry))
     }
+}
+
+/// The program that gives a container its network, linked against this machine's libraries.
+pub fn passt(cache: &Cache) -> Result<Vec<u8>> {
+    let entry = cache.entry("passt", &Key::default().with(local_suite()), |entry| {
+        step("Fetching passt from Debian", || {
+            let package = unpack(&Apt::binaries(cache, local_suite())?, "passt")?;
+            Ok(fs::copy(package.path().join("usr/bin/passt"), entry.join("passt")).map(drop)?)
+        })
+    })?;
+    Ok(fs::read(entry.join("passt"))?)
 }
 
 pub fn modules_in(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -2,6 +2,12 @@
 # shellcheck shell=dash
 # PID 1 of the stock L1. It runs /job/command if there is one, else the root= system, else a shell.
 
+# passt's sandbox needs a root that is mounted on something.
+if [ -e /bin/passt ] && /bin/busybox mkdir /new-root 2>&-; then
+    /bin/busybox mount -o bind / /new-root && cd /new-root && /bin/busybox mount -o move . / &&
+        exec /bin/busybox chroot . /init
+fi
+
 /bin/busybox mkdir -p /dev /proc /run /sys /tmp /work
 /bin/busybox --install -s /bin
 export PATH=/bin HOME=/work LD_LIBRARY_PATH=/lib
@@ -54,6 +60,7 @@ run_job() {
     cat /run/stderr >"$err" &
     copiers="$copiers $!"
     if [ -n "${job_input:-}" ]; then input=$(port stdin); else input=/dev/null; fi
+    if [ -n "${job_channel:-}" ]; then ln -s "$(port channel)" /dev/channel; fi
     setsid sh -c "$(cat /job/command)" <"$input" >/run/stdout 2>/run/stderr &
     wait $!
     status=$?

@@ -9,7 +9,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Initramfs {
     bytes: Vec<u8>,
     paths: HashSet<String>,
@@ -51,6 +51,14 @@ impl Initramfs {
     pub fn add_nsvsm(&mut self, program: &Path) -> Result<()> {
         let contents = fs::read(program).with_context(|| format!("cannot read {}", program.display()))?;
         self.add_program("bin/nsvsm", &contents, &BTreeMap::new())
+    }
+
+    /// Adds `/dev/null`, without which a Rust program that has no console does not start.
+    pub fn add_null_device(&mut self) -> Result<()> {
+        self.entry("dev", ModeFileType::Directory, &[])?;
+        let header = NewcBuilder::new("dev/null").mode(0o666).rdev_major(1).rdev_minor(3);
+        header.set_mode_file_type(ModeFileType::Char).write(&mut self.bytes, 0).finish()?;
+        Ok(())
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {

@@ -1,14 +1,16 @@
 //! The stock L1: Debian's kernel, and an initramfs with busybox, the driver and `nsvsm`.
 
+mod container_guest;
 mod debian;
 mod initramfs;
 mod linux_guest;
 mod program;
 
+pub use container_guest::ContainerGuest;
 pub use linux_guest::StockGuest;
 
 use crate::Parts;
-use crate::parts::PACKAGED;
+use crate::parts::{EMULATOR_ROOT, OUTER_IMAGE, PACKAGED};
 use anyhow::{Context, Result, ensure};
 use debian::{Debian, modules_in};
 use initramfs::Initramfs;
@@ -61,6 +63,8 @@ pub struct StockL1 {
     driver: PathBuf,
     nsvsm: PathBuf,
     proxy_kernel: Vec<u8>,
+    /// What only some boots need.
+    extras: Initramfs,
 }
 
 impl StockL1 {
@@ -71,7 +75,24 @@ impl StockL1 {
     pub fn prepare(parts: &Parts, nsvsm: &Path) -> Result<Self> {
         let debian = Debian::fetch(parts.cache())?;
         let driver = debian.driver(parts.cache(), &parts.driver_source()?)?;
-        Ok(Self { debian, driver, nsvsm: nsvsm.to_owned(), proxy_kernel: Parts::proxy_kernel()? })
+        Ok(Self { debian, driver, nsvsm: nsvsm.to_owned(), proxy_kernel: Parts::proxy_kernel()?, extras: Initramfs::default() })
+    }
+
+    /// Adds what L1 needs to give a container a network, and to have one itself.
+    pub fn add_network(&mut self, parts: &Parts) -> Result<()> {
+        self.extras.add_program("bin/passt", &debian::passt(parts.cache())?, &BTreeMap::new())?;
+        for (index, module) in self.debian.modules_of("network")?.iter().enumerate() {
+            self.extras.add_file(&format!("lib/modules/network/{index}.ko"), module)?;
+        }
+        Ok(())
+    }
+
+    /// Adds what L1 needs to build apps and verify their receipts: the generic guest's parts, the `image` that the VM
+    /// boots, and the emulator's `root` certificate.
+    pub fn add_builder(&mut self, image: &[u8], root: &str) -> Result<()> {
+        ContainerGuest::prepare()?.pack(&mut self.extras)?;
+        self.extras.add(&format!("{PACKAGED}/{OUTER_IMAGE}"), image)?;
+        self.extras.add(&format!("{PACKAGED}/{EMULATOR_ROOT}"), root.as_bytes())
     }
 
     /// A bzImage in the cache.
@@ -117,7 +138,7 @@ impl StockL1 {
 
     /// Without a job, L1 starts a shell on its console.
     pub fn initramfs(&self, job: Option<&Job>) -> Result<Vec<u8>> {
-        let mut archive = Initramfs::default();
+        let mut archive = self.extras.clone();
         archive.add_file("bin/busybox", &self.debian.busybox())?;
         archive.add_nsvsm(&self.nsvsm)?;
         archive.add(&format!("{PACKAGED}/elf/proxy-kernel"), &self.proxy_kernel)?;

@@ -1,0 +1,48 @@
+//! The standard streams, which init hashes on their way between L1 and the workload.
+
+use container_abi::{Digester, Stream};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+
+/// Each read or write of a socket may cost an exit.
+const CHUNK: usize = 256 << 10;
+
+pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    rustix::pipe::fcntl_setpipe_size(&reader, CHUNK)?;
+    Ok((reader, writer))
+}
+
+/// Copies to the end of `from`, and returns what `to` took, with the error that ended it sooner.
+pub fn copy(mut from: impl Read, mut to: impl Write) -> (Stream, io::Result<()>) {
+    let mut digester = Digester::default();
+    let mut buffer = vec![0; CHUNK];
+    let mut copy = || loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(length) => {
+                to.write_all(&buffer[..length])?;
+                digester.update(&buffer[..length]);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    };
+    let result = copy();
+    (digester.finish(), result)
+}
+
+/// The workload's standard input. What the workload does not want is still part of the input.
+pub struct Input(pub PipeWriter);
+
+impl Write for Input {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.0.write(bytes) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(bytes.len()),
+            result => result,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The kernel's file systems, modules and settings.
+
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::mount::MountFlags;
+use std::ffi::CString;
+use std::fs::{self, File};
+
+const SETTINGS: [(&str, &str); 9] = [
+    // The kernel starts no helper, which would have all privileges.
+    ("kernel/modprobe", "\n"),
+    ("kernel/core_pattern", "core"),
+    // The watch reads these messages.
+    ("kernel/print-fatal-signals", "1"),
+    ("kernel/printk_ratelimit", "0"),
+    // It makes sockets without a system call that the filter could see.
+    ("kernel/io_uring_disabled", "2"),
+    ("user/max_user_namespaces", "0"),
+    // As under Docker.
+    ("net/ipv4/ip_unprivileged_port_start", "0"),
+    ("net/ipv4/ping_group_range", "0 2147483647"),
+    ("net/ipv6/conf/default/disable_ipv6", "1"),
+];
+
+/// Makes the folder if there is none.
+pub fn mount(kind: &str, folder: &str, flags: MountFlags, options: &str) -> Result<()> {
+    mount_from(kind, kind, folder, flags, options)
+}
+
+pub fn mount_from(source: &str, kind: &str, folder: &str, flags: MountFlags, options: &str) -> Result<()> {
+    let mount = || -> Result<()> {
+        fs::create_dir_all(folder)?;
+        Ok(rustix::mount::mount(source, folder, kind, flags, &*CString::new(options)?)?)
+    };
+    mount().with_context(|| format!("cannot mount {kind}"))
+}
+
+pub fn set(name: &str, value: &str) -> Result<()> {
+    fs::write(format!("/proc/sys/{name}"), value).with_context(|| format!("cannot set {name}"))
+}
+
+/// All that init needs before it can speak to L1 and ask for a report.
+pub fn prepare() -> Result<()> {
+    mount("devtmpfs", "/dev", MountFlags::empty(), "")?;
+    mount("proc", "/proc", MountFlags::empty(), "")?;
+    mount("sysfs", "/sys", MountFlags::empty(), "")?;
+    SETTINGS.iter().try_for_each(|(name, value)| set(name, value))?;
+    load_modules("base")?;
+    mount("configfs", "/sys/kernel/config", MountFlags::empty(), "")
+}
+
+/// Loads those that the file `/modules/SET` lists.
+pub fn load_modules(set: &str) -> Result<()> {
+    fs::read_to_string(format!("/modules/{set}"))?.lines().try_for_each(|name| load_module(name, ""))
+}
+
+pub fn load_module(name: &str, parameters: &str) -> Result<()> {
+    let file = File::open(format!("/modules/{name}.ko"))?;
+    match rustix::system::finit_module(file, &CString::new(parameters)?, 0) {
+        // Another set had it, or it speeds up a cipher with instructions that this CPU lacks.
+        Err(Errno::EXIST | Errno::NODEV) => Ok(()),
+        result => result.with_context(|| format!("cannot load the module {name}")),
+    }
+}
+
+/// From here on, not even init can add code to the kernel.
+pub fn seal() -> Result<()> {
+    set("kernel/modules_disabled", "1")?;
+    Ok(fs::remove_dir_all("/modules")?)
+}
+
+/// The bytes of RAM that Linux has.
+pub fn memory() -> u64 {
+    let facts = rustix::system::sysinfo();
+    facts.totalram * u64::from(facts.mem_unit)
+}

@@ -1,0 +1,84 @@
+//! The folder of a built app.
+
+use anyhow::{Context, Result, ensure};
+use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata, ROOT_FILE};
+use serde::{Deserialize, Serialize};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const VERSION: u32 = 1;
+
+/// How the guest is kept from L1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// By the permissions of a VMPL.
+    Vmpl,
+    /// By a memory key of its own.
+    Keyed,
+}
+
+impl Kind {
+    /// As files and messages spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vmpl => "vmpl",
+            Self::Keyed => "keyed",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Label {
+    kind: Kind,
+}
+
+/// What `nsvsm container build` wrote.
+pub struct App {
+    /// It has the [`Self::FILES`].
+    pub folder: PathBuf,
+    /// Which of the two generic guests it has.
+    pub kind: Kind,
+    /// Its identity.
+    pub initdata: Initdata,
+}
+
+impl App {
+    /// The file that marks the folder as an app's, and gives its version.
+    pub const LABEL_FILE: &str = "nsvsm-app.toml";
+    /// All of its files.
+    pub const FILES: [&str; 4] = [Self::LABEL_FILE, INITDATA_FILE, GUEST_FILE, ROOT_FILE];
+
+    /// The text of [`Self::LABEL_FILE`].
+    pub fn label(kind: Kind) -> String {
+        format!("version = {VERSION}\nkind = \"{}\"\n", kind.name())
+    }
+
+    /// Whether `folder` claims to be one.
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(Self::LABEL_FILE).exists()
+    }
+
+    /// Reads the small files, and sees that the others are there.
+    pub fn open(folder: &Path) -> Result<Self> {
+        fs::metadata(folder)?;
+        ensure!(Self::is_in(folder), "it is not a folder that `nsvsm container build` wrote");
+        let read = |name: &str| {
+            let mut bytes = Vec::new();
+            let limit = Initdata::MAX_SIZE as u64 + 1;
+            let file = File::open(folder.join(name)).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+            file.map(|_| bytes).with_context(|| format!("cannot read its {name}"))
+        };
+        let Label { kind } = text::toml(&read(Self::LABEL_FILE)?, VERSION).context(Self::LABEL_FILE)?.contents;
+        let exact = "its exact bytes are the app's identity, and an editor or git has changed their encoding or line ends";
+        let text = String::from_utf8(read(INITDATA_FILE)?).ok();
+        let text = text.filter(|text| !text.contains(['\r', '\0']) && !text.starts_with('\u{feff}'));
+        let initdata = Initdata::parse(text.context(exact).context(INITDATA_FILE)?).context(INITDATA_FILE)?;
+        for name in [GUEST_FILE, ROOT_FILE] {
+            File::open(folder.join(name)).with_context(|| format!("cannot read its {name}"))?;
+        }
+        Ok(Self { folder: folder.into(), kind, initdata })
+    }
+}

@@ -1,0 +1,169 @@
+//! A VM that is booted to run one app. Its L1 runs the supervisor, and relays the app's streams, signals and ports.
+
+mod layout;
+
+use crate::{Emulator, Host, MAX_VCPUS, Machine, Parts, Session, StockL1, this_program};
+use anyhow::{Context, Result, anyhow};
+use artifacts::Scratch;
+use container_abi::protocol;
+use container_run::relay::{Report, Request, send_frame};
+use container_run::{App, Failure, Finished, Progress, Settings, Streams};
+use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::Signal;
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread;
+
+const FRAME_SIZE: usize = 256 << 10;
+
+/// One run of an app, from outside any VM.
+pub struct ContainerVm<'a> {
+    /// Set to launch the SVSM.
+    pub emulator: Emulator,
+    /// What runs.
+    pub app: &'a App,
+    /// Its ports are published on this machine.
+    pub settings: &'a Settings,
+    /// Receives the logs of the SVSM and of L1's kernel.
+    pub log: Box<dyn Write + 'a>,
+}
+
+/// What the threads of a run share.
+#[derive(Default)]
+struct Shared {
+    has_started: AtomicBool,
+    cancel: AtomicBool,
+    /// Why the VM was cancelled.
+    cause: OnceLock<Failure>,
+    /// The pipe for standard input, until that has ended.
+    input: Mutex<Option<Arc<File>>>,
+}
+
+impl Shared {
+    fn abort(&self, failure: Failure) {
+        self.cause.get_or_init(|| failure);
+        self.cancel.store(true, SeqCst);
+    }
+
+    /// Returns whether the input goes on. No bytes end it.
+    fn feed(&self, bytes: &[u8]) -> io::Result<bool> {
+        let mut input = self.input.lock().unwrap_or_else(PoisonError::into_inner);
+        input.as_deref().map(|pipe| send_frame(pipe, bytes)).transpose()?;
+        input.take_if(|_| bytes.is_empty());
+        Ok(input.is_some())
+    }
+
+    fn feed_all(&self, mut input: impl Read) -> io::Result<()> {
+        let mut buffer = vec![0; FRAME_SIZE];
+        loop {
+            match input.read(&mut buffer) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+                Ok(length) if !self.feed(&buffer[..length])? => return Ok(()),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    /// Before the workload has started, a signal ends the VM. So does a second Ctrl-C.
+    fn forward(&self, signals: Receiver<u8>, requests: &File) {
+        let mut was_interrupted = false;
+        for number in signals {
+            let is_interrupt = i32::from(number) == Signal::INT.as_raw();
+            let is_forwarded = self.has_started.load(SeqCst) && !(is_interrupt && was_interrupted);
+            if !is_forwarded || protocol::send(requests, &Request::Signal(number)).is_err() {
+                self.abort(Failure::interrupted(number));
+            }
+            was_interrupted |= is_interrupt;
+        }
+    }
+}
+
+/// With both ends open here, it has no end, and nobody waits to open it.
+fn pipe(path: &Path) -> Result<File> {
+    mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+    Ok(File::options().read(true).write(true).open(path)?)
+}
+
+impl ContainerVm<'_> {
+    /// Boots the VM and returns when it is gone. `report` says whether standard input should end at once.
+    pub fn run(
+        mut self,
+        parts: &Parts,
+        streams: Streams,
+        signals: Receiver<u8>,
+        mut report: impl FnMut(Progress) -> bool + Send + 'static,
+    ) -> Result<Finished, Failure> {
+        let Self { app, settings, .. } = self;
+        let description = app.initdata.description();
+        let scratch = Scratch::new("run")?;
+        let mut l1 = StockL1::prepare(parts, &this_program()?)?;
+        if description.network || !settings.publish.is_empty() {
+            l1.add_network(parts)?;
+        }
+        self.emulator.options.nested = true;
+        let mut machine = Machine::new(Host::Emulated(Box::new(self.emulator)));
+        machine.vcpus = u32::from(settings.cpus).saturating_add(1).min(MAX_VCPUS) as u16;
+        machine.memory = StockL1::memory_for(settings.memory);
+        let job = layout::arrange(&mut machine, app, settings, scratch.path())?;
+
+        let input = scratch.path().join("stdin");
+        let channel = scratch.path().join("channel");
+        let requests = Arc::new(pipe(&channel.with_extension("in"))?);
+        let mut reports = BufReader::new(pipe(&channel.with_extension("out"))?);
+        // What is in a pipe is lost once nobody has it open.
+        let feed = Arc::new(pipe(&input)?);
+        let shared = Arc::new(Shared { input: Some(feed.clone()).into(), ..Shared::default() });
+        if description.stdin {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                if let Err(error) = shared.feed_all(streams.input) {
+                    shared.abort(anyhow!(error).context("cannot read standard input").into());
+                }
+            });
+        }
+        thread::spawn({
+            let shared = shared.clone();
+            let requests = requests.clone();
+            move || shared.forward(signals, &requests)
+        });
+        let (ended, ending) = mpsc::channel();
+        thread::spawn({
+            let shared = shared.clone();
+            move || -> io::Result<()> {
+                loop {
+                    match protocol::receive(&mut reports)? {
+                        Report::Progress(progress) => {
+                            shared.has_started.store(true, SeqCst);
+                            if report(progress) {
+                                shared.feed(&[])?;
+                            }
+                        }
+                        Report::Ended(result) => {
+                            ended.send(result).map_err(|_| ErrorKind::BrokenPipe)?;
+                            return protocol::send(&*requests, &Request::Leave);
+                        }
+                    }
+                }
+            }
+        });
+
+        let mut session = Session::new(&machine);
+        session.log = self.log;
+        session.input = description.stdin.then_some(&input);
+        session.channel = Some(&channel);
+        session.ignores_signals = true;
+        session.cancel = Some(&shared.cancel);
+        let [mut output, mut errors] = streams.outputs;
+        let status = session.run(&l1, &job, &mut output, &mut errors);
+        if let Some(cause) = shared.cause.get() {
+            return Err(cause.clone());
+        }
+        let status = status?;
+        ending.try_recv().ok().with_context(|| format!("the supervisor in L1 failed with status {status}"))?
+    }
+}
