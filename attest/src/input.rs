@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use container_abi::Stream;
 use std::time::SystemTime;
 
 /// The most bytes that any parser of this crate reads: 1 MiB.
@@ -89,4 +90,9 @@ pub fn parse_time(text: &str) -> Result<SystemTime, InputError> {
 /// The inverse of [`parse_time`].
 pub(crate) fn format_time(time: SystemTime) -> String {
     x509_cert::der::DateTime::from_system_time(time).map_or("a time out of range".into(), |t| t.to_string())
+}
+
+pub(crate) fn format_stream(Stream { sha256, size }: &Stream) -> String {
+    let unit = if *size == 1 { "byte" } else { "bytes" };
+    format!("{size} {unit}, SHA-256 {}", hex::encode(sha256))
 }

@@ -21,6 +21,9 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A container's evidence also holds its app's description and a statement. A policy accepts a receipt only after
+//! [`Policy::expect_output`] or one of its like, and then nothing but a receipt.
+//!
 //! [`request`] collects evidence inside a guest. `kds`, behind the default feature `fetch`, is the only
 //! module that uses the network. `examples/release_secret` is a whole relying party.
 
@@ -45,11 +48,11 @@ pub use authenticate::Authentic;
 pub use evidence::{Evidence, Link, LinkKind, MAX_LINKS};
 pub use input::{InputError, MAX_INPUT_SIZE, parse_report_data, parse_time};
 #[cfg(feature = "images")]
-pub use policy::levels::{Choices, levels_of_evidence, levels_of_images};
+pub use policy::levels::{Choices, container_policy, levels_of_app, levels_of_evidence, levels_of_images};
 pub use policy::{Expected, ImageSigner, Policy};
 pub use product::Product;
 pub use refusal::{Check, FailedCheck, Refusal};
-pub use render::{Unverified, unreadable_json};
+pub use render::{Unverified, describe, describe_json, unreadable_json};
 pub use snp_abi::digest::Measurement;
 pub use snp_abi::report::AttestationReport;
 pub use verified::Verified;

@@ -2,6 +2,8 @@
 
 use crate::policy::hides_ciphertext;
 use crate::{Link, LinkKind, Product, Verified};
+use container_abi::Statement;
+use snp_abi::report::GuestPolicy;
 
 impl Verified {
     /// What was not checked, and what evidence of this kind cannot prove, for people to read.
@@ -19,12 +21,16 @@ impl Verified {
         let is_nested = matches!(self.links().last(), Some(Link::VmplGuest { .. }));
         let vm = self.innermost_vm();
         let is_keyed = matches!(vm, Link::KeyedGuest { .. });
-        let note = |applies: bool, code, text| applies.then_some((code, text));
         [
             note(
                 self.gaps.identity,
                 "any-measurement",
                 "No measurement was expected of the leaf, so it may be any software.",
+            ),
+            note(
+                self.gaps.host_data,
+                "unchecked-host-data",
+                "The leaf's host data was not compared. If the leaf is the container guest, it may run any app.",
             ),
             note(
                 self.gaps.challenge,
@@ -101,6 +107,38 @@ impl Verified {
             ),
         ]
         .into_iter()
+        .chain(self.container_notes())
         .flatten()
     }
+
+    fn container_notes(&self) -> Vec<Option<(&'static str, &'static str)>> {
+        let Some((initdata, statement)) = self.container() else { return Vec::new() };
+        let description = initdata.description();
+        let is_connected = description.network || !description.ports.is_empty();
+        vec![
+            note(
+                self.gaps.app,
+                "any-host-data",
+                "No app was expected, so it may be anybody's, and the image's digest is only its builder's word.",
+            ),
+            note(
+                self.leaf().policy.contains(GuestPolicy::DEBUG),
+                "container-debug",
+                "The guest allows debugging, so L1 can feed it and see anything, and can forge its statement.",
+            ),
+            note(self.gaps.input, "input-not-compared", "Standard input was not compared with yours."),
+            note(self.gaps.output, "output-not-compared", "Standard output was not compared with yours."),
+            note(self.gaps.errors, "errors-not-compared", "Standard error was not compared with yours."),
+            note(
+                is_connected && matches!(statement, Statement::Receipt(_)),
+                "network-not-in-receipt",
+                "What L1 fed the app through its ports or its network is not in the receipt, and may have \
+                 changed the output.",
+            ),
+        ]
+    }
+}
+
+fn note(applies: bool, code: &'static str, text: &'static str) -> Option<(&'static str, &'static str)> {
+    applies.then_some((code, text))
 }

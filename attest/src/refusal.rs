@@ -65,10 +65,15 @@ checks! {
     EndorsementMismatch "endorsement-mismatch" "the endorsement is of another guest",
     OtherChip "other-chip" "the keyed guest is not shown to run on the anchor's chip",
     ParentBinding "parent-binding" "the keyed guest did not bind its parent's key and this data",
+    ContainerLeaf "container-leaf" "the last link cannot be a container's",
+    InitdataBinding "initdata-binding" "the app's description was changed, or is another guest's",
+    StatementBinding "statement-binding" "the receipt or the workload's data was changed, or is another run's",
     Depth "depth" "the evidence has too few or too many levels",
     Keyed "keyed" "the guest is a keyed one, which need not run inside its parent's VM",
     UnpinnedSvsm "unpinned-svsm" "the policy does not say which SVSM to trust",
     NoIdentity "no-identity" "nothing says which software to expect, so any would pass",
+    UnpinnedContainer "unpinned-container" "the policy does not say which guest to trust for a container's statement",
+    NoHostData "no-host-data" "nothing says which app to expect, so anybody's would pass",
     UnpinnedSigner "unpinned-signer" "both images are signed, so their signers can read what the guest seals",
     NoChallenge "no-challenge" "nothing says which challenge to expect, so a replay would pass",
     VulnerableTcb "vulnerable-tcb" "the firmware has flaws that AMD has published and fixed",
@@ -95,6 +100,14 @@ checks! {
     ChipId "chip-id" "the chip is not an expected one",
     ChipIdMasked "chip-id-masked" "the host has masked the chip id",
     Product "product" "the processor is not an allowed one",
+    NoContainer "no-container" "the policy is for a container, and the evidence lacks a container's part",
+    UnexpectedContainer "unexpected-container" "the evidence claims to be a container's, and the policy is for another guest",
+    NoReceipt "no-receipt" "a receipt was expected, and this is none",
+    UnexpectedReceipt "unexpected-receipt" "this is a receipt, and none was expected",
+    Input "input" "the run had another standard input",
+    Output "output" "the run had another standard output",
+    Errors "errors" "the run had another standard error",
+    Status "status" "the run ended with another exit status",
 }
 
 impl Check {
@@ -112,6 +125,18 @@ impl Check {
                 "add --measurement HEX, or --policy with `measurements` or with `id_keys` and \
                  `min_guest_svn`; --any-measurement waives this"
             }
+            Self::UnpinnedContainer | Self::UnexpectedContainer => {
+                "add --policy with the container guest's `measurements` and `container = true` in the last \
+                 level; `nsvsm attest policy SVSM APP` writes one"
+            }
+            Self::NoHostData => {
+                "add the app's `host_data` to the policy's last level, as `nsvsm attest policy SVSM APP` does; \
+                 --any-host-data waives this"
+            }
+            Self::UnexpectedReceipt => {
+                "if you asked for a receipt, add --input FILE and --output FILE, or at least --status 0"
+            }
+            Self::Status => "add --status N only if you expect the run to have ended so",
             Self::UnpinnedSigner => {
                 "add `author_keys` to this link's level, or `id_keys` if the image has no author key; \
                  `nsvsm attest policy` writes them"

@@ -2,6 +2,7 @@
 
 use crate::pki::Origin;
 use crate::{Authentic, Link, Product};
+use container_abi::{Initdata, Statement};
 use snp_abi::report::{AttestationReport, GuestPolicy};
 
 /// Evidence that is authentic and meets a policy. It displays as a tree from the root to the last link.
@@ -11,7 +12,7 @@ pub struct Verified {
     pub(crate) gaps: Gaps,
 }
 
-/// The required appraisals that passed only by a waiver.
+/// The required appraisals that passed only by a waiver, and what else went unchecked.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Gaps {
     pub identity: bool,
@@ -21,6 +22,14 @@ pub(crate) struct Gaps {
     pub unlisted_processor: bool,
     /// Whether the policy has a TCB floor of its own.
     pub has_own_floor: bool,
+    /// Whether the policy has no `host_data` for a container.
+    pub app: bool,
+    /// Whether it has none for another nested guest, which was launched with some.
+    pub host_data: bool,
+    /// The streams of a receipt that were compared with nothing.
+    pub input: bool,
+    pub output: bool,
+    pub errors: bool,
 }
 
 impl Verified {
@@ -32,6 +41,11 @@ impl Verified {
     /// The report of the attested guest: the last link's.
     pub fn leaf(&self) -> &AttestationReport {
         self.links()[self.links().len() - 1].report()
+    }
+
+    /// The app and what its init attested, if the guest is a container's.
+    pub fn container(&self) -> Option<(&Initdata, &Statement)> {
+        self.authentic.evidence.container().map(|container| (&container.initdata, &container.statement))
     }
 
     /// The processor, as the certificates say.

@@ -34,6 +34,7 @@ const OPTIONS: &[(&str, Takes)] = &[
     ("attest request --nonce", Challenge),
     ("attest verify --measurement", Text),
     ("attest verify --report-data", Text),
+    ("attest verify --status", Text),
     ("bench run --repetitions", Decimal),
     ("bench run --rounds", Decimal),
     ("boot --device-plane", Decimal),

@@ -60,6 +60,8 @@ fn check_keeps_secrets(verified: &Verified) -> Result<()> {
         "it allows debugging"
     } else if verified.note_codes().contains(&"any-measurement") {
         "it may be any software"
+    } else if verified.note_codes().contains(&"any-host-data") {
+        "it may be anybody's app"
     } else if last.is_some_and(Link::is_svsm) {
         "it is an SVSM, which attests whatever L1 asks"
     } else if report.vmpl != 0 && !matches!(last, Some(Link::VmplGuest { .. })) {

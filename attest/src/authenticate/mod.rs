@@ -1,6 +1,7 @@
 //! The first step of verification: every link is what its signer made.
 
 mod chain;
+mod container;
 mod hardware;
 mod keyed;
 pub(crate) mod signature;
@@ -61,6 +62,9 @@ impl Verifier {
             }
             parent = (link.anchor())
                 .and_then(|(nonce, manifest)| chain::check_anchor(report, nonce, manifest, &mut findings));
+        }
+        if let Some(container) = evidence.container() {
+            container::check(&links[links.len() - 1], container, &mut findings);
         }
         let endorsement = findings.conclude(endorsement)?;
         Ok(Authentic { evidence: evidence.clone(), endorsement, revocation_checked: !self.crls.is_empty() })

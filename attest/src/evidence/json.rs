@@ -1,15 +1,19 @@
 //! The evidence file.
 
-use super::{Link, MAX_LINKS};
+use super::{Container, Evidence, Link, MAX_LINKS};
 use crate::input::{InputError, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use container_abi::{Initdata, Statement};
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zerocopy::{FromBytes, IntoBytes};
 
 const FORMAT: &str = "nested-svsm-evidence";
-const VERSION: u64 = 1;
+/// The version of a file with links alone.
+const PLAIN_VERSION: u64 = 1;
+/// The version of a file that also has a container's part.
+const CONTAINER_VERSION: u64 = 2;
 
 /// A host has five at most. The sender chooses them, and the search for a path is cubic in their number.
 const MAX_CERTIFICATES: usize = 8;
@@ -29,6 +33,15 @@ struct File {
     format: String,
     version: u64,
     links: Vec<Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<ContainerEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ContainerEntry {
+    initdata: String,
+    statement: Statement,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,7 +86,7 @@ impl<'de> Deserialize<'de> for Base64 {
     }
 }
 
-pub fn read(text: &str) -> Result<Vec<Link>, InputError> {
+pub fn read(text: &str) -> Result<Evidence, InputError> {
     let invalid = |error| InputError::new(format!("it is not valid evidence: {error}"));
     if !text.starts_with('{') {
         bail!("it is a JSON array, and evidence is one object");
@@ -82,15 +95,29 @@ pub fn read(text: &str) -> Result<Vec<Link>, InputError> {
     if outline.format.as_deref() != Some(FORMAT) {
         bail!("it is JSON, but its \"format\" is not \"{FORMAT}\"");
     }
-    if let Some(version) = outline.version.filter(|&version| version != VERSION) {
-        bail!("it is evidence of version {version}, and only version {VERSION} is known");
+    if let Some(version) =
+        outline.version.filter(|version| !(PLAIN_VERSION..=CONTAINER_VERSION).contains(version))
+    {
+        bail!("it is evidence of version {version}, and the newest known is {CONTAINER_VERSION}");
     }
     if !(1..=MAX_LINKS).contains(&outline.links.len()) {
         bail!("it has {} links, and evidence has 1 to {MAX_LINKS}", outline.links.len());
     }
     let file: File = serde_json::from_str(text).map_err(invalid)?;
     let numbered = |(index, entry)| link(entry).or_else(|error| bail!("link {index}: {error}"));
-    file.links.into_iter().enumerate().map(numbered).collect()
+    let links = file.links.into_iter().enumerate().map(numbered).collect::<Result<_, _>>()?;
+    let container = match (file.version, file.container) {
+        (PLAIN_VERSION, None) => None,
+        (CONTAINER_VERSION, Some(ContainerEntry { initdata, statement })) => {
+            let initdata = Initdata::parse(initdata).or_else(|error| bail!("its initdata: {error}"))?;
+            Some(Box::new(Container { initdata, statement }))
+        }
+        (version, None) => bail!("it is evidence of version {version}, but has no \"container\""),
+        (version, Some(_)) => {
+            bail!("it has a \"container\", which evidence of version {version} cannot have")
+        }
+    };
+    Ok(Evidence { links, container })
 }
 
 fn link(entry: Entry) -> Result<Link, InputError> {
@@ -130,7 +157,7 @@ fn link(entry: Entry) -> Result<Link, InputError> {
     })
 }
 
-pub fn write(links: &[Link]) -> String {
+pub fn write(evidence: &Evidence) -> String {
     let encode = |bytes: &[u8]| Base64(bytes.to_vec());
     let entry = |link: &Link| Entry {
         kind: link.kind().into(),
@@ -145,6 +172,15 @@ pub fn write(links: &[Link]) -> String {
         claims: if let Link::Report { claims, .. } = link { claims.as_deref().map(encode) } else { None },
         certificates: link.certificates().iter().map(|der| encode(der)).collect(),
     };
-    let file = File { format: FORMAT.into(), version: VERSION, links: links.iter().map(entry).collect() };
+    let container = evidence.container().map(|Container { initdata, statement }| ContainerEntry {
+        initdata: initdata.text().into(),
+        statement: *statement,
+    });
+    let file = File {
+        format: FORMAT.into(),
+        version: if container.is_some() { CONTAINER_VERSION } else { PLAIN_VERSION },
+        links: evidence.links.iter().map(entry).collect(),
+        container,
+    };
     serde_json::to_string_pretty(&file).expect("strings and numbers serialize") + "\n"
 }

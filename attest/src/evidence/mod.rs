@@ -4,6 +4,7 @@ mod hcl;
 mod json;
 
 use crate::input::{self, InputError, bail};
+use container_abi::{Initdata, Statement};
 use derive_more::Display;
 use snp_abi::keyed::Endorsement;
 use snp_abi::report::{AttestationReport, REPORT_SIZE};
@@ -17,6 +18,14 @@ pub const MAX_LINKS: usize = 8;
 pub struct Evidence {
     /// Never empty.
     links: Vec<Link>,
+    container: Option<Box<Container>>,
+}
+
+/// What a container's evidence has beside its links. The last link commits to both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Container {
+    pub initdata: Initdata,
+    pub statement: Statement,
 }
 
 /// One level's report, with what is needed to check it. Certificates are DER.
@@ -160,9 +169,13 @@ impl Link {
 }
 
 impl Evidence {
+    fn single(link: Link) -> Self {
+        Self { links: vec![link], container: None }
+    }
+
     /// A single hardware report, with DER certificates, the signing key's first.
     pub fn report(report: &AttestationReport, certificates: Vec<Vec<u8>>) -> Self {
-        Self { links: vec![Link::lone(*report, None, certificates)] }
+        Self::single(Link::lone(*report, None, certificates))
     }
 
     /// The SVSM's answer to an attestation call, with DER certificates, the signing key's first.
@@ -175,7 +188,7 @@ impl Evidence {
         let report = *report;
         let nonce = *nonce;
         let manifest = manifest.to_vec();
-        Self { links: vec![Link::Anchor { report, nonce, manifest, certificates }] }
+        Self::single(Link::Anchor { report, nonce, manifest, certificates })
     }
 
     /// Appends the report of a `vmpl` guest.
@@ -200,6 +213,13 @@ impl Evidence {
         self
     }
 
+    /// Adds what the last link, a container's guest, commits to: its app, and what its init had attested.
+    #[must_use]
+    pub fn with_container(mut self, initdata: &Initdata, statement: Statement) -> Self {
+        self.container = Some(Box::new(Container { initdata: initdata.clone(), statement }));
+        self
+    }
+
     /// Reads an evidence file, or a single report, bare or in Azure's HCL wrapper, as raw bytes, hex or
     /// base64. The content tells which.
     pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
@@ -209,7 +229,7 @@ impl Evidence {
         if text.is_empty() {
             bail!("it is empty");
         } else if text.starts_with(['{', '[']) {
-            return json::read(text).map(|links| Self { links });
+            return json::read(text);
         } else if text.contains('{') {
             bail!("it has text before its JSON, such as a comment or a code fence");
         } else if text.contains("-----BEGIN") {
@@ -228,19 +248,23 @@ impl Evidence {
     fn from_binary(bytes: &[u8], size_is: &str) -> Result<Self, InputError> {
         match AttestationReport::read_from_bytes(bytes) {
             Ok(report) => Ok(Self::report(&report, Vec::new())),
-            Err(_) if bytes.starts_with(hcl::MAGIC) => Ok(Self { links: vec![hcl::read(bytes)?] }),
+            Err(_) if bytes.starts_with(hcl::MAGIC) => hcl::read(bytes).map(Self::single),
             Err(_) => bail!("{size_is} {} bytes, and a report has {REPORT_SIZE}", bytes.len()),
         }
     }
 
     /// The text of an evidence file.
     pub fn to_json(&self) -> String {
-        json::write(&self.links)
+        json::write(self)
     }
 
     /// The links, from the hardware down. There is at least one.
     pub fn links(&self) -> &[Link] {
         &self.links
+    }
+
+    pub(crate) fn container(&self) -> Option<&Container> {
+        self.container.as_deref()
     }
 }
 

@@ -32,8 +32,13 @@ impl Authentic {
             findings.link = index;
             let is_leaf = index + 1 == links.len();
             let level = policy.levels.get(index).unwrap_or(&unlisted);
-            gaps.identity |= policy.require_identity(level, link, is_leaf, &mut findings);
-            check_identity(level, link, &mut findings);
+            let container = self.evidence.container().filter(|_| is_leaf);
+            // A container's link is over a hash of its statement, which holds what the requester chose.
+            let data = container.map_or(link.data(), |container| container.statement.challenge());
+            gaps.identity |=
+                policy.require_identity(level, link, is_leaf, container.is_some(), &mut findings);
+            gaps.app |= policy.require_app(level, container, &mut findings);
+            check_identity(level, link, data, &mut findings);
             check_exposure(level, link, is_leaf && policy.leaf.allow_debug, &mut findings);
             // A `vmpl` guest's platform fields are only its SVSM's copies, so the hardware's are judged.
             if let Link::KeyedGuest { report, .. } = link {
@@ -57,10 +62,13 @@ impl Authentic {
                 check_masking(level, hardware, &self.endorsement, &mut findings);
             }
             if is_leaf {
-                policy.check_leaf(link, &mut findings);
+                policy.check_leaf(link, data, &mut findings);
+                policy.check_statement(container, &mut gaps, &mut findings);
+                let has_host_data = index > 0 && link.report().host_data != [0; 32];
+                gaps.host_data = has_host_data && container.is_none() && level.host_data.is_none();
                 // If links are missing, so is the one that holds the challenge, and `depth` says so.
                 if links.len() >= policy.least_depth() {
-                    gaps.challenge = policy.require_challenge(level, link, &mut findings);
+                    gaps.challenge = policy.require_challenge(level, data, &mut findings);
                 }
             }
         }
@@ -88,27 +96,25 @@ impl Policy {
         }
     }
 
-    fn check_leaf(&self, link: &Link, findings: &mut Findings) {
+    fn check_leaf(&self, link: &Link, data: &[u8; 64], findings: &mut Findings) {
         let report = link.report();
         let measurement = self.leaf.measurement.map(|expected| AnyOf(vec![Hex(expected)]));
         expect(Check::Measurement, &measurement, Hex(report.measurement), findings);
-        let data = self.leaf.report_data.map(|expected| AnyOf(vec![Padded(expected)]));
-        check_data(&data, link, findings);
+        let allowed = self.leaf.report_data.map(|expected| AnyOf(vec![Padded(expected)]));
+        check_data(&allowed, link, data, findings);
     }
 }
 
 /// The bytes that the requester chose. An anchor's REPORT_DATA is a hash, and its nonce is what was chosen.
-fn check_data(allowed: &Option<AnyOf<Padded>>, link: &Link, findings: &mut Findings) {
+fn check_data(allowed: &Option<AnyOf<Padded>>, link: &Link, data: &[u8; 64], findings: &mut Findings) {
     // Azure's REPORT_DATA is a hash of the claims, so expecting it is stricter than expecting their data.
     if let (Link::Report { report, .. }, Some(allowed)) = (link, allowed)
         && allowed.0.contains(&Padded(report.report_data))
     {
         return;
     }
-    match link.nonce() {
-        Some(nonce) => expect(Check::Nonce, allowed, Padded(*nonce), findings),
-        None => expect(Check::ReportData, allowed, Padded(*link.data()), findings),
-    }
+    let check = if link.is_svsm() { Check::Nonce } else { Check::ReportData };
+    expect(check, allowed, Padded(*data), findings);
 }
 
 fn expect<T: PartialEq + Display>(
@@ -123,7 +129,7 @@ fn expect<T: PartialEq + Display>(
 }
 
 /// What was launched, and what it asked the report for.
-fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
+fn check_identity(level: &Level, link: &Link, data: &[u8; 64], findings: &mut Findings) {
     let report = link.report();
     expect(Check::LinkKind, &level.kinds, LinkKind::of(link), findings);
     expect(Check::Measurement, &level.measurements, Hex(report.measurement), findings);
@@ -132,7 +138,7 @@ fn check_identity(level: &Level, link: &Link, findings: &mut Findings) {
         (None, Some(allowed)) => findings.fail(Check::Nonce, allowed, "a link that is not an anchor"),
         (None, None) => {}
     }
-    check_data(&level.report_data, link, findings);
+    check_data(&level.report_data, link, data, findings);
     expect(Check::HostData, &level.host_data, Hex(report.host_data), findings);
     expect(Check::Vmpl, &level.vmpl, Vmpl(report.vmpl), findings);
     expect(Check::IdKey, &level.id_keys, Hex(report.id_key_digest), findings);

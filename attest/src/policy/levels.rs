@@ -1,10 +1,12 @@
 //! From images, or from known-good evidence, to the levels of a policy.
 
-use super::{Expected, ImageSigner};
+use super::{Expected, ImageSigner, Policy};
 use crate::input::{InputError, bail};
 use crate::{Evidence, Link, LinkKind};
+use container_abi::{GUEST_MARK, Initdata};
 use igvm_images::{Plan, Role};
 use snp_abi::report::GuestPolicy;
+use std::ffi::CStr;
 
 type Result<T> = std::result::Result<T, InputError>;
 
@@ -34,6 +36,48 @@ pub struct Choices {
 
 /// The levels of a policy for these launches, from the hardware down. Give them to [`crate::Policy::write`].
 pub fn levels_of_images(plans: &[&Plan], choices: Choices) -> Result<Vec<Expected>> {
+    require(
+        !plans.last().is_some_and(|plan| is_container_guest(plan)),
+        "the last image is the container guest, which runs anybody's app: give the built app's folder in its place",
+    )?;
+    levels_of_plans(plans, choices)
+}
+
+/// The same for an app. The last of `plans` is the container guest that it was built for.
+pub fn levels_of_app(plans: &[&Plan], initdata: &Initdata, choices: Choices) -> Result<Vec<Expected>> {
+    let [_, .., guest] = plans else {
+        bail!("an app runs in a nested guest: give the SVSM's image before it")
+    };
+    if !is_container_guest(guest) {
+        bail!("the app's guest is not the container guest, whose kernel has the argument {GUEST_MARK}");
+    }
+    require(
+        !guest.board().is_some_and(|board| board.answers),
+        "the app's guest attests any nonce that L1 gives it, so L1 could forge its receipts",
+    )?;
+    let mut levels = levels_of_plans(plans, choices)?;
+    let leaf = &mut levels[plans.len() - 1];
+    leaf.container = true;
+    leaf.host_data = Some(initdata.host_data());
+    Ok(levels)
+}
+
+/// The text of a policy for this app alone, in a guest of the kind that `guest` is. It has no challenge.
+pub fn container_policy(svsm: &Plan, guest: &Plan, initdata: &Initdata) -> Result<String> {
+    let choices = Choices { allow_keyed: guest.role() == Role::KeyedLinux, ..Choices::default() };
+    Ok(Policy::write(&levels_of_app(&[svsm, guest], initdata, choices)?, None))
+}
+
+/// By the image's own word, which guards against a mistake. The kernel's command line has a page to itself.
+fn is_container_guest(plan: &Plan) -> bool {
+    let is_marked = |page: &[u8]| {
+        let line = CStr::from_bytes_until_nul(page).ok().and_then(|line| line.to_str().ok());
+        line.is_some_and(|line| line.split(' ').any(|argument| argument == GUEST_MARK))
+    };
+    plan.board().is_some() && plan.pages.iter().any(|page| is_marked(page.contents()))
+}
+
+fn levels_of_plans(plans: &[&Plan], choices: Choices) -> Result<Vec<Expected>> {
     let level = |(index, plan): (usize, &&Plan)| {
         let is_last = index + 1 == plans.len();
         let level = level_of_image(plan, index == 0, is_last, choices);

@@ -2,6 +2,7 @@
 
 mod appraise;
 mod bulletins;
+mod container;
 mod file;
 #[cfg(feature = "images")]
 pub mod levels;
@@ -39,6 +40,9 @@ struct Leaf {
     allow_debug: bool,
     any_measurement: bool,
     any_challenge: bool,
+    any_host_data: bool,
+    /// With this the evidence must be a receipt, and without it must be none.
+    run: Option<container::Run>,
 }
 
 impl Policy {
@@ -55,7 +59,8 @@ impl Policy {
     }
 
     /// Also demands this report data of the last link, or this nonce if that link is an anchor, or this
-    /// `user-data` if it has Azure's claims.
+    /// `user-data` if it has Azure's claims. Of a container it demands this challenge in a receipt, or this
+    /// data of the workload's.
     #[must_use]
     pub fn expect_report_data(mut self, data: [u8; 64]) -> Self {
         self.leaf.report_data = Some(data);
@@ -69,7 +74,7 @@ impl Policy {
         self
     }
 
-    /// Waives the need for an identity of the last link, unless it is an SVSM's. It may be any software.
+    /// Waives the need for an identity of the last link, unless it is an SVSM's or a container's. It may be any software.
     #[must_use]
     pub fn any_measurement(mut self) -> Self {
         self.leaf.any_measurement = true;

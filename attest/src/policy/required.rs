@@ -38,6 +38,7 @@ impl Policy {
         level: &Level,
         link: &Link,
         is_leaf: bool,
+        is_container: bool,
         findings: &mut Findings,
     ) -> bool {
         let report = link.report();
@@ -45,11 +46,12 @@ impl Policy {
             return false;
         }
         let found = format!("measurement {}", hex::encode(report.measurement));
-        if link.is_svsm() {
-            // The signer's other images could run at VMPL0 too, and there vouch for any key.
+        if link.is_svsm() || is_container {
+            // The signer's other images could run in its place, and there vouch for any key or any statement.
             if !names_signer(level, report) || level.image_ids.is_none() || report.image_id == [0; 16] {
                 let expected = "a measurement, or a signer with an image id and a least security version";
-                findings.fail(Check::UnpinnedSvsm, expected, found);
+                let check = if is_container { Check::UnpinnedContainer } else { Check::UnpinnedSvsm };
+                findings.fail(check, expected, found);
             }
         } else if !names_signer(level, report) {
             if self.leaf.any_measurement || level.any_measurement {
@@ -83,13 +85,13 @@ impl Policy {
     }
 
     /// Demands that the last link answers a challenge. Returns whether that was waived.
-    pub(super) fn require_challenge(&self, level: &Level, leaf: &Link, findings: &mut Findings) -> bool {
+    pub(super) fn require_challenge(&self, level: &Level, data: &[u8; 64], findings: &mut Findings) -> bool {
         if level.report_data.is_some() || level.nonce.is_some() || self.leaf.report_data.is_some() {
             return false;
         }
         let is_waived = self.leaf.any_challenge || level.any_challenge;
         if !is_waived {
-            let found = format!("data {}", hex::encode(leaf.data()));
+            let found = format!("data {}", hex::encode(data));
             findings.fail(Check::NoChallenge, "a challenge that the last link must answer", found);
         }
         is_waived

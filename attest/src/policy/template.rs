@@ -17,6 +17,8 @@ pub struct Expected {
     pub signer: Option<ImageSigner>,
     /// HOST_DATA, if only one value will do.
     pub host_data: Option<[u8; 32]>,
+    /// Writes `container`: the image is the container guest, and `host_data` names its app.
+    pub container: bool,
     /// The least strict guest policy that will do. No digest covers it, and the launcher chooses it.
     pub guest_policy: Option<u64>,
     /// Writes `allow_debug`.
@@ -67,6 +69,7 @@ impl Expected {
             measurement,
             signer: None,
             host_data: None,
+            container: false,
             guest_policy: None,
             allow_debug: false,
             allow_visible_ciphertext: false,
@@ -93,6 +96,7 @@ impl Expected {
             level
         };
         let mut levels: Vec<_> = evidence.links().iter().map(level).collect();
+        levels[evidence.links().len() - 1].container = evidence.container().is_some();
         let hardware = evidence.links()[0].report();
         let products = Product::candidates(hardware);
         levels[0].platform =
@@ -146,6 +150,7 @@ impl Expected {
             lines.push(format!("min_tcb = {{ {} }}", floors.join(", ")));
         }
         let switches = [
+            ("container", self.container),
             ("allow_keyed", self.is_keyed()),
             ("allow_debug", self.allow_debug),
             ("allow_visible_ciphertext", self.allow_visible_ciphertext),

@@ -1,11 +1,16 @@
 //! Evidence and verdicts as text and as JSON.
 
+mod app;
 mod fields;
+mod statement;
 mod tree;
+
+pub use app::{describe, describe_json};
 
 use crate::input::{escaped, format_time};
 use crate::pki::{Certificate, Origin};
 use crate::{Evidence, FailedCheck, Link, Product, Refusal, Verified};
+use container_abi::Statement;
 use serde_json::{Value, json};
 use std::fmt;
 
@@ -15,6 +20,14 @@ const OUTPUT_VERSION: u32 = 1;
 fn document(mut object: Value) -> String {
     object["version"] = OUTPUT_VERSION.into();
     format!("{object:#}\n")
+}
+
+/// The same, with the key `container` if `evidence` has that part.
+fn document_about(evidence: &Evidence, mut object: Value) -> String {
+    if let Some(container) = evidence.container() {
+        object["container"] = statement::to_json(container);
+    }
+    document(object)
 }
 
 /// The JSON object for an input that could not be read, so that there is no verdict on the evidence.
@@ -36,7 +49,8 @@ impl Evidence {
 impl Unverified<'_> {
     /// The contents as a JSON object.
     pub fn to_json(&self) -> String {
-        document(json!({ "verdict": "unverified", "links": links_json(self.0.links(), self.product()) }))
+        let links = links_json(self.0.links(), self.product());
+        document_about(self.0, json!({ "verdict": "unverified", "links": links }))
     }
 
     /// A guess, for the layout of the TCB.
@@ -66,6 +80,14 @@ impl fmt::Display for Unverified<'_> {
                 writeln!(f, "  {:<20}{}", "certificate", text.unwrap_or_else(|e| format!("malformed: {e}")))?;
             }
         }
+        if let Some(container) = self.0.container() {
+            let title = match container.statement {
+                Statement::Receipt(_) => "receipt",
+                Statement::Workload(_) => "workload's data",
+            };
+            write!(f, "\napp\n{}", describe(&container.initdata))?;
+            write!(f, "\n{title}, not verified\n{}", statement::rows(&container.statement, None))?;
+        }
         Ok(())
     }
 }
@@ -80,7 +102,7 @@ impl Verified {
             Origin::Test => "test",
             Origin::Named => "named",
         };
-        document(json!({
+        let object = json!({
             "verdict": "verified",
             "root": root,
             "product": endorsement.product.to_string().to_lowercase(),
@@ -90,7 +112,8 @@ impl Verified {
             "must_trust": self.trusted_parties(),
             "notes": self.notes(),
             "note_codes": self.note_codes(),
-        }))
+        });
+        document_about(&self.authentic.evidence, object)
     }
 }
 

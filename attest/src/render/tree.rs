@@ -1,5 +1,6 @@
 //! A verified chain as a tree.
 
+use super::{app, statement};
 use crate::pki::{KeyKind, Origin};
 use crate::policy::is_signed;
 use crate::{Link, Verified};
@@ -36,7 +37,12 @@ impl fmt::Display for Verified {
         }
         list(f, "The leaf must trust:", &self.trusted_parties())?;
         let notes: Vec<_> = self.applicable_notes().map(|(code, text)| format!("{text} [{code}]")).collect();
-        list(f, "Notes:", &notes)
+        list(f, "Notes:", &notes)?;
+        if let Some(container) = self.authentic.evidence.container() {
+            write!(f, "\nThe app:\n{}", app::describe(&container.initdata))?;
+            write!(f, "\n{}", statement::conclusion(container, &self.gaps))?;
+        }
+        Ok(())
     }
 }
 

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Verifies evidence or a single report, offline.
+    /// Verifies evidence, a container's receipt or a single report, offline.
     Verify(verify::Arguments),
     /// Prints the fields of evidence or of a single report, without verifying anything.
     Show {
@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Writes a policy that expects the given images, or what a known-good report is of.
+    /// Writes a policy that expects the given images or app, or what a known-good report is of.
     Policy(policy::Arguments),
     /// Collects the evidence of the guest that it runs in.
     Request(request::Arguments),

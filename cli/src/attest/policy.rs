@@ -1,20 +1,22 @@
 //! `nsvsm attest policy`.
 
-use crate::failure::{OrBadInput, Outcome};
+use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files::{self, Output};
 use crate::image::LoaderOptions;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, value_parser};
+use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata};
 use igvm_images::Plan;
 use nsvsm_attest::{
-    Choices, Evidence, Expected, MAX_LINKS, Policy, levels_of_evidence, levels_of_images, parse_report_data,
+    Choices, Evidence, Expected, MAX_LINKS, Policy, levels_of_app, levels_of_evidence, levels_of_images,
+    parse_report_data,
 };
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Images from the hardware down, each an IGVM file or a plain OVMF. Or one known-good report or
-    /// evidence file.
+    /// Images from the hardware down, each an IGVM file or a plain OVMF. The last may be a built app's
+    /// folder. Or one known-good report or evidence file.
     #[arg(value_name = "FILE", required = true, num_args = 1..=MAX_LINKS)]
     inputs: Vec<PathBuf>,
     /// Also expects this challenge of the last level.
@@ -35,6 +37,8 @@ pub struct Arguments {
 enum Input {
     Igvm(Plan),
     Ovmf(Plan),
+    /// The container guest, and what it runs.
+    App(Plan, Initdata),
     Evidence(Evidence),
 }
 
@@ -42,8 +46,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let output = Output::new(&arguments.output)?;
     let mut inputs = Vec::new();
     for (index, path) in arguments.inputs.iter().enumerate() {
-        let input = arguments.read(path, &files::read_image(path)?, index == 0);
-        inputs.push(input.or_cannot("use", path)?);
+        inputs.push(if path.is_dir() && !files::is_standard(path) {
+            read_app(path)?
+        } else {
+            arguments.read(path, &files::read_image(path)?, index == 0).or_cannot("use", path)?
+        });
     }
     let levels = arguments.levels(&inputs).or_bad_input()?;
     if let [Input::Evidence(_)] = inputs[..] {
@@ -55,6 +62,15 @@ pub fn run(arguments: &Arguments) -> Outcome {
         );
     }
     Ok(output.write(Policy::write(&levels, arguments.nonce.as_ref()).as_bytes())?)
+}
+
+fn read_app(folder: &Path) -> Result<Input, Failure> {
+    let path = folder.join(INITDATA_FILE);
+    let text = String::from_utf8(files::read(&path, Initdata::MAX_SIZE as u64)?).or_cannot("use", &path)?;
+    let initdata = Initdata::parse(text).or_cannot("use", &path)?;
+    let path = folder.join(GUEST_FILE);
+    let guest = Plan::from_igvm(&files::read_image(&path)?).or_cannot("use", &path)?;
+    Ok(Input::App(guest, initdata))
 }
 
 impl Arguments {
@@ -85,10 +101,14 @@ impl Arguments {
                 Input::Ovmf(_) if index + 1 < inputs.len() => {
                     bail!("a plain OVMF can only be the last level")
                 }
-                Input::Igvm(plan) | Input::Ovmf(plan) => plan,
+                Input::App(..) if index + 1 < inputs.len() => bail!("an app can only be the last level"),
+                Input::Igvm(plan) | Input::Ovmf(plan) | Input::App(plan, _) => plan,
                 Input::Evidence(_) => bail!("a report or evidence describes every level: give it alone"),
             });
         }
-        Ok(levels_of_images(&plans, self.choices)?)
+        Ok(match inputs.last() {
+            Some(Input::App(_, initdata)) => levels_of_app(&plans, initdata, self.choices)?,
+            _ => levels_of_images(&plans, self.choices)?,
+        })
     }
 }

@@ -1,10 +1,13 @@
 //! `nsvsm attest verify`.
 
 use super::{load, print};
-use crate::failure::{Failure, OrBadInput, Outcome, exit_with};
+use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
+use crate::files;
+use anyhow::Context;
 use clap::Args;
+use container_abi::{Digester, Stream};
 use nsvsm_attest::{Evidence, Policy, Verifier, parse_report_data, parse_time};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 #[derive(Args)]
@@ -23,6 +26,18 @@ pub struct Arguments {
     /// The challenge that the last link must answer, on top of the policy. Zeros fill 64 bytes.
     #[arg(long, value_name = "HEX")]
     report_data: Option<String>,
+    /// Demands a container's receipt, with this file as the run's standard input.
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Demands a receipt, with this file as the run's standard output.
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Demands a receipt, with this file as the run's standard error.
+    #[arg(long, value_name = "FILE")]
+    errors: Option<PathBuf>,
+    /// Demands a receipt, with this exit status. Without this option a receipt must have the status 0.
+    #[arg(long, value_name = "N")]
+    status: Option<String>,
     /// A root to trust as well as AMD's, such as the emulator's. May be repeated.
     #[arg(long, value_name = "FILE")]
     trust_root: Vec<PathBuf>,
@@ -35,9 +50,12 @@ pub struct Arguments {
     /// Accepts a last link that allows debugging, which keeps nothing from whoever launched it.
     #[arg(long)]
     allow_debug: bool,
-    /// Waives the need for an identity: the last link may be any software, though never any SVSM.
+    /// Waives the need for an identity: the last link may be any software, though never any SVSM or container guest.
     #[arg(long)]
     any_measurement: bool,
+    /// Waives the need for a container's identity: it may be anybody's app.
+    #[arg(long)]
+    any_host_data: bool,
     /// Waives the need for a challenge: the evidence may be a replay.
     #[arg(long)]
     any_challenge: bool,
@@ -49,7 +67,18 @@ pub struct Arguments {
     pub json: bool,
 }
 
+impl Arguments {
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let optional = [&self.policy, &self.input, &self.output, &self.errors].into_iter().flatten();
+        let repeated = [&self.cert, &self.trust_root, &self.crl].into_iter().flatten();
+        optional.chain(repeated).chain([&self.file])
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Outcome {
+    if arguments.files().filter(|path| files::is_standard(path)).count() > 1 {
+        return bad_input("only one file can be -, since standard input is read once");
+    }
     let evidence = load(&arguments.file, Evidence::parse)?;
     match verifier(arguments)?.verify(&evidence, &policy(arguments)?) {
         Ok(verified) => print(&if arguments.json { verified.to_json() } else { verified.to_string() }),
@@ -86,13 +115,37 @@ fn policy(arguments: &Arguments) -> Result<Policy, Failure> {
     if let Some(data) = value("--report-data", &arguments.report_data, parse_report_data)? {
         policy = policy.expect_report_data(data);
     }
+    if let Some(status) = value("--status", &arguments.status, parse_status)? {
+        policy = policy.expect_status(status);
+    }
+    // These come last, so that no other mistake waits for a large file.
+    if let Some(path) = &arguments.input {
+        policy = policy.expect_input(stream(path)?);
+    }
+    if let Some(path) = &arguments.output {
+        policy = policy.expect_output(stream(path)?);
+    }
+    if let Some(path) = &arguments.errors {
+        policy = policy.expect_errors(stream(path)?);
+    }
     let waivers = [
         arguments.allow_debug.then_some(Policy::allow_debug as fn(Policy) -> Policy),
         arguments.any_measurement.then_some(Policy::any_measurement),
+        arguments.any_host_data.then_some(Policy::any_host_data),
         arguments.any_challenge.then_some(Policy::any_challenge),
         arguments.any_tcb.then_some(Policy::any_tcb),
     ];
     Ok(waivers.into_iter().flatten().fold(policy, |policy, waive| waive(policy)))
+}
+
+fn stream(path: &Path) -> Result<Stream, Failure> {
+    let mut digester = Digester::default();
+    files::copy_to(path, &mut digester)?;
+    Ok(digester.finish())
+}
+
+fn parse_status(text: &str) -> anyhow::Result<u8> {
+    text.parse().ok().context("expected an exit status from 0 to 255")
 }
 
 /// Reads an option here and not in clap, so that `--json` can report a bad value.

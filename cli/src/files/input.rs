@@ -6,7 +6,7 @@ use crate::failure::{Failure, OrBadInput};
 use anyhow::{Context, ensure};
 use igvm_images::MAX_FILE_SIZE;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -61,6 +61,12 @@ fn image(file: File) -> anyhow::Result<Vec<u8>> {
         return read_rest(file, start, MAX_FILE_SIZE);
     }
     read_rest(file, start, MAX_OTHER_SIZE).context("it is neither an IGVM file nor an executable")
+}
+
+/// Passes all of a file to `sink`, a piece at a time.
+pub fn copy_to(path: &Path, sink: &mut impl Write) -> Result<(), Failure> {
+    let mut file = BufReader::with_capacity(1 << 17, open_as_input(path)?);
+    io::copy(&mut file, sink).map(drop).or_cannot("read", path)
 }
 
 /// The hash of a file of at most `limit` bytes, which is never in memory as a whole.

@@ -12,7 +12,7 @@ mod scribe;
 
 pub use claims::{protect, refuse_input};
 pub use disk::DiskOption;
-pub use input::{read, read_image, read_to_replace, sha256};
+pub use input::{copy_to, read, read_image, read_to_replace, sha256};
 pub use log::{Log, Relay};
 pub use output::{Output, folder, write_all};
 pub use scribe::{Scribe, transcribe};

@@ -15,3 +15,5 @@ pub const INITDATA_FILE: &str = "initdata.toml";
 pub const ROOT_FILE: &str = "root.img";
 /// The file that holds the generic guest that it was built for.
 pub const GUEST_FILE: &str = "guest.igvm";
+/// The argument on its kernel's command line by which that guest is told from other Linux images.
+pub const GUEST_MARK: &str = "nested_svsm.container";

@@ -1,0 +1,61 @@
+//! What a container's init attests.
+
+use super::app::{arguments, describe_json, digest, row};
+use crate::evidence::Container;
+use crate::input::format_stream;
+use crate::verified::Gaps;
+use container_abi::{Description, Statement};
+use serde_json::{Value, json};
+
+/// The statement's fields. Only a verdict has `gaps`, which say what was compared.
+pub fn rows(statement: &Statement, gaps: Option<&Gaps>) -> String {
+    let receipt = match statement {
+        Statement::Receipt(receipt) => receipt,
+        Statement::Workload(data) => return row("data", &hex::encode(data)),
+    };
+    let stream = |name, stream, is_gap: Option<bool>| {
+        let remark = is_gap.map_or("", |is_gap| if is_gap { " (not compared)" } else { " (matches)" });
+        row(name, &(format_stream(stream) + remark))
+    };
+    [
+        stream("input", &receipt.input, gaps.map(|gaps| gaps.input)),
+        stream("output", &receipt.output, gaps.map(|gaps| gaps.output)),
+        stream("errors", &receipt.errors, gaps.map(|gaps| gaps.errors)),
+        row("status", &receipt.status.to_string()),
+        row("challenge", &hex::encode(receipt.challenge)),
+        row("memory", &format!("{} MiB", receipt.memory >> 20)),
+        row("vCPUs", &receipt.cpus.to_string()),
+    ]
+    .concat()
+}
+
+/// What verified evidence proves, in one sentence and the values that it refers to.
+pub fn conclusion(Container { initdata, statement }: &Container, gaps: &Gaps) -> String {
+    let sentence = match statement {
+        Statement::Receipt(receipt) => format!(
+            "Receipt: this image, with these arguments, turned this input into this output, with status {}.\n",
+            receipt.status
+        ),
+        Statement::Workload(_) => {
+            "No receipt: this image, with these arguments, chose this data while it ran.\n".into()
+        }
+    };
+    let description = initdata.description();
+    sentence
+        + &row("image", &image(description))
+        + &row("arguments", &arguments(&description.process.args))
+        + &rows(statement, Some(gaps))
+}
+
+/// The best known name that it has.
+fn image(Description { image, root, .. }: &Description) -> String {
+    match (&image.digest, &image.id) {
+        (Some(_), _) => digest(&image.digest),
+        (None, Some(_)) => format!("ID {}", digest(&image.id)),
+        (None, None) => format!("the files with the root hash {}", hex::encode(root.hash)),
+    }
+}
+
+pub fn to_json(Container { initdata, statement }: &Container) -> Value {
+    json!({ "app": describe_json(initdata), "statement": statement })
+}
