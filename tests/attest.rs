@@ -5,6 +5,7 @@ use crate::harness::{Finished, NSVSM};
 use std::fs::File;
 use test_ca::Authority;
 
+mod container;
 mod policy;
 
 #[test]

@@ -5,6 +5,7 @@ mod fuzz;
 
 mod certificates;
 mod chain;
+mod container;
 mod formats;
 #[cfg(feature = "fetch")]
 mod kds;

@@ -6,7 +6,7 @@
 mod seeds;
 
 use nsvsm_attest::{Evidence, InputError, Policy, Verified, Verifier};
-use seeds::WORLD;
+use seeds::{STATEMENTS, WORLD};
 use std::fmt::Display;
 
 pub struct Target {
@@ -30,12 +30,12 @@ fn any_guest() -> Policy {
 
 /// A single report in any wrapping, with its certificates given apart.
 fn report(input: &[u8]) -> bool {
-    parse_and_verify(input, &WORLD.verifier_with_certificates, &any_guest())
+    parse_and_verify(input, &WORLD.verifier_with_certificates, &[any_guest()])
 }
 
 /// An evidence file, which carries its own certificates.
 fn evidence(input: &[u8]) -> bool {
-    parse_and_verify(input, &WORLD.verifier, &WORLD.policy)
+    parse_and_verify(input, &WORLD.verifier, &WORLD.policies)
 }
 
 /// A certificate table, or any other file of certificates, roots or revocation lists.
@@ -50,7 +50,7 @@ fn policy(input: &[u8]) -> bool {
     readable(Policy::parse(input)).is_some_and(|policy| judge(WORLD.authentic.clone().appraise(&policy)))
 }
 
-fn parse_and_verify(input: &[u8], verifier: &Verifier, policy: &Policy) -> bool {
+fn parse_and_verify(input: &[u8], verifier: &Verifier, policies: &[Policy]) -> bool {
     let Some(evidence) = readable(Evidence::parse(input)) else { return false };
     assert_printable(evidence.show());
     assert!(evidence.show().to_json().starts_with('{'));
@@ -58,7 +58,7 @@ fn parse_and_verify(input: &[u8], verifier: &Verifier, policy: &Policy) -> bool 
     if written.len() <= nsvsm_attest::MAX_INPUT_SIZE {
         assert_eq!(Evidence::parse(written.as_bytes()).as_ref(), Ok(&evidence));
     }
-    verify(verifier, &evidence, policy)
+    policies.iter().any(|policy| verify(verifier, &evidence, policy))
 }
 
 fn verify(verifier: &Verifier, evidence: &Evidence, policy: &Policy) -> bool {
@@ -70,6 +70,9 @@ fn judge(verdict: Result<Verified, nsvsm_attest::Refusal>) -> bool {
         Ok(verified) => {
             assert_printable(verified);
             assert!(verified.links().iter().all(|link| WORLD.genuine.contains(link.report())), "a forgery");
+            if let Some((app, statement)) = verified.container() {
+                assert!(*app == WORLD.app && STATEMENTS.contains(statement), "a forged container");
+            }
         }
         Err(refusal) => {
             assert_printable(refusal);

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use container_abi::{Initdata, Receipt, Statement, Stream};
 use nsvsm_attest::{AttestationReport, Authentic, Evidence, Policy, Verifier, parse_time};
 use snp_abi::cert_table;
 use std::sync::LazyLock;
@@ -16,15 +17,35 @@ const NONCE: [u8; 64] = [3; 64];
 /// The HCL claims, and their SHA-256.
 const CLAIMS: (&[u8], &str) = (b"{}", "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a");
 
+const INITDATA: &str = include_str!("../../../../guests/container-abi/src/initdata-v1.toml");
+const STREAM: Stream = Stream { sha256: [4; 32], size: 5 };
+
+/// All that the container ever attested.
+pub const STATEMENTS: [Statement; 2] = [
+    Statement::Workload(NONCE),
+    Statement::Receipt(Receipt {
+        challenge: NONCE,
+        input: STREAM,
+        output: STREAM,
+        errors: STREAM,
+        status: 0,
+        memory: 256 << 20,
+        cpus: 1,
+    }),
+];
+
 pub struct World {
     chip: Chip,
     chain: Evidence,
-    /// Every report that was ever signed: a single one, the anchor's and the nested guest's.
-    pub genuine: [AttestationReport; 3],
+    containers: [Evidence; 2],
+    pub app: Initdata,
+    /// Every report that was ever signed: a single one, the anchor's, the nested guest's and the container's.
+    pub genuine: Vec<AttestationReport>,
     /// The single report, with no certificates.
     pub report: Evidence,
     pub authentic: Authentic,
-    pub policy: Policy,
+    /// For the nested guest, for any app's workload, and for any app's receipt.
+    pub policies: [Policy; 3],
     pub verifier: Verifier,
     pub verifier_with_certificates: Verifier,
 }
@@ -33,22 +54,33 @@ pub static WORLD: LazyLock<World> = LazyLock::new(|| {
     let chip = Chip::from_seed(SEED, RSA_BITS);
     let boot = Boot::from_seed(SEED);
     let claims_hash = nsvsm_attest::parse_report_data(CLAIMS.1).unwrap();
-    let genuine @ [single, anchor, guest] = [
+    let plain @ [single, anchor, guest] = [
         chip.sign(&chip.report(MEASUREMENTS[0], claims_hash)),
         chip.sign(&boot.anchor_report(&chip, MEASUREMENTS[0], &NONCE)),
         boot.sign(&boot.guest_report(&chip, MEASUREMENTS[1], NONCE)),
     ];
-    let chain =
-        Evidence::anchor(&anchor, &NONCE, boot.manifest(), chip.certificates()).with_vmpl_guest(&guest);
+    let anchor = Evidence::anchor(&anchor, &NONCE, boot.manifest(), chip.certificates());
+    let chain = anchor.clone().with_vmpl_guest(&guest);
+    let app = Initdata::parse(INITDATA.into()).unwrap();
+    let containers = STATEMENTS.map(|statement| {
+        let report =
+            AttestationReport { host_data: app.host_data(), report_data: statement.report_data(), ..guest };
+        anchor.clone().with_vmpl_guest(&boot.sign(&report)).with_container(&app, statement)
+    });
+    let leaves = containers.iter().map(|evidence| *evidence.links()[1].report());
+    let policy = |rules| Policy::parse((Policy::template(&MEASUREMENTS, Some(&NONCE)) + rules).as_bytes());
+    let any_app = policy("container = true\nany_host_data = true").unwrap();
     let verifier = Verifier::new(parse_time("2026-01-01").unwrap()).trust_root(chip.ark_der()).unwrap();
     World {
-        genuine,
+        genuine: plain.into_iter().chain(leaves).collect(),
         report: Evidence::report(&single, Vec::new()),
         authentic: verifier.authenticate(&chain).unwrap(),
-        policy: Policy::parse(Policy::template(&MEASUREMENTS, Some(&NONCE)).as_bytes()).unwrap(),
+        policies: [policy("").unwrap(), any_app.clone(), any_app.expect_status(0)],
         verifier_with_certificates: verifier.clone().certificates(&chip.certificate_table()).unwrap(),
         verifier,
         chain,
+        containers,
+        app,
         chip,
     }
 });
@@ -82,7 +114,8 @@ pub fn certificates() -> Vec<Vec<u8>> {
 
 pub fn evidence() -> Vec<Vec<u8>> {
     let json = WORLD.chain.to_json();
-    vec![utf16(&json), json.replace([' ', '\n'], "").into_bytes(), json.into_bytes()]
+    let plain = [utf16(&json), json.replace([' ', '\n'], "").into_bytes(), json.into_bytes()];
+    plain.into_iter().chain(WORLD.containers.iter().map(|evidence| evidence.to_json().into_bytes())).collect()
 }
 
 pub fn policies() -> Vec<Vec<u8>> {
@@ -96,7 +129,7 @@ pub fn policies() -> Vec<Vec<u8>> {
          kinds = ['anchor']\nfamily_ids = '{zeros}'\nimage_ids = '{zeros}'\nany_tcb = false\n\
          allow_visible_ciphertext = false\nrequire_ciphertext_hiding = false\n# author_keys = []\n\
          [level.min_tcb]\nfmc = 1\nbootloader = 4\ntee = 0\nsnp = 24\nmicrocode = 0xdb\n\
-         [[level]]\nany_measurement = true\nany_challenge = true\n",
+         [[level]]\nany_measurement = true\nany_challenge = true\ncontainer = false\nany_host_data = false\n",
         hex::encode(MEASUREMENTS[0]),
         hex::encode(NONCE),
         hex::encode([0; 32]),
