@@ -5,6 +5,7 @@
 mod apt;
 mod cache;
 mod firmware;
+pub mod ldd;
 mod progress;
 mod scratch;
 mod seal;

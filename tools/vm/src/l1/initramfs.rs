@@ -1,7 +1,8 @@
 //! An uncompressed initramfs, built in memory.
 
 use anyhow::{Context, Result};
-use artifacts::{Scratch, tool};
+use artifacts::Scratch;
+use artifacts::ldd::{self, libraries};
 use cpio::NewcBuilder;
 use cpio::newc::{ModeFileType, trailer};
 use std::collections::{BTreeMap, HashSet};
@@ -77,7 +78,7 @@ fn ldd(program: &[u8]) -> Result<String> {
     let folder = Scratch::new("ldd")?;
     let file = folder.path().join("program");
     fs::write(&file, program)?;
-    let listing = tool::output(tool::isolated("ldd").arg(file)).unwrap_or_default();
+    let listing = ldd::listing(&file).unwrap_or_default();
     Ok(without_neighbours(&listing, folder.path()))
 }
 
@@ -93,25 +94,7 @@ fn without_neighbours(listing: &str, folder: &Path) -> String {
 
 /// The shared libraries that `program` needs and this machine lacks.
 pub fn missing_libraries(program: &[u8]) -> Result<Vec<String>> {
-    let listing = ldd(program)?;
-    Ok(listing
-        .lines()
-        .filter_map(|line| line.trim().strip_suffix(" => not found"))
-        .map(str::to_owned)
-        .collect())
-}
-
-/// From ldd's output, where each library goes in L1 and where it is here. The loader keeps its path, and
-/// the rest go where it looks without a cache.
-fn libraries(listing: &str) -> impl Iterator<Item = (String, &str)> {
-    listing.lines().filter_map(|line| {
-        let (library, _address) = line.trim().rsplit_once(" (0x")?;
-        match library.split_once(" => ") {
-            Some((name, source)) if !name.contains('/') => Some((format!("/lib/{name}"), source)),
-            Some((path, source)) => Some((path.to_owned(), source)),
-            None => library.starts_with('/').then(|| (library.to_owned(), library)),
-        }
-    })
+    Ok(ldd::missing(&ldd(program)?))
 }
 
 #[cfg(test)]
