@@ -30,8 +30,7 @@
 #![deny(missing_docs)]
 
 mod authenticate;
-mod evidence;
-mod input;
+mod format;
 #[cfg(feature = "fetch")]
 pub mod kds;
 mod notes;
@@ -40,13 +39,13 @@ mod policy;
 mod product;
 mod refusal;
 mod render;
-pub mod request;
 mod verified;
 mod verifier;
 
 pub use authenticate::Authentic;
-pub use evidence::{Evidence, Link, LinkKind, MAX_LINKS};
-pub use input::{InputError, MAX_INPUT_SIZE, parse_report_data, parse_time};
+pub use evidence::input::{InputError, MAX_INPUT_SIZE, parse_report_data};
+pub use evidence::{Evidence, Link, LinkKind, MAX_LINKS, request};
+pub use format::parse_time;
 #[cfg(feature = "images")]
 pub use policy::levels::{Choices, container_policy, levels_of_app, levels_of_evidence, levels_of_images};
 pub use policy::{Expected, ImageSigner, Policy};

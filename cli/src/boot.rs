@@ -115,6 +115,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let exit_counts = output(&arguments.exit_counts)?;
     let parts = open_parts()?;
 
+    let own_image = firmware.as_ref().map(|(bytes, _)| bytes.clone());
     let mut machine = Machine::new(match hardware {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
@@ -130,7 +131,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         emulator.options.trace = trace.as_ref().map(Relay::path).or(arguments.trace.clone());
     }
 
-    let outcome = start(&arguments, &parts, &machine, job, log.as_ref());
+    let outcome = start(&arguments, &parts, &machine, own_image, job, log.as_ref());
     let traced = trace.map(Relay::finish).transpose();
     let counted = match (&machine.host, exit_counts) {
         (Host::Emulated(emulator), Some(output)) => {
@@ -152,6 +153,7 @@ fn start(
     arguments: &Arguments,
     parts: &Parts,
     machine: &Machine,
+    own_image: Option<Vec<u8>>,
     job: Option<Job>,
     log: Option<&Log>,
 ) -> Outcome {
@@ -164,7 +166,14 @@ fn start(
     }
 
     let needs_l1 = arguments.kernel.is_none() && (arguments.initrd.is_some() || arguments.boots_stock_l1());
-    let l1 = needs_l1.then(|| stock_l1(parts)).transpose()?;
+    let mut l1 = needs_l1.then(|| stock_l1(parts)).transpose()?;
+    if let (Some(l1), Host::Emulated(emulator)) = (&mut l1, &machine.host)
+        && emulator.options.nested
+        && machine.memory >= Machine::DEFAULT_MEMORY
+    {
+        l1.add_network(parts)?;
+        l1.add_builder(&own_image.map_or_else(|| parts.svsm_image(), Ok)?, &emulator.root_pem())?;
+    }
     if let Some((l1, job)) = l1.as_ref().zip(job) {
         return exit_with(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?);
     }

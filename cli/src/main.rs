@@ -4,6 +4,7 @@ mod attest;
 mod bench;
 mod boot;
 mod confine;
+mod container;
 mod demo;
 mod doctor;
 mod export;
@@ -12,6 +13,7 @@ mod files;
 mod guest;
 mod image;
 mod qemu;
+mod run;
 mod selftest;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Runs a container as a nested guest, and verifies the receipt that says what it computed.
+    Run(Box<run::Arguments>),
+    /// Builds, runs and manages containers, one step at a time.
+    #[command(subcommand)]
+    Container(container::Command),
     /// Boots the SVSM on the emulator, launches a nested guest and verifies its evidence.
     Demo(demo::Arguments),
     /// Collects, shows and verifies attestation evidence.
@@ -79,6 +86,8 @@ fn run(command: Command) -> Outcome {
         Command::Guest(command) => guest::run(command),
         Command::Boot(arguments) => boot::run(*arguments),
         Command::Confine(arguments) => confine::run(&arguments),
+        Command::Container(command) => container::run(command),
+        Command::Run(arguments) => run::run(*arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Export(arguments) => export::run(&arguments),
         Command::Doctor(arguments) => doctor::run(arguments),

@@ -1,8 +1,8 @@
 //! How the last link vouches for a container's description and statement.
 
 use crate::Link;
-use crate::evidence::Container;
 use crate::refusal::{Check, Findings};
+use evidence::Container;
 
 pub fn check(leaf: &Link, Container { initdata, statement }: &Container, findings: &mut Findings) {
     // An SVSM attests whatever L1 asks, and a lone report has no SVSM above it.

@@ -2,7 +2,7 @@
 
 use super::Error;
 use crate::MAX_INPUT_SIZE;
-use crate::input::{InputError, bail, printable};
+use evidence::input::{InputError, bail, printable};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread::sleep;

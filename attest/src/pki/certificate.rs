@@ -1,8 +1,9 @@
 //! One X.509 certificate.
 
 use super::signed::Signed;
-use crate::input::{format_time, printable};
+use crate::format::format_time;
 use crate::refusal::{Check, Findings};
+use evidence::input::printable;
 use sha2::{Digest, Sha256};
 use std::time::SystemTime;
 use x509_cert::TbsCertificate;

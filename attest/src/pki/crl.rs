@@ -3,7 +3,7 @@
 use super::Certificate;
 use super::certificate::common_name;
 use super::signed::Signed;
-use crate::input::format_time;
+use crate::format::format_time;
 use crate::refusal::{Check, Findings};
 use std::time::SystemTime;
 use x509_cert::crl::{CertificateList, TbsCertList};

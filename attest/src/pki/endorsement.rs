@@ -2,10 +2,10 @@
 
 use super::{Certificate, Origin, Path};
 use crate::Product;
-use crate::input::printable;
 use crate::product::{Component, Tcb};
 use crate::refusal::{Check, Findings};
 use derive_more::Display;
+use evidence::input::printable;
 use snp_abi::report::{AttestationReport, SigningKey};
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::{Ia5StringRef, ObjectIdentifier, OctetStringRef};

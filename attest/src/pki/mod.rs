@@ -8,12 +8,9 @@ mod path;
 mod roots;
 mod signed;
 
-pub use bundle::{read_certificates, read_crls, table_certificates, table_items};
+pub use bundle::{read_certificates, read_crls};
 pub use certificate::Certificate;
 pub use crl::Crl;
 pub use endorsement::{Endorsement, KeyKind};
 pub use path::{Path, Search};
 pub use roots::{Origin, Root, amd_certificates, amd_roots};
-
-/// The most certificates in one file or table.
-const MAX_CERTIFICATES: usize = 32;

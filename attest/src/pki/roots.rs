@@ -2,7 +2,7 @@
 
 use super::{Certificate, read_certificates};
 use crate::Product;
-use crate::input::{InputError, bail};
+use evidence::input::{InputError, bail};
 use sev::certs::snp::builtin::{genoa, milan, turin};
 use std::sync::LazyLock;
 

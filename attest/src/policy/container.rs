@@ -2,11 +2,11 @@
 
 use super::Policy;
 use super::file::Level;
-use crate::evidence::Container;
-use crate::input::format_stream;
+use crate::format::format_stream;
 use crate::refusal::{Check, Findings};
 use crate::verified::Gaps;
 use container_abi::{Receipt, Statement, Stream};
+use evidence::Container;
 
 impl Policy {
     /// Demands a receipt, with this standard input.

@@ -2,9 +2,9 @@
 
 use super::Policy;
 use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
-use crate::input::{InputError, bail};
 use crate::product::{Component, Tcb};
 use crate::{LinkKind, MAX_LINKS, Product};
+use evidence::input::{InputError, bail};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use text::Spanned;

@@ -1,9 +1,9 @@
 //! From images, or from known-good evidence, to the levels of a policy.
 
 use super::{Expected, ImageSigner, Policy};
-use crate::input::{InputError, bail};
 use crate::{Evidence, Link, LinkKind};
 use container_abi::{GUEST_MARK, Initdata};
+use evidence::input::{InputError, bail};
 use igvm_images::{Plan, Role};
 use snp_abi::report::GuestPolicy;
 use std::ffi::CStr;

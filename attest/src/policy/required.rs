@@ -68,7 +68,7 @@ impl Policy {
     /// The guest's derived keys then follow the signers and not the digests. No digest covers an ID block,
     /// so the host and L1 could sign the genuine images themselves.
     pub(super) fn require_signers(&self, links: &[Link], findings: &mut Findings) {
-        let [.., svsm, Link::VmplGuest { report: guest }] = links else { return };
+        let [.., svsm, Link::VmplGuest { report: guest, .. }] = links else { return };
         if !is_signed(svsm.report()) || !is_signed(guest) {
             return;
         }

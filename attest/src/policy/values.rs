@@ -1,8 +1,8 @@
 //! The values in a policy file.
 
-use crate::input::{self, InputError, bail};
 use crate::{LinkKind, Product};
 use derive_more::Display;
+use evidence::input::{self, InputError, bail};
 use serde::de::{DeserializeSeed, Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use std::fmt;

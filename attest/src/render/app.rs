@@ -1,7 +1,7 @@
 //! An app's description, with all that L1 can feed it and see of it.
 
-use crate::input::escaped;
 use container_abi::{Description, Initdata, Process, User};
+use evidence::input::escaped;
 use serde_json::{Value, json};
 
 /// The app's identity, what it runs, and what L1 can feed it and see of it, as lines of printable ASCII.

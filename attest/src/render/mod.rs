@@ -7,10 +7,11 @@ mod tree;
 
 pub use app::{describe, describe_json};
 
-use crate::input::{escaped, format_time};
+use crate::format::format_time;
 use crate::pki::{Certificate, Origin};
 use crate::{Evidence, FailedCheck, Link, Product, Refusal, Verified};
 use container_abi::Statement;
+use evidence::input::escaped;
 use serde_json::{Value, json};
 use std::fmt;
 

@@ -1,10 +1,10 @@
 //! What a container's init attests.
 
 use super::app::{arguments, describe_json, digest, row};
-use crate::evidence::Container;
-use crate::input::format_stream;
+use crate::format::format_stream;
 use crate::verified::Gaps;
 use container_abi::{Description, Statement};
+use evidence::Container;
 use serde_json::{Value, json};
 
 /// The statement's fields. Only a verdict has `gaps`, which say what was compared.

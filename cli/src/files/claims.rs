@@ -106,6 +106,11 @@ pub fn protect(path: &Path) -> Result<(), Failure> {
     claim(Identity::of_path(path), Role::Input, path)
 }
 
+/// Notes the file behind a standard stream that carries a workload's bytes.
+pub fn protect_stream(stream: &File) -> Result<(), Failure> {
+    claim(Identity::of_file(&stream.metadata()?), Role::Input, "a standard stream's file".as_ref())
+}
+
 /// Fails if `path` is an input. This is for a file that is appended to, and read again later.
 pub fn refuse_input(path: &Path) -> Result<(), Failure> {
     let claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);

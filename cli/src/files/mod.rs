@@ -10,7 +10,7 @@ mod log;
 mod output;
 mod scribe;
 
-pub use claims::{protect, refuse_input};
+pub use claims::{protect, protect_stream, refuse_input};
 pub use disk::DiskOption;
 pub use input::{copy_to, read, read_image, read_to_replace, sha256};
 pub use log::{Log, Relay};

@@ -3,7 +3,7 @@
 use super::claims::{Identity, Role, claim, destination};
 use super::is_standard;
 use crate::failure::{Failure, OrBadInput};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use atomic_write_file::AtomicWriteFile;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -84,6 +84,12 @@ impl Output {
 
     pub(super) fn failure(&self) -> String {
         format!("cannot write {}", self.name.display())
+    }
+
+    /// An empty file to fill and read, for contents that are too large for memory. Committing it replaces this one.
+    pub fn draft(&self) -> Result<AtomicWriteFile> {
+        let Target::File(place) = &self.target else { bail!("{}: it is not a regular file", self.failure()) };
+        AtomicWriteFile::options().read(true).open(place).with_context(|| self.failure())
     }
 
     fn stage(&self, bytes: &[u8]) -> io::Result<Option<AtomicWriteFile>> {

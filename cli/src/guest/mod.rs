@@ -2,7 +2,7 @@
 
 mod dump;
 mod init;
-mod run;
+pub mod run;
 
 use crate::failure::{Failure, Outcome, exit_with};
 use clap::Subcommand;

@@ -113,8 +113,11 @@ fn become_user(User { uid, gid, groups }: &User) -> Result<()> {
     for capability in all.filter(|&capability| !CAPABILITIES.contains(capability)) {
         thread::remove_capability_from_bounding_set(capability)?;
     }
-    let kept =
-        CapabilitySets { effective: CAPABILITIES, permitted: CAPABILITIES, inheritable: CapabilitySet::empty() };
+    let kept = CapabilitySets {
+        effective: CAPABILITIES,
+        permitted: CAPABILITIES,
+        inheritable: CapabilitySet::empty(),
+    };
     thread::set_capabilities(None, kept)?;
     thread::set_thread_groups(&Vec::from_iter(groups.iter().copied().map(Gid::from_raw)))?;
     let gid = Gid::from_raw(*gid);

@@ -30,7 +30,8 @@ pub fn assemble(Root { hash, blocks }: Root, room: u64) -> Result<()> {
     let size = Root::BLOCK_SIZE;
     let tree = blocks + 1;
     let table = format!("1 {DISK} {DISK} {size} {size} {blocks} {tree} sha256 {} -", hex::encode(hash));
-    let device = mapper::create("verity", blocks * size, &table).context("the root's disk is missing or too short")?;
+    let device =
+        mapper::create("verity", blocks * size, &table).context("the root's disk is missing or too short")?;
     mount_from(&device, "erofs", "/image", MountFlags::RDONLY, "")?;
 
     mount("tmpfs", "/writes", MountFlags::empty(), &format!("size={room},nr_inodes=0"))?;

@@ -115,7 +115,9 @@ impl Run<'_> {
         if watch::ran_out_of_memory()? {
             if status == OUT_OF_MEMORY {
                 let mib = system::memory() >> 20;
-                let message = format!("the workload ran out of memory: Linux had {mib} MiB. Give it more with --memory");
+                let message = format!(
+                    "the workload ran out of memory: Linux had {mib} MiB. Give it more with --memory"
+                );
                 return Err(Failure::new(OUT_OF_MEMORY, message));
             }
             self.watch.spoil(NO_MEMORY);

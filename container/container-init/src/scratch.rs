@@ -28,9 +28,11 @@ pub fn attach(size: u64) -> Result<()> {
     write(TAGS, io::repeat(0).take(tags))?;
 
     let mut key = [0; 32];
-    (getrandom(&mut key, GetRandomFlags::empty())? == key.len()).then_some(()).context("cannot draw a key")?;
-    let disk =
-        mapper::create("linear", size, &format!("{DISK} 0")).context("the scratch disk is missing or too short")?;
+    (getrandom(&mut key, GetRandomFlags::empty())? == key.len())
+        .then_some(())
+        .context("cannot draw a key")?;
+    let disk = mapper::create("linear", size, &format!("{DISK} 0"))
+        .context("the scratch disk is missing or too short")?;
     let options = format!("3 meta_device:{TAGS} block_size:{BLOCK} journal_sectors:1");
     let tagged = mapper::create("integrity", size, &format!("{disk} 0 {TAG_SIZE} D {options}"))?;
     let options = format!("2 integrity:{TAG_SIZE}:aead sector_size:{BLOCK}");

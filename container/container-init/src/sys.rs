@@ -75,7 +75,9 @@ pub fn filter_calls(filter: &[sock_filter]) -> io::Result<()> {
     let length = filter.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len: length, filter: filter.as_ptr().cast_mut().cast() };
     // SAFETY: both libraries lay an instruction out as the kernel does, and the kernel only copies `length` of them.
-    checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as libc::c_ulong, &program) })
+    checked(unsafe {
+        libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as libc::c_ulong, &program)
+    })
 }
 
 /// An image may name a real-time signal as its stop signal, for which the safe interface has no value.

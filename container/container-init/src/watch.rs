@@ -11,7 +11,8 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, PoisonError};
 
-const BAD_ROOT: &str = "a block of the root does not match the app's hash: root.img is damaged or was altered";
+const BAD_ROOT: &str =
+    "a block of the root does not match the app's hash: root.img is damaged or was altered";
 const BAD_SCRATCH: &str = "a block of the scratch disk is not what the guest wrote there";
 const BAD_DISK: &str = "a disk failed, or is full";
 const FAULT: &str = "a process died of a fault, which L1 can bring about";

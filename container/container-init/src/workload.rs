@@ -77,7 +77,10 @@ pub fn keep() -> ExitCode {
         let mut orders = BufReader::new(link.try_clone()?);
         let initdata = Initdata::parse(protocol::receive(&mut orders)?)?;
         let started = start(&initdata);
-        protocol::send(&link, &started.as_ref().map_or_else(|failure| failure.clone().event(), |_| Event::Started))?;
+        protocol::send(
+            &link,
+            &started.as_ref().map_or_else(|failure| failure.clone().event(), |_| Event::Started),
+        )?;
         let Ok(first) = started else { return Ok(FAILED) };
         // Init reads nothing more from here. Images log to /proc/1/fd/1.
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;

@@ -68,10 +68,12 @@ impl App {
         let read = |name: &str| {
             let mut bytes = Vec::new();
             let limit = Initdata::MAX_SIZE as u64 + 1;
-            let file = File::open(folder.join(name)).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+            let file =
+                File::open(folder.join(name)).and_then(|file| file.take(limit).read_to_end(&mut bytes));
             file.map(|_| bytes).with_context(|| format!("cannot read its {name}"))
         };
-        let Label { kind } = text::toml(&read(Self::LABEL_FILE)?, VERSION).context(Self::LABEL_FILE)?.contents;
+        let Label { kind } =
+            text::toml(&read(Self::LABEL_FILE)?, VERSION).context(Self::LABEL_FILE)?.contents;
         let exact = "its exact bytes are the app's identity, and an editor or git has changed their encoding or line ends";
         let text = String::from_utf8(read(INITDATA_FILE)?).ok();
         let text = text.filter(|text| !text.contains(['\r', '\0']) && !text.starts_with('\u{feff}'));

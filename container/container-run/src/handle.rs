@@ -56,7 +56,8 @@ impl Handle {
     pub(crate) fn watch(&self, mut child: Child, name: &'static str) -> JoinHandle<()> {
         let handle = self.clone();
         thread::spawn(move || {
-            let words = child.stderr.take().and_then(|pipe| io::read_to_string(pipe).ok()).unwrap_or_default();
+            let words =
+                child.stderr.take().and_then(|pipe| io::read_to_string(pipe).ok()).unwrap_or_default();
             let status = child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
             handle.fail(match words.split_once("error: ").map_or(&*words, |(_, cause)| cause).trim() {
                 "" => anyhow!("{name} ended before the workload did ({status})"),
@@ -74,7 +75,8 @@ impl Handle {
                 match protocol::receive(&mut events) {
                     Ok(event) => handle.tell(News::Said(event)),
                     Err(error) if error.kind() == ErrorKind::InvalidData => {
-                        return handle.fail(anyhow!("cannot understand the guest: {}", printable(&error.to_string())));
+                        return handle
+                            .fail(anyhow!("cannot understand the guest: {}", printable(&error.to_string())));
                     }
                     // The VMM says why the guest has gone.
                     Err(_) => return,
@@ -99,7 +101,9 @@ impl Handle {
                 handle.fail(anyhow!(error).context("cannot write the workload's output"));
             }
             Err(Cut::Writing(_)) => handle.tell(News::Drained(index, None)),
-            Err(Cut::Reading(error)) => handle.fail(anyhow!(error).context("cannot read the workload's output")),
+            Err(Cut::Reading(error)) => {
+                handle.fail(anyhow!(error).context("cannot read the workload's output"))
+            }
         });
     }
 }

@@ -23,7 +23,9 @@ pub const RECEIPT_FILE: &str = "receipt.json";
 pub fn parse_name(text: &str) -> Result<String, String> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
     let fits = is_plain && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.len() <= MAX_NAME;
-    let rule = || format!("a name has up to {MAX_NAME} letters, digits, _ . and -, and starts with a letter or a digit");
+    let rule = || {
+        format!("a name has up to {MAX_NAME} letters, digits, _ . and -, and starts with a letter or a digit")
+    };
     fits.then(|| text.into()).ok_or_else(rule)
 }
 
@@ -110,7 +112,9 @@ fn read(name: &str) -> Result<Option<State>> {
     };
     let state: Option<State> = match fs::read(path.join(STATE_FILE)) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
-        bytes => Some(serde_json::from_slice(&bytes?).with_context(|| format!("cannot read the record of {name}"))?),
+        bytes => Some(
+            serde_json::from_slice(&bytes?).with_context(|| format!("cannot read the record of {name}"))?,
+        ),
     };
     match state {
         Some(state) if state.version != VERSION => bail!("the record of {name} needs a newer nsvsm"),
@@ -118,6 +122,11 @@ fn read(name: &str) -> Result<Option<State>> {
         Some(state) if state.detached => Ok(Some(State { phase: Phase::Lost, ..state })),
         _ => Ok(fs::remove_dir_all(path).map(|()| None)?),
     }
+}
+
+/// Whether there may be a container of that name. Anyone can ask.
+pub fn exists(name: &str) -> bool {
+    Path::new(FOLDER).join(name).exists()
 }
 
 /// The container of that name.
@@ -159,7 +168,10 @@ impl Record {
         let _all = lock_all()?;
         if let Some(other) = read(&state.name)? {
             let remedy = if other.is_live() { "stop" } else { "remove" };
-            bail!("a container is named {0} already: choose another name, or `nsvsm container {remedy} {0}`", other.name);
+            bail!(
+                "a container is named {0} already: choose another name, or `nsvsm container {remedy} {0}`",
+                other.name
+            );
         }
         fs::create_dir(state.folder())?;
         fs::set_permissions(state.folder(), Permissions::from_mode(0o711))?;

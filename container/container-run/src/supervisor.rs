@@ -122,7 +122,10 @@ impl<'a> Supervisor<'a> {
                     order(&control, &Order::Start { initdata, challenge: self.challenge });
                 }
                 News::Said(Event::Hello(version)) => {
-                    return Err(anyhow!("the app's guest speaks version {version}, which needs a newer nsvsm").into());
+                    return Err(anyhow!(
+                        "the app's guest speaks version {version}, which needs a newer nsvsm"
+                    )
+                    .into());
                 }
                 News::Said(Event::Started) => {
                     self.ports.serve();
@@ -157,7 +160,9 @@ impl<'a> Supervisor<'a> {
                 // It fails only if the guest has gone.
                 let _ = stream.shutdown(Shutdown::Write);
             }
-            if let Some((sent, ending)) = ending.take_if(|_| is_answered && drained.iter().all(Option::is_some)) {
+            if let Some((sent, ending)) =
+                ending.take_if(|_| is_answered && drained.iter().all(Option::is_some))
+            {
                 let (status, receipt) = ending?;
                 let counts = drained.map(Option::flatten);
                 if counts.iter().zip(sent).any(|(count, sent)| count.is_some_and(|count| count != sent)) {

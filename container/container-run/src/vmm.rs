@@ -77,7 +77,8 @@ pub fn start(
     let size = app.initdata.description().scratch.filter(|_| settings.scratch_disk.is_none());
     let make = |size| tempfile::tempfile_in(folder).and_then(|file| file.set_len(size).map(|()| file));
     let scratch = size.map(make).transpose().context("cannot make the scratch disk")?;
-    let unnamed = scratch.as_ref().map(|file| format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into());
+    let unnamed =
+        scratch.as_ref().map(|file| format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into());
     if let Some(disk) = settings.scratch_disk.clone().or(unnamed) {
         command.arg("--disk").arg(std::path::absolute(disk)?);
     }

@@ -128,7 +128,10 @@ impl Description {
             "the stop signal is not one of 1 to 64"
         } else if self.ports.contains(&0) {
             "0 is no port"
-        } else if self.scratch.is_some_and(|size| !Self::SCRATCH.contains(&size) || size % Root::BLOCK_SIZE != 0) {
+        } else if self
+            .scratch
+            .is_some_and(|size| !Self::SCRATCH.contains(&size) || size % Root::BLOCK_SIZE != 0)
+        {
             "the scratch disk must have from 16 MiB to 1 TiB, in blocks of 4 KiB"
         } else if !(1..1 << 40).contains(&self.root.blocks) {
             "the root's size is out of range"

@@ -37,7 +37,9 @@ impl Wire {
     fn send(&mut self, frame: &[u8]) {
         match self {
             Self::Tap(tap) => drop(tap.write(frame)),
-            Self::Stream { unsent, .. } => unsent.extend((frame.len() as u32).to_be_bytes().iter().chain(frame)),
+            Self::Stream { unsent, .. } => {
+                unsent.extend((frame.len() as u32).to_be_bytes().iter().chain(frame))
+            }
         }
     }
 

@@ -24,7 +24,9 @@ pub fn arrange(machine: &mut Machine, app: &App, settings: &Settings, scratch: &
     if let Some(size) = description.scratch {
         let path = scratch_disk.clone().unwrap_or_else(|| scratch.join("scratch"));
         if scratch_disk.is_none() {
-            File::create(&path).and_then(|file| file.set_len(size)).context("cannot make the scratch disk")?;
+            File::create(&path)
+                .and_then(|file| file.set_len(size))
+                .context("cannot make the scratch disk")?;
         }
         machine.disks.push(Disk { path, qcow2: false, read_only: false });
         options += " --scratch-disk /dev/vdb";
@@ -53,7 +55,10 @@ pub fn arrange(machine: &mut Machine, app: &App, settings: &Settings, scratch: &
         writeln!(script, "ip address add {network}.15/24 dev eth{index}; ip link set eth{index} up")?;
     }
     if description.network {
-        writeln!(script, "ip route add default via {WAY_OUT}.2; echo nameserver {WAY_OUT}.3 >/etc/resolv.conf")?;
+        writeln!(
+            script,
+            "ip route add default via {WAY_OUT}.2; echo nameserver {WAY_OUT}.3 >/etc/resolv.conf"
+        )?;
         writeln!(script, "ip route add prohibit {WAY_OUT}.2")?;
     }
 

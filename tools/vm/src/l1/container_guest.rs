@@ -5,6 +5,7 @@ use super::initramfs::Initramfs;
 use crate::parts::{PACKAGED, read_packaged};
 use crate::{LinuxRecipe, Parts};
 use anyhow::Result;
+use container_abi::GUEST_MARK;
 use igvm_images::Plan;
 use std::fs;
 
@@ -52,7 +53,7 @@ impl ContainerGuest {
         let recipe = LinuxRecipe {
             kernel: Some(self.kernel),
             initrd: Some(self.initramfs),
-            append: ARGUMENTS,
+            append: &format!("{ARGUMENTS} {GUEST_MARK}"),
             keyed,
             relocatable: true,
             ..LinuxRecipe::default()

@@ -75,7 +75,13 @@ impl StockL1 {
     pub fn prepare(parts: &Parts, nsvsm: &Path) -> Result<Self> {
         let debian = Debian::fetch(parts.cache())?;
         let driver = debian.driver(parts.cache(), &parts.driver_source()?)?;
-        Ok(Self { debian, driver, nsvsm: nsvsm.to_owned(), proxy_kernel: Parts::proxy_kernel()?, extras: Initramfs::default() })
+        Ok(Self {
+            debian,
+            driver,
+            nsvsm: nsvsm.to_owned(),
+            proxy_kernel: Parts::proxy_kernel()?,
+            extras: Initramfs::default(),
+        })
     }
 
     /// Adds what L1 needs to give a container a network, and to have one itself.

@@ -23,14 +23,15 @@ pub struct Evidence {
 
 /// What a container's evidence has beside its links. The last link commits to both.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Container {
+pub struct Container {
+    /// Its app.
     pub initdata: Initdata,
+    /// What its init had attested.
     pub statement: Statement,
 }
 
 /// One level's report, with what is needed to check it. Certificates are DER.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "the variants describe their fields")]
 #[expect(clippy::large_enum_variant, reason = "every variant is mostly a report, and a chain is short")]
 pub enum Link {
@@ -79,7 +80,8 @@ pub enum LinkKind {
 }
 
 impl LinkKind {
-    pub(crate) const ALL: [Self; 5] =
+    /// In the order of the manual.
+    pub const ALL: [Self; 5] =
         [Self::Report, Self::AzureReport, Self::Anchor, Self::VmplGuest, Self::KeyedGuest];
 
     /// The kind of `link`.
@@ -93,7 +95,8 @@ impl LinkKind {
         }
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    /// As a policy spells it.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Report => "report",
             Self::AzureReport => "azure-report",
@@ -154,7 +157,7 @@ impl Link {
     }
 
     /// The nonce and the manifest of a link that vouches for an SVSM's key.
-    pub(crate) fn anchor(&self) -> Option<(&[u8; 64], &[u8])> {
+    pub fn anchor(&self) -> Option<(&[u8; 64], &[u8])> {
         match self {
             Self::Anchor { nonce, manifest, .. }
             | Self::KeyedGuest { anchor: Some((nonce, manifest)), .. } => Some((nonce, manifest)),
@@ -163,7 +166,7 @@ impl Link {
     }
 
     /// What the requester chose, if this link is an SVSM's.
-    pub(crate) fn nonce(&self) -> Option<&[u8; 64]> {
+    pub fn nonce(&self) -> Option<&[u8; 64]> {
         self.anchor().map(|_| self.data())
     }
 }
@@ -263,7 +266,8 @@ impl Evidence {
         &self.links
     }
 
-    pub(crate) fn container(&self) -> Option<&Container> {
+    /// What the last link commits to, if it is a container's guest.
+    pub fn container(&self) -> Option<&Container> {
         self.container.as_deref()
     }
 }

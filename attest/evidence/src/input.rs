@@ -2,8 +2,6 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use container_abi::Stream;
-use std::time::SystemTime;
 
 /// The most bytes that any parser of this crate reads: 1 MiB.
 pub const MAX_INPUT_SIZE: usize = 1 << 20;
@@ -14,7 +12,8 @@ pub const MAX_INPUT_SIZE: usize = 1 << 20;
 pub struct InputError(String);
 
 impl InputError {
-    pub(crate) fn new(message: impl AsRef<str>) -> Self {
+    /// The message is made [`printable`].
+    pub fn new(message: impl AsRef<str>) -> Self {
         Self(printable(message.as_ref()))
     }
 }
@@ -26,13 +25,14 @@ impl From<text::Error> for InputError {
 }
 
 /// Returns an [`InputError`] with a formatted message.
+#[macro_export]
 macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::InputError::new(format!($($message)*))) };
 }
-pub(crate) use bail;
+pub use bail;
 
 /// Makes text from an input safe for a terminal: one line of ASCII, cut short in the middle if long.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     const KEPT: usize = 400;
     let mut line = escaped(text);
     if line.len() > 2 * KEPT {
@@ -42,7 +42,7 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// Spells out every character that is not printable ASCII.
-pub(crate) fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
@@ -53,7 +53,8 @@ pub(crate) fn escaped(text: &str) -> String {
     line
 }
 
-pub(crate) fn check_size(bytes: &[u8]) -> Result<(), InputError> {
+/// Refuses an input that is empty or too large.
+pub fn check_size(bytes: &[u8]) -> Result<(), InputError> {
     match bytes.len() {
         0 => bail!("it is empty"),
         1..=MAX_INPUT_SIZE => Ok(()),
@@ -62,7 +63,7 @@ pub(crate) fn check_size(bytes: &[u8]) -> Result<(), InputError> {
 }
 
 /// Base64 in either alphabet, with any white space, padded or not.
-pub(crate) fn base64_bytes(text: &str) -> Result<Vec<u8>, InputError> {
+pub fn base64_bytes(text: &str) -> Result<Vec<u8>, InputError> {
     let symbols: String = text.split_whitespace().collect();
     let symbols = symbols.trim_end_matches('=');
     if let Some(stray) = symbols.chars().find(|&c| !c.is_ascii_alphanumeric() && !"+/-_".contains(c)) {
@@ -75,24 +76,4 @@ pub(crate) fn base64_bytes(text: &str) -> Result<Vec<u8>, InputError> {
 /// Report data or a nonce, from 1 to 64 bytes of hex. Zeros fill the rest.
 pub fn parse_report_data(text: &str) -> Result<[u8; 64], InputError> {
     Ok(text::hex_padded(text)?)
-}
-
-/// A time in UTC: `2025-06-01`, which means its midnight, or `2025-06-01T12:00:00Z`.
-pub fn parse_time(text: &str) -> Result<SystemTime, InputError> {
-    let text = text.trim();
-    let midnight = if text.len() == "2025-06-01".len() { "T00:00:00Z" } else { "" };
-    match text.is_ascii().then(|| humantime::parse_rfc3339_weak(&format!("{text}{midnight}"))) {
-        Some(Ok(time)) => Ok(time),
-        _ => bail!("expected a date such as 2025-06-01, or a UTC time such as 2025-06-01T12:00:00Z"),
-    }
-}
-
-/// The inverse of [`parse_time`].
-pub(crate) fn format_time(time: SystemTime) -> String {
-    x509_cert::der::DateTime::from_system_time(time).map_or("a time out of range".into(), |t| t.to_string())
-}
-
-pub(crate) fn format_stream(Stream { sha256, size }: &Stream) -> String {
-    let unit = if *size == 1 { "byte" } else { "bytes" };
-    format!("{size} {unit}, SHA-256 {}", hex::encode(sha256))
 }

@@ -1,7 +1,7 @@
 //! What a `keyed` guest knows of its parent, and the evidence that it makes of that.
 
 use super::Error;
-use crate::{Evidence, Link, pki};
+use crate::{Evidence, Link, bundle};
 use snp_abi::cert_table::{ENDORSEMENT, PARENT_EVIDENCE};
 use snp_abi::chain::{Manifest, PublicKey};
 use snp_abi::keyed::{Endorsement, bind_parent};
@@ -17,7 +17,7 @@ pub(super) struct Parent {
 impl Parent {
     /// `None` unless the certificate table is one for a `keyed` guest.
     pub fn in_table(table: &[u8]) -> Result<Option<Self>, Error> {
-        let item = |guid| Ok(pki::table_items(table, guid).map_err(Error::Certificates)?.first().copied());
+        let item = |guid| Ok(bundle::table_items(table, guid).map_err(Error::Certificates)?.first().copied());
         let Some(endorsement) = item(ENDORSEMENT)? else { return Ok(None) };
         let malformed = |what: &str| Error::Answer(format!("the host supplied {what}"));
         let evidence = item(PARENT_EVIDENCE)?.ok_or_else(|| malformed("an endorsement but no parent"))?;

@@ -6,7 +6,7 @@ mod keyed;
 mod tests;
 mod tsm;
 
-use crate::{Evidence, InputError, Link, pki};
+use crate::{Evidence, InputError, Link, bundle};
 use keyed::Parent;
 use snp_abi::cert_table::PARENT_EVIDENCE;
 use snp_abi::chain::anchor_report_data;
@@ -129,7 +129,7 @@ fn own_report(ask: impl Fn(&[u8; 64]) -> Result<Answer, Error>, nonce: &[u8; 64]
             ask(binding)?.check(binding).map(|(report, certificates)| Evidence::report(&report, certificates))
         });
     }
-    let parents = pki::table_items(&answer.table, PARENT_EVIDENCE).map_err(Error::Certificates)?;
+    let parents = bundle::table_items(&answer.table, PARENT_EVIDENCE).map_err(Error::Certificates)?;
     let parent =
         parents.first().map(|file| Evidence::parse(file)).transpose().map_err(Error::Certificates)?;
     let (report, certificates) = answer.check(nonce)?;
@@ -158,6 +158,6 @@ impl Answer {
         if report.report_data != *report_data {
             return Err(Error::Answer("the report is over other data than was asked for".into()));
         }
-        Ok((report, pki::table_certificates(&self.table).map_err(Error::Certificates)?))
+        Ok((report, bundle::table_certificates(&self.table).map_err(Error::Certificates)?))
     }
 }

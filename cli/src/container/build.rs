@@ -1,0 +1,106 @@
+//! `nsvsm container build`.
+
+use super::options::AppOptions;
+use super::{Format, inspect};
+use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
+use crate::files::{self, Output};
+use anyhow::Context;
+use clap::Args;
+use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata, ROOT_FILE};
+use container_root::Source;
+use container_run::{App, Kind, Publish};
+use igvm_images::Plan;
+use nsvsm_attest::container_policy;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use vm::{ContainerGuest, Parts};
+
+pub const POLICY_FILE: &str = "policy.toml";
+pub const RECEIPT_FILE: &str = "receipt.json";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// oci-archive:FILE, docker-archive:FILE, an OCI layout, an image in a registry, a folder, or one executable.
+    source: OsString,
+    /// The folder for the app and its policy.
+    #[arg(short, long, value_name = "DIR")]
+    out: PathBuf,
+    /// The image of the SVSM that the policy demands [default: the release's, built on first use].
+    #[arg(long, value_name = "FILE")]
+    svsm: Option<PathBuf>,
+    /// Prints no progress.
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    app: AppOptions,
+    /// Lets L1 connect to this TCP port of the workload.
+    #[arg(short, long, value_name = "PORT")]
+    publish: Vec<Publish>,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let source = Source::parse(&arguments.source).or_bad_input()?;
+    let svsm = match &arguments.svsm {
+        Some(path) => Plan::from_igvm(&files::read_image(path)?).or_cannot("use", path)?,
+        None => Plan::from_igvm(&Parts::outer_image()?)?,
+    };
+    check_apart(&source, &arguments.out)?;
+    let _folder = files::folder(&arguments.out)?;
+    let recipe = Recipe { source: &source, options: &arguments.app, ports: &arguments.publish };
+    let (app, _) = recipe.build(&svsm, &arguments.out, arguments.quiet)?;
+    inspect::print(&app.initdata, app.kind, None, &arguments.format)
+}
+
+/// Else each build would take in the last one's files, and give another identity.
+pub fn check_apart(source: &Source, out: &Path) -> Outcome {
+    let Some(source) = source.path() else { return Ok(()) };
+    files::protect(source)?;
+    let out = std::path::absolute(out)?;
+    let nearest = out.ancestors().find_map(|folder| folder.canonicalize().ok());
+    if nearest.zip(source.canonicalize().ok()).is_some_and(|(out, source)| out.starts_with(source)) {
+        return bad_input("the folder for the output lies inside the source: name one outside it with --out");
+    }
+    Ok(())
+}
+
+/// All that decides an app's identity.
+pub struct Recipe<'a> {
+    pub source: &'a Source,
+    pub options: &'a AppOptions,
+    pub ports: &'a [Publish],
+}
+
+impl Recipe<'_> {
+    /// Writes the app and its policy into `folder`, which the caller has locked, and returns both.
+    pub fn build(&self, svsm: &Plan, folder: &Path, quiet: bool) -> Result<(App, String), Failure> {
+        let output = |name| Output::new(&folder.join(name));
+        let small =
+            [output(INITDATA_FILE)?, output(GUEST_FILE)?, output(POLICY_FILE)?, output(App::LABEL_FILE)?];
+        let mut root = output(ROOT_FILE)?.draft()?;
+        let mut progress = |line: &str| say(quiet, line);
+        let built = container_root::build(self.source, root.as_file_mut(), &mut progress).or_bad_input()?;
+        let description = self.options.describe(&built, self.ports).or_bad_input()?;
+        let initdata = Initdata::new(&description).context("cannot describe the app").or_bad_input()?;
+
+        let kind = self.options.kind();
+        let guest = ContainerGuest::prepare()?.plan(kind == Kind::Keyed)?;
+        let policy = container_policy(svsm, &guest, &initdata).or_bad_input()?;
+        let label = App::label(kind);
+        let contents = [initdata.text().as_bytes(), &guest.to_igvm()?, policy.as_bytes(), label.as_bytes()];
+        let failure = || format!("cannot write {}", folder.join(ROOT_FILE).display());
+        root.sync_all().with_context(failure)?;
+        files::write_all(&Vec::from_iter(small.iter().zip(contents)))?;
+        root.commit().with_context(failure)?;
+        Ok((App { folder: folder.into(), kind, initdata }, policy))
+    }
+}
+
+/// A line of progress. A closed standard error is no reason to stop.
+pub fn say(quiet: bool, line: &str) {
+    if !quiet {
+        let _ = writeln!(io::stderr(), "{line}");
+    }
+}

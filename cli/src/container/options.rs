@@ -1,0 +1,128 @@
+//! The options that `nsvsm run` shares with `container build` and `container run`. They have `docker run`'s names.
+
+use crate::failure::{Failure, OrBadInput};
+use crate::files::DiskOption;
+use clap::Args;
+use container_abi::{Description, Root};
+use container_root::{Built, Overrides};
+use container_run::{Kind, Publish, Settings};
+use nested_guest_abi::board::MAX_CPUS;
+use nsvsm_attest::{parse_report_data, request};
+use std::env;
+use std::path::PathBuf;
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Part of the app's identity, which L1 can read")]
+pub struct AppOptions {
+    /// Lets L1 feed standard input, which is otherwise empty.
+    #[arg(short = 'i', long, alias = "interactive")]
+    stdin: bool,
+    /// Sets a variable. NAME alone takes its value from here.
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Runs as this user, by name or number [default: the image's].
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// Adds a group, by its number.
+    #[arg(long, value_name = "GID")]
+    group_add: Vec<u32>,
+    /// The working directory [default: the image's].
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<String>,
+    /// Runs this program in place of the image's.
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<String>,
+    /// Gives it a network card and DNS, both through L1.
+    #[arg(long)]
+    network: bool,
+    /// Gives its writes this much room on an encrypted disk [default: half of its memory, and no disk].
+    #[arg(long, value_name = "SIZE", value_parser = scratch)]
+    scratch: Option<u64>,
+    /// Gives the guest a memory key of its own.
+    #[arg(long)]
+    keyed: bool,
+    /// Follow the image's entry point, in place of its command.
+    #[arg(last = true, value_name = "ARGUMENTS")]
+    arguments: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For this run")]
+pub struct RunOptions {
+    /// The guest's RAM.
+    #[arg(short, long, value_name = "SIZE", default_value = "512M", value_parser = vm::parse_memory)]
+    memory: u64,
+    /// The guest's vCPUs. A fraction is rounded up.
+    #[arg(long, value_name = "CPUS", default_value = "1", value_parser = cpus)]
+    cpus: u8,
+    /// The receipt's challenge: up to 64 bytes, padded with zeros [default: random].
+    #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
+    nonce: Option<[u8; 64]>,
+    /// A file or a device for the scratch disk to overwrite [default: a temporary file].
+    #[arg(long, value_name = "FILE")]
+    scratch_disk: Option<PathBuf>,
+    /// Takes TCP connections for a port of the workload. Without an address, only from this machine.
+    #[arg(short, long, value_name = "[[ADDRESS:]PORT:]PORT")]
+    pub publish: Vec<Publish>,
+}
+
+fn variable(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        _ if text.is_empty() || text.starts_with('=') => Err("a variable needs a name".into()),
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => env::var(text).map(|value| (text.into(), value)).map_err(|error| error.to_string()),
+    }
+}
+
+fn scratch(text: &str) -> Result<u64, String> {
+    let size = text::size(text, text::MIB).map_err(|error| error.to_string())?;
+    let fits = Description::SCRATCH.contains(&size);
+    fits.then(|| size.next_multiple_of(Root::BLOCK_SIZE)).ok_or("a scratch disk has from 16M to 1T".into())
+}
+
+fn cpus(text: &str) -> Result<u8, String> {
+    let count = text.trim().parse::<f64>().ok().filter(|&count| count > 0.0 && count <= MAX_CPUS.into());
+    count.map(|count| count.ceil() as u8).ok_or_else(|| format!("a guest has 1 to {MAX_CPUS} vCPUs"))
+}
+
+impl AppOptions {
+    pub fn kind(&self) -> Kind {
+        if self.keyed { Kind::Keyed } else { Kind::Vmpl }
+    }
+
+    pub fn describe(&self, built: &Built, ports: &[Publish]) -> anyhow::Result<Description> {
+        let mut process = built.process(&Overrides {
+            entrypoint: self.entrypoint.clone(),
+            args: self.arguments.clone(),
+            env: self.env.clone(),
+            user: self.user.clone(),
+            workdir: self.workdir.clone(),
+        })?;
+        process.user.groups.extend(&self.group_add);
+        Ok(Description {
+            version: Description::VERSION,
+            image: built.image.clone(),
+            root: built.root,
+            process,
+            stdin: self.stdin,
+            ports: ports.iter().map(|publish| publish.port).collect(),
+            network: self.network,
+            scratch: self.scratch,
+        })
+    }
+}
+
+impl RunOptions {
+    pub fn settings(&self) -> Result<Settings, Failure> {
+        if let Some(path) = &self.scratch_disk {
+            DiskOption::from(path.clone().into_os_string()).check(false)?;
+        }
+        Ok(Settings {
+            memory: self.memory,
+            cpus: self.cpus,
+            challenge: self.nonce.map_or_else(request::random_nonce, Ok).or_bad_input()?,
+            publish: self.publish.clone(),
+            scratch_disk: self.scratch_disk.clone(),
+        })
+    }
+}

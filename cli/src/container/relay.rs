@@ -1,0 +1,47 @@
+//! L1's half of `nsvsm run`, when that has booted the VM.
+
+use super::options::RunOptions;
+use super::supervise;
+use crate::failure::Outcome;
+use clap::Args;
+use container_abi::protocol;
+use container_run::relay::{Frames, Report, Request};
+use container_run::{App, Streams};
+use std::fs::File;
+use std::io::BufReader;
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread;
+
+#[derive(Args)]
+pub struct Arguments {
+    app: PathBuf,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let app = App::open(&arguments.app)?;
+    let settings = arguments.options.settings()?;
+    let channel = File::options().read(true).write(true).open("/dev/channel")?;
+    let mut requests = BufReader::new(channel.try_clone()?);
+    let (sender, signals) = mpsc::channel();
+    let listener = thread::spawn(move || {
+        while let Ok(Request::Signal(number)) = protocol::receive(&mut requests) {
+            // It fails only if the run is over.
+            let _ = sender.send(number);
+        }
+    });
+    let [input, output, errors] = supervise::standard_files()?;
+    let streams =
+        Streams { input: Box::new(Frames::new(input)), outputs: [Box::new(output), Box::new(errors)] };
+    let mut record = supervise::record(&app, &settings, None, false)?;
+    let ending = supervise::supervise(&app, &settings, &mut record, streams, signals, |progress, _| {
+        // If the port is broken, the last report fails too.
+        let _ = protocol::send(&channel, &Report::Progress(progress));
+        false
+    });
+    protocol::send(&channel, &Report::Ended(ending))?;
+    let _ = listener.join();
+    Ok(())
+}

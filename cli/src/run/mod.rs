@@ -1,0 +1,166 @@
+//! `nsvsm run`: from a container image to a verified receipt.
+
+mod proof;
+mod tap;
+
+use crate::boot;
+use crate::container::build::say;
+use crate::container::options::{AppOptions, RunOptions};
+use crate::container::supervise::{self, Unread};
+use crate::failure::{OrBadInput, Outcome, bad_input, exit_with};
+use crate::files::{self, Log, Output};
+use artifacts::Scratch;
+use clap::{Args, ValueEnum};
+use container_run::{Finished, Progress, Settings, Streams};
+use igvm_images::Plan;
+use nsvsm_attest::Policy;
+use proof::{Proof, Subject};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+use tap::Tally;
+use vm::{ContainerVm, Parts};
+
+const LOG_FILE: &str = "console.log";
+/// That of a process that SIGPIPE has ended.
+const READER_LEFT: u8 = 141;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum HostName {
+    /// The emulator: SEV-SNP as KVM offers it to an SVSM. It runs no Linux guest.
+    Standard,
+    /// The emulator, with the extensions that Linux guests need.
+    Nested,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    /// oci-archive:FILE, docker-archive:FILE, an OCI layout, an image in a registry, a folder, one executable, or a
+    /// built app.
+    source: OsString,
+    /// What runs the VM that is booted for the app, unless this is one already.
+    #[arg(long, value_enum, value_name = "PROFILE", default_value = "nested")]
+    host: HostName,
+    /// Keeps the app, the SVSM's image, the policy, the receipt and the emulator's root in this folder.
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Prints no progress, so that standard error is the workload's alone.
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    options: RunOptions,
+    #[command(flatten)]
+    app: AppOptions,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    supervise::as_docker_does(perform(&arguments))
+}
+
+fn perform(arguments: &Arguments) -> Outcome {
+    let &Arguments { quiet, .. } = arguments;
+    let is_in_l1 = !matches!(nested_host::platform_status(), Err(nested_host::Error::NoDriver));
+    if !is_in_l1 && arguments.host != HostName::Nested {
+        return bad_input("a container is a Linux guest, which needs --host nested");
+    }
+    let subject = Subject::find(&arguments.source, &arguments.app, arguments.out.as_deref())?;
+    let settings = arguments.options.settings()?;
+    settings.publish.iter().try_for_each(|publish| publish.listen().map(drop))?;
+    let [input, output, errors] = supervise::standard_files()?;
+    [&input, &output].into_iter().try_for_each(files::protect_stream)?;
+    let scratch = Scratch::new("app")?;
+    let folder = arguments.out.as_deref().unwrap_or(scratch.path());
+    let _lock = arguments.out.as_deref().map(files::folder).transpose()?;
+
+    let svsm = Parts::outer_image()?;
+    let parts = (!is_in_l1).then(boot::open_parts).transpose()?;
+    let emulator = parts.as_ref().map(|parts| parts.emulator(Plan::from_igvm(&svsm)?)).transpose()?;
+    let root = emulator
+        .as_ref()
+        .map_or_else(Parts::emulator_root, |emulator| Ok(Some(emulator.root_pem().into())))?;
+    let proof = Proof::write(folder, subject, (&arguments.app, &settings.publish), &svsm, root, quiet)?;
+    let app = &proof.app;
+    settings.check(app).or_bad_input()?;
+    if arguments.out.is_some() {
+        proof.take_in_app()?;
+    }
+
+    let takes_input = app.initdata.description().stdin;
+    if !takes_input && input.metadata().is_ok_and(|facts| facts.is_file() && facts.len() > 0) {
+        say(quiet, "note: the workload's standard input is empty without --stdin");
+    }
+    let unread = Unread::of(&input, arguments.out.is_some());
+    let tallies: [Tally; 3] = Default::default();
+    let streams =
+        Streams { input: tallies[0].tap(input), outputs: [tallies[1].tap(output), tallies[2].tap(errors)] };
+    let report = reporter(quiet, unread, takes_input.then(|| tallies[0].clone()));
+    let signals = supervise::catch_signals()?;
+    let ending = match parts.as_ref().zip(emulator) {
+        Some((parts, emulator)) => {
+            let log = Log::start(Output::new(&folder.join(LOG_FILE))?)?;
+            say(quiet, "Booting the SVSM, L1 and the container's guest on the emulator");
+            ContainerVm { emulator, app, settings: &settings, log: Box::new(&log) }
+                .run(parts, streams, signals, report)
+        }
+        None => {
+            say(quiet, "Booting the container's guest");
+            let mut record = supervise::record(app, &settings, None, false)?;
+            supervise::supervise(app, &settings, &mut record, streams, signals, |progress, _| {
+                report(progress)
+            })
+        }
+    };
+    if tallies.iter().any(Tally::is_broken) {
+        return exit_with(READER_LEFT);
+    }
+    if let Ok(Finished { status, receipt: Ok(receipt), .. }) = &ending {
+        let input = (tallies[0].has_ended() || !takes_input).then(|| tallies[0].sum());
+        proof.verify(receipt, |policy| {
+            let policy = policy.expect_report_data(settings.challenge).expect_status(*status);
+            input
+                .into_iter()
+                .fold(policy, Policy::expect_input)
+                .expect_output(tallies[1].sum())
+                .expect_errors(tallies[2].sum())
+        })?;
+        let how = if proof.is_emulated() { " (emulated)" } else { "" };
+        say(
+            quiet,
+            &format!("Verified{how}: this app turned this input into this output, with status {status}."),
+        );
+        say(quiet, &advice(&proof, arguments.out.is_some(), &settings, *status));
+    }
+    supervise::conclude(&ending, arguments.out.is_some())
+}
+
+/// Follows the run, and says when its input should end. `input` is there if the app takes any.
+fn reporter(quiet: bool, unread: Unread, input: Option<Tally>) -> impl Fn(Progress) -> bool + Send {
+    move |progress| {
+        if let Some(input) = input.clone().filter(|_| progress == Progress::Exited && unread == Unread::Read)
+        {
+            thread::spawn(move || {
+                thread::sleep(Duration::from_secs(2));
+                say(
+                    quiet || input.has_ended(),
+                    "The workload has ended. Its receipt waits for the end of the input",
+                );
+            });
+        }
+        progress == Progress::Exited && unread == Unread::Drop
+    }
+}
+
+fn advice(proof: &Proof, is_kept: bool, settings: &Settings, status: u8) -> String {
+    if !is_kept {
+        return "To keep the receipt, add --out DIR.".into();
+    }
+    let length = settings.challenge.iter().rposition(|&byte| byte != 0).unwrap_or(0) + 1;
+    let challenge = hex::encode(&settings.challenge[..length]);
+    let input = if proof.app.initdata.description().stdin { " --input FILE" } else { "" };
+    let status = if status == 0 { String::new() } else { format!(" --status {status}") };
+    format!(
+        "To verify it again:\n  {} --report-data {challenge}{input} --output FILE{status}",
+        proof.command()
+    )
+}
