@@ -35,11 +35,14 @@ impl fmt::Display for Verified {
                 writeln!(f, "{:indent$}{branch} {line}", "", indent = 3 * depth)?;
             }
         }
+        let container = self.authentic.evidence.container();
+        if let Some(container) = container {
+            writeln!(f, "\nThe app:\n{}", app::describe(&container.initdata))?;
+        }
         list(f, "The leaf must trust:", &self.trusted_parties())?;
         let notes: Vec<_> = self.applicable_notes().map(|(code, text)| format!("{text} [{code}]")).collect();
         list(f, "Notes:", &notes)?;
-        if let Some(container) = self.authentic.evidence.container() {
-            write!(f, "\nThe app:\n{}", app::describe(&container.initdata))?;
+        if let Some(container) = container {
             write!(f, "\n{}", statement::conclusion(container, &self.gaps))?;
         }
         Ok(())

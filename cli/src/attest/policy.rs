@@ -38,7 +38,7 @@ enum Input {
     Igvm(Plan),
     Ovmf(Plan),
     /// The container guest, and what it runs.
-    App(Plan, Initdata),
+    App(Plan, Box<Initdata>),
     Evidence(Evidence),
 }
 
@@ -70,7 +70,7 @@ fn read_app(folder: &Path) -> Result<Input, Failure> {
     let initdata = Initdata::parse(text).or_cannot("use", &path)?;
     let path = folder.join(GUEST_FILE);
     let guest = Plan::from_igvm(&files::read_image(&path)?).or_cannot("use", &path)?;
-    Ok(Input::App(guest, initdata))
+    Ok(Input::App(guest, Box::new(initdata)))
 }
 
 impl Arguments {

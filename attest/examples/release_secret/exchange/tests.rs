@@ -1,6 +1,7 @@
 //! Whom the service gives its secret to.
 
 use super::*;
+use container_abi::{Digester, Initdata, Receipt, Statement};
 use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::thread;
@@ -63,4 +64,26 @@ fn no_policy_gives_it_to_l1_or_to_a_guest_that_l1_can_read() {
         Evidence::report(&CHIP.sign(&report), CHIP.certificates())
     };
     assert!(exchange(&svsm, of_l1).contains("L1 or the host asked"));
+}
+
+#[test]
+fn only_a_named_apps_workload_gets_it_and_a_receipt_never_does() {
+    let text = include_str!("../../../../guests/container-abi/src/initdata-v1.toml");
+    let app = Initdata::parse(text.into()).unwrap();
+    let container = |statement: Statement| {
+        let mut report = BOOT.guest_report(&CHIP, GUEST, statement.report_data());
+        report.host_data = app.host_data();
+        anchor(&[0; 64]).with_vmpl_guest(&BOOT.sign(&report)).with_container(&app, statement)
+    };
+    let workload = |data: &[u8; 64]| container(Statement::Workload(*data));
+    let receipt = |&challenge: &[u8; 64]| {
+        let [input, output, errors] = [Digester::default().finish(); 3];
+        let receipt = Receipt { challenge, input, output, errors, status: 0, memory: 1 << 28, cpus: 1 };
+        container(Statement::Receipt(receipt))
+    };
+    let guest = Policy::template(&[SVSM, GUEST], None) + "container = true\n";
+    let named = format!("{guest}host_data = '{}'", hex::encode(app.host_data()));
+    assert_eq!(exchange(&named, workload), "s3cret");
+    assert!(exchange(&named, receipt).contains("[unexpected-receipt]"));
+    assert!(exchange(&(guest + "any_host_data = true"), workload).contains("anybody's app"));
 }

@@ -77,7 +77,8 @@ fn a_verdict_ends_with_what_the_receipt_proves_and_marks_what_was_not_compared()
     let verified = verifier().verify(&evidence(VMPL, &app(), receipt()), &policy).unwrap();
     let [input, output, errors] = ["abc", "ABC", ""].map(|text| hex::encode(stream(text).sha256));
     let end = format!(
-        "{}
+        "[errors-not-compared]
+
 Receipt: this image, with these arguments, turned this input into this output, with status 0.
 image        sha256:{}
 arguments    \"tr\" \"a-z\" \"A-Z\"
@@ -89,11 +90,11 @@ challenge    {}
 memory       256 MiB
 vCPUs        2
 ",
-        describe(&app()),
         "d1".repeat(32),
         hex::encode(NONCE)
     );
     assert!(verified.to_string().ends_with(&end), "{verified}");
+    assert!(verified.to_string().contains(&describe(&app())), "{verified}");
     assert!(verified.note_codes().ends_with(&[
         "guest-reaches-host",
         "input-not-compared",
