@@ -1,5 +1,6 @@
 //! A verified chain as a tree.
 
+use super::{app, statement};
 use crate::pki::{KeyKind, Origin};
 use crate::policy::is_signed;
 use crate::{Link, Verified};
@@ -34,9 +35,17 @@ impl fmt::Display for Verified {
                 writeln!(f, "{:indent$}{branch} {line}", "", indent = 3 * depth)?;
             }
         }
+        let container = self.authentic.evidence.container();
+        if let Some(container) = container {
+            writeln!(f, "\nThe app:\n{}", app::describe(&container.initdata))?;
+        }
         list(f, "The leaf must trust:", &self.trusted_parties())?;
         let notes: Vec<_> = self.applicable_notes().map(|(code, text)| format!("{text} [{code}]")).collect();
-        list(f, "Notes:", &notes)
+        list(f, "Notes:", &notes)?;
+        if let Some(container) = container {
+            write!(f, "\n{}", statement::conclusion(container, &self.gaps))?;
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ mod hcl;
 mod json;
 
 use crate::input::{self, InputError, bail};
+use container_abi::{Initdata, Statement};
 use derive_more::Display;
 use snp_abi::keyed::Endorsement;
 use snp_abi::report::{AttestationReport, REPORT_SIZE};
@@ -17,11 +18,20 @@ pub const MAX_LINKS: usize = 8;
 pub struct Evidence {
     /// Never empty.
     links: Vec<Link>,
+    container: Option<Box<Container>>,
+}
+
+/// What a container's evidence has beside its links. The last link commits to both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    /// Its app.
+    pub initdata: Initdata,
+    /// What its init had attested.
+    pub statement: Statement,
 }
 
 /// One level's report, with what is needed to check it. Certificates are DER.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "the variants describe their fields")]
 #[expect(clippy::large_enum_variant, reason = "every variant is mostly a report, and a chain is short")]
 pub enum Link {
@@ -70,7 +80,8 @@ pub enum LinkKind {
 }
 
 impl LinkKind {
-    pub(crate) const ALL: [Self; 5] =
+    /// In the order of the manual.
+    pub const ALL: [Self; 5] =
         [Self::Report, Self::AzureReport, Self::Anchor, Self::VmplGuest, Self::KeyedGuest];
 
     /// The kind of `link`.
@@ -84,7 +95,8 @@ impl LinkKind {
         }
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    /// As a policy spells it.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Report => "report",
             Self::AzureReport => "azure-report",
@@ -145,7 +157,7 @@ impl Link {
     }
 
     /// The nonce and the manifest of a link that vouches for an SVSM's key.
-    pub(crate) fn anchor(&self) -> Option<(&[u8; 64], &[u8])> {
+    pub fn anchor(&self) -> Option<(&[u8; 64], &[u8])> {
         match self {
             Self::Anchor { nonce, manifest, .. }
             | Self::KeyedGuest { anchor: Some((nonce, manifest)), .. } => Some((nonce, manifest)),
@@ -154,15 +166,19 @@ impl Link {
     }
 
     /// What the requester chose, if this link is an SVSM's.
-    pub(crate) fn nonce(&self) -> Option<&[u8; 64]> {
+    pub fn nonce(&self) -> Option<&[u8; 64]> {
         self.anchor().map(|_| self.data())
     }
 }
 
 impl Evidence {
+    fn single(link: Link) -> Self {
+        Self { links: vec![link], container: None }
+    }
+
     /// A single hardware report, with DER certificates, the signing key's first.
     pub fn report(report: &AttestationReport, certificates: Vec<Vec<u8>>) -> Self {
-        Self { links: vec![Link::lone(*report, None, certificates)] }
+        Self::single(Link::lone(*report, None, certificates))
     }
 
     /// The SVSM's answer to an attestation call, with DER certificates, the signing key's first.
@@ -175,7 +191,7 @@ impl Evidence {
         let report = *report;
         let nonce = *nonce;
         let manifest = manifest.to_vec();
-        Self { links: vec![Link::Anchor { report, nonce, manifest, certificates }] }
+        Self::single(Link::Anchor { report, nonce, manifest, certificates })
     }
 
     /// Appends the report of a `vmpl` guest.
@@ -200,6 +216,13 @@ impl Evidence {
         self
     }
 
+    /// Adds what the last link, a container's guest, commits to: its app, and what its init had attested.
+    #[must_use]
+    pub fn with_container(mut self, initdata: &Initdata, statement: Statement) -> Self {
+        self.container = Some(Box::new(Container { initdata: initdata.clone(), statement }));
+        self
+    }
+
     /// Reads an evidence file, or a single report, bare or in Azure's HCL wrapper, as raw bytes, hex or
     /// base64. The content tells which.
     pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
@@ -209,7 +232,7 @@ impl Evidence {
         if text.is_empty() {
             bail!("it is empty");
         } else if text.starts_with(['{', '[']) {
-            return json::read(text).map(|links| Self { links });
+            return json::read(text);
         } else if text.contains('{') {
             bail!("it has text before its JSON, such as a comment or a code fence");
         } else if text.contains("-----BEGIN") {
@@ -228,19 +251,24 @@ impl Evidence {
     fn from_binary(bytes: &[u8], size_is: &str) -> Result<Self, InputError> {
         match AttestationReport::read_from_bytes(bytes) {
             Ok(report) => Ok(Self::report(&report, Vec::new())),
-            Err(_) if bytes.starts_with(hcl::MAGIC) => Ok(Self { links: vec![hcl::read(bytes)?] }),
+            Err(_) if bytes.starts_with(hcl::MAGIC) => hcl::read(bytes).map(Self::single),
             Err(_) => bail!("{size_is} {} bytes, and a report has {REPORT_SIZE}", bytes.len()),
         }
     }
 
     /// The text of an evidence file.
     pub fn to_json(&self) -> String {
-        json::write(&self.links)
+        json::write(self)
     }
 
     /// The links, from the hardware down. There is at least one.
     pub fn links(&self) -> &[Link] {
         &self.links
+    }
+
+    /// What the last link commits to, if it is a container's guest.
+    pub fn container(&self) -> Option<&Container> {
+        self.container.as_deref()
     }
 }
 
