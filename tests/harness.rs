@@ -25,6 +25,7 @@ use tempfile::TempDir;
 use zerocopy::FromBytes;
 
 pub const NSVSM: &str = env!("CARGO_BIN_EXE_nsvsm");
+pub const NSVSM_OCI: &str = env!("CARGO_BIN_EXE_nsvsm-oci");
 
 /// A working directory. Its name has a space and a comma, which must survive QEMU's option syntax.
 pub struct Folder(TempDir);
