@@ -40,14 +40,12 @@ pub fn unreadable_json(error: &str) -> String {
 #[derive(Clone, Copy, Debug)]
 pub struct Unverified<'a>(&'a Evidence);
 
-impl Evidence {
-    /// The contents, for display.
-    pub fn show(&self) -> Unverified<'_> {
-        Unverified(self)
+impl<'a> Unverified<'a> {
+    /// The contents of `evidence`, for display.
+    pub fn of(evidence: &'a Evidence) -> Self {
+        Self(evidence)
     }
-}
 
-impl Unverified<'_> {
     /// The contents as a JSON object.
     pub fn to_json(&self) -> String {
         let links = links_json(self.0.links(), self.product());

@@ -2,7 +2,7 @@
 
 use crate::fixture::*;
 use nsvsm_attest::kds::{Client, Error};
-use nsvsm_attest::{Evidence, Product};
+use nsvsm_attest::{Unverified, Evidence, Product};
 use snp_abi::report::{KeyInfo, TcbVersion};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -110,7 +110,7 @@ fn venice_is_asked_for_as_venice_and_an_unknown_processor_not_at_all() {
     let server = Server::start(good_replies(&leaf));
     assert_error(server.client.fetch(&bare(&leaf)), "unknown (family 0x1a, model 0x70");
     assert!(server.asked().is_empty());
-    let shown = leaf.under(&[&ASK]).show().to_string();
+    let shown = Unverified::of(&leaf.under(&[&ASK])).to_string();
     assert!(shown.contains("unknown") && shown.contains("0506070000000000"), "{shown}");
 }
 

@@ -3,7 +3,7 @@
 use crate::fixture::{NOW, amd_only, failed, flipped, waived};
 use crate::formats::wrappings;
 use nsvsm_attest::Check::*;
-use nsvsm_attest::{Evidence, Expected, Policy, Verifier, parse_report_data, parse_time};
+use nsvsm_attest::{Unverified, Evidence, Expected, Policy, Verifier, parse_report_data, parse_time};
 use serde_json::Value;
 use snp_abi::report::SIGNED_SIZE;
 use std::fs;
@@ -74,7 +74,7 @@ fn every_case_gives_its_fields_and_verdict_in_every_wrapping() {
         };
         for file in reports {
             let evidence = Evidence::parse(&file).unwrap();
-            assert_fields(&json(evidence.show().to_json()), &case);
+            assert_fields(&json(Unverified::of(&evidence).to_json()), &case);
             assert_eq!(Evidence::parse(evidence.to_json().as_bytes()).as_ref(), Ok(&evidence));
             if !file.is_ascii() {
                 assert!(wrappings(&file).iter().all(|form| Evidence::parse(form).as_ref() == Ok(&evidence)));

@@ -9,7 +9,7 @@ use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::Context;
 use clap::Subcommand;
-use nsvsm_attest::{Evidence, InputError, MAX_INPUT_SIZE, unreadable_json};
+use nsvsm_attest::{Unverified, Evidence, InputError, MAX_INPUT_SIZE, unreadable_json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -45,7 +45,7 @@ pub fn run(command: Command) -> Outcome {
 
 fn show(file: &Path, json: bool) -> Outcome {
     let evidence = load(file, Evidence::parse)?;
-    print(&if json { evidence.show().to_json() } else { evidence.show().to_string() })
+    print(&if json { Unverified::of(&evidence).to_json() } else { Unverified::of(&evidence).to_string() })
 }
 
 /// Whoever asked for JSON gets it for unreadable input too.

@@ -1,7 +1,7 @@
 //! The file, and what is printed of it.
 
 use super::*;
-use nsvsm_attest::{describe, describe_json};
+use nsvsm_attest::{Unverified, describe, describe_json};
 use serde_json::json;
 use sha2::{Digest, Sha512};
 use snp_abi::report::GuestPolicy;
@@ -179,7 +179,7 @@ fn no_text_of_an_app_can_fake_a_line_or_an_argument() {
     let printed = |app: &Initdata| {
         let evidence = evidence(VMPL, app, receipt());
         let policy = challenging(&policy_text(VMPL, app)).expect_status(0);
-        format!("{}{}", evidence.show(), verifier().verify(&evidence, &policy).unwrap())
+        format!("{}{}", Unverified::of(&evidence), verifier().verify(&evidence, &policy).unwrap())
     };
     let text = printed(&hostile);
     assert_eq!(text.lines().count(), printed(&app()).lines().count());

@@ -5,7 +5,7 @@
 
 mod seeds;
 
-use nsvsm_attest::{Evidence, InputError, Policy, Verified, Verifier};
+use nsvsm_attest::{Unverified, Evidence, InputError, Policy, Verified, Verifier};
 use seeds::{STATEMENTS, WORLD};
 use std::fmt::Display;
 
@@ -52,8 +52,8 @@ fn policy(input: &[u8]) -> bool {
 
 fn parse_and_verify(input: &[u8], verifier: &Verifier, policies: &[Policy]) -> bool {
     let Some(evidence) = readable(Evidence::parse(input)) else { return false };
-    assert_printable(evidence.show());
-    assert!(evidence.show().to_json().starts_with('{'));
+    assert_printable(Unverified::of(&evidence));
+    assert!(Unverified::of(&evidence).to_json().starts_with('{'));
     let written = evidence.to_json();
     if written.len() <= nsvsm_attest::MAX_INPUT_SIZE {
         assert_eq!(Evidence::parse(written.as_bytes()).as_ref(), Ok(&evidence));
