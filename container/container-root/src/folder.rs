@@ -108,7 +108,9 @@ impl Reader<'_, '_> {
             }
             Keep::Attributes => {
                 // An engine makes folders, links and empty files anew for each container. Python needs the others' times.
-                let is_dated = metadata.is_file() && metadata.len() > 0;
+                // podman also adds the container's user to these two.
+                let is_account = matches!(path, b"etc/passwd" | b"etc/group");
+                let is_dated = metadata.is_file() && metadata.len() > 0 && !is_account;
                 Node {
                     kind,
                     permissions: (metadata.mode() & 0o7777) as u16,
