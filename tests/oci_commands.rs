@@ -251,7 +251,7 @@ fn settings_reach_the_app_and_its_run() {
     );
     assert_eq!(app.process.args, ["/program", "--flag", "-- a b"]);
     assert_eq!(app.process.env["A"], "b=c");
-    assert_eq!(json!(app.process.user), json!({ "uid": 5, "gid": 6, "groups": [7] }));
+    assert_eq!(json!(app.process.user), json!({ "uid": 5, "gid": 6, "groups": [6, 7] }));
     assert_eq!(app.process.workdir, "/work");
     assert!(app.stdin && app.network && app.scratch == Some(64 << 20));
     assert_contains(&engine.0.text(&format!("tmp/{}/app/nsvsm-app.toml", engine.names("tmp")[0])), "keyed");
@@ -284,6 +284,7 @@ fn an_image_can_hold_an_app_that_was_built_elsewhere() {
         (json!({ "/process/env": ["A=1"] }), "cannot be given variables"),
         (json!({ "/process/user/uid": 5 }), "cannot be given a user"),
         (json!({ "/annotations/nested-svsm.network": "false" }), "cannot be given annotations"),
+        (json!({ "/annotations/nested-svsm.stdin": "true" }), "cannot be given input"),
     ] {
         create(changes).exits(1).complains(cause);
     }

@@ -65,8 +65,8 @@ fn podman_and_ctr_each_run_a_container() {
     }
     assert_contains(run.value("volume"), "cannot mount /work at /data");
     let list: Value = serde_json::from_str(run.value("list")).unwrap();
-    assert_eq!(list[0]["name"], "second");
-    assert_eq!(list[0]["memory"], 200 << 20);
+    assert_eq!(list["containers"][0]["name"], "second");
+    assert_eq!(list["containers"][0]["memory"], 200 << 20);
     assert_eq!(run.value("left"), "");
 
     // The policy has this machine's measurements, and the identity of another container with the same arguments.
@@ -84,6 +84,6 @@ fn podman_and_ctr_each_run_a_container() {
                      --status 3 --policy";
         folder.nsvsm(&Vec::from_iter(fixed.split(' ').chain([policy])))
     };
-    verify("policy.toml").exits(0).prints("/program a b c").prints("COLOUR=blue");
+    verify("policy.toml").exits(0).prints(r#""/program" "a" "b" "c""#).prints("COLOUR=blue");
     verify("app/policy.toml").exits(1);
 }

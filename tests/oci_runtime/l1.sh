@@ -11,7 +11,8 @@ done
 for folder in etc/cni etc/containers/containers.conf.d run tmp var; do
     mount -t tmpfs -o mode=755 memory $root/$folder
 done
-mkdir $root/var/tmp
+# podman would make /var/lib for root alone, and the VMM must pass through it.
+mkdir $root/var/lib $root/var/tmp
 mv nsvsm-oci /bin
 mount -o bind /bin $root/usr/local/bin
 mount -o bind /share $root/usr/local/share

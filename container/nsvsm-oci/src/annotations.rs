@@ -20,7 +20,7 @@ pub struct Annotations {
     pub nonce: Option<String>,
     /// The name of the receipt's folder.
     pub receipt: Option<Id>,
-    /// Whether any but the last two was given.
+    /// Whether the kind, ports, a network or a scratch disk was given.
     pub changes_identity: bool,
 }
 
@@ -36,7 +36,7 @@ impl Annotations {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        self.changes_identity |= !["nonce", "receipt"].contains(&name);
+        self.changes_identity |= !["stdin", "nonce", "receipt"].contains(&name);
         match (name, value) {
             ("kind", "vmpl" | "keyed") => self.keyed = value == "keyed",
             ("kind", _) => bail!("write vmpl or keyed"),

@@ -88,8 +88,9 @@ fn prepare_guest(container: &mut Container, config: &Config, id: &Id, receipts: 
         command.extend(["--receipt".into(), proof.join(RECEIPT_FILE).into()]);
     }
     let app = if workload.is_built_app() {
-        workload.check_for_built_app(&own)?;
-        built_app(&rootfs).with_context(|| format!("cannot use {BUILT_APP} in the image"))?
+        let app = built_app(&rootfs).with_context(|| format!("cannot use {BUILT_APP} in the image"))?;
+        workload.check_for_built_app(&own, app.initdata.description(), has_input()?)?;
+        app
     } else {
         let parent = env::var_os("TMPDIR").unwrap_or(WORKSPACES.into());
         let mut builder = tempfile::Builder::new();

@@ -51,7 +51,7 @@ impl Workload {
     }
 
     /// A built app has its identity, so a setting that would change it cannot be honoured.
-    pub fn check_for_built_app(&self, own: &Annotations) -> Result<()> {
+    pub fn check_for_built_app(&self, own: &Annotations, app: &Description, has_input: bool) -> Result<()> {
         let is_usual = |name: &String| USUAL_VARIABLES.contains(&name.as_str()) || name.starts_with("KUBERNETES_");
         let is_root = self.uid == 0 && self.gid == 0 && self.groups.iter().all(|&group| group == 0);
         for (is_set, what) in [
@@ -60,7 +60,12 @@ impl Workload {
             (!is_root, "a user"),
             (self.workdir != "/", "a working directory"),
             (
-                own.changes_identity, "annotations other than nonce and receipt",
+                own.stdin.unwrap_or(has_input) && !app.stdin,
+                "input (leave out -i, or set the annotation nested-svsm.stdin=false)",
+            ),
+            (own.stdin == Some(false) && app.stdin, "the annotation nested-svsm.stdin=false"),
+            (
+                own.changes_identity, "annotations other than stdin, nonce and receipt",
             ),
         ] {
             ensure!(!is_set, "the app in {BUILT_APP} is already built, so it cannot be given {what}");
