@@ -94,7 +94,7 @@ pub fn logs(Logs { name, follow, format }: &Logs) -> Outcome {
     let folder =
         folder.with_context(|| format!("{name} is not detached, so its output went to whoever ran it"))?;
     let mut logs = [File::open(folder.join(LOG_FILES[0]))?, File::open(folder.join(LOG_FILES[1]))?];
-    let mut sinks: [&mut dyn Write; 2] = [&mut io::stdout(), &mut io::stderr()];
+    let sinks: [&mut dyn Write; 2] = [&mut io::stdout(), &mut io::stderr()];
     let mut buffer = vec![0; 48 << 10];
     loop {
         for (index, log) in logs.iter_mut().enumerate() {
