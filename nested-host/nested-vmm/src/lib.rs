@@ -12,7 +12,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! All that the guest writes is copied once and then checked. A request that makes no sense gets the
+//! All that the VMM interprets is copied from the guest once and then checked. A request that makes no sense gets the
 //! error that its protocol defines, or ends the guest.
 
 #![deny(missing_docs)]
@@ -34,6 +34,7 @@ mod launch;
 mod machine;
 pub mod mailbox;
 mod memory;
+mod reminder;
 mod sys;
 #[cfg(test)]
 mod tests;

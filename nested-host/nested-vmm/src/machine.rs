@@ -9,6 +9,7 @@ use crate::io_apic::IoApic;
 use crate::kind::Kind;
 use crate::mailbox::Mailbox;
 use crate::memory::Memory;
+use crate::reminder::Reminder;
 use crate::virtio::{self, Context, Transport};
 use crate::{cpuid, lock};
 use hypervisor::apic::Message;
@@ -23,6 +24,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
+use virtio_bindings::virtio_mmio::VIRTIO_MMIO_STATUS;
 use vm_memory::GuestAddress;
 
 const SLEEP_ENABLE: u8 = 1 << 5;
@@ -75,6 +77,7 @@ pub struct Machine<'a> {
     output: Mutex<Output<'a>>,
     port_devices: Vec<Mutex<Box<dyn PortDevice>>>,
     virtio: Vec<Mutex<Transport>>,
+    reminders: [Reminder; VIRTIO_SLOTS as usize],
     /// Watches the devices' files. An event's data is its device's slot.
     pub events: OwnedFd,
     /// Readable once the guest has ended.
@@ -105,6 +108,7 @@ impl<'a> Machine<'a> {
             output: Mutex::new(Output::new(parts.output)),
             port_devices: parts.port_devices.into_iter().map(Mutex::new).collect(),
             virtio: parts.devices.into_iter().map(|device| Mutex::new(Transport::new(device))).collect(),
+            reminders: Default::default(),
             events,
             ended,
             end: OnceLock::new(),
@@ -113,7 +117,7 @@ impl<'a> Machine<'a> {
 
     /// How the guest ended, once all of its threads have.
     pub fn conclude(self) -> Result<Ending, Error> {
-        let flushed = self.flush_console();
+        let flushed = self.collect_batches(Duration::MAX).and_then(|()| self.flush_console());
         match self.end.into_inner().unwrap_or(Ending::Halted.into()) {
             Stop::Guest(ending) => flushed.and_then(|()| lock(&self.mailbox).conclude(ending)),
             Stop::Failed(error) => Err(error),
@@ -230,6 +234,9 @@ impl<'a> Machine<'a> {
     pub fn write_mmio(&self, GuestAddress(address): GuestAddress, value: u32) -> Result<(), Error> {
         match address {
             DEVICE_BASE..VIRTIO_END => {
+                if register_of(address) == VIRTIO_MMIO_STATUS {
+                    self.collect_batches(Duration::MAX)?;
+                }
                 let transport = self.virtio.get(slot_of(address));
                 let notified = transport.is_some_and(|it| lock(it).write(register_of(address), value));
                 if notified { self.serve_device(slot_of(address)) } else { Ok(()) }
@@ -242,11 +249,17 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// Serves the devices that may have requests which the guest has not announced, and that are due by `time`.
+    pub fn collect_batches(&self, time: Duration) -> Result<(), Error> {
+        let mut due = (0..self.virtio.len()).filter(|&slot| self.reminders[slot].take(time));
+        due.try_for_each(|slot| self.serve_device(slot))
+    }
+
     pub fn serve_device(&self, slot: usize) -> Result<(), Error> {
         let Some(mut transport) = self.virtio.get(slot).map(lock) else { return Ok(()) };
         let memory = self.shared();
         let mut context = Context { memory: &memory, events: self.events.as_fd(), slot, text: Vec::new() };
-        let interrupt = transport.serve(&mut context);
+        let interrupt = transport.serve(&mut context, || self.reminders[slot].set(self.clock.now()));
         let text = context.text;
         drop(memory);
         self.print(&text)?;

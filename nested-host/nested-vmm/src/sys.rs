@@ -3,9 +3,13 @@
 #![allow(unsafe_code)]
 
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+use rustix::net::SendFlags;
 use std::arch::asm;
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use syscalls::{Sysno, syscall};
+use vm_memory::VolatileSlice;
 
 pub fn time_stamp() -> u64 {
     // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
@@ -14,7 +18,7 @@ pub fn time_stamp() -> u64 {
 
 fn open_port(port: u16) -> io::Result<()> {
     // SAFETY: this call takes no pointer.
-    unsafe { syscalls::syscall!(syscalls::Sysno::ioperm, port, 1, 1) }?;
+    unsafe { syscall!(Sysno::ioperm, port, 1, 1) }?;
     Ok(())
 }
 
@@ -41,6 +45,47 @@ pub fn write_port(port: u16, bytes: &[u8]) -> io::Result<()> {
         )
     };
     Ok(())
+}
+
+/// Memory that the guest may change meanwhile, so that no Rust slice may refer to it.
+pub trait Slices<'a>: Iterator<Item = VolatileSlice<'a>> + Sized {
+    /// A `struct iovec` for each, up to the most that Linux takes in one call.
+    fn vectors(self) -> Vec<[usize; 2]> {
+        self.take(1024).map(|slice| [slice.ptr_guard_mut().as_ptr() as usize, slice.len()]).collect()
+    }
+}
+
+impl<'a, T: Iterator<Item = VolatileSlice<'a>>> Slices<'a> for T {}
+
+/// Fills the first part of `slices` from a file, and returns how many bytes that is.
+pub fn read_at<'a>(file: &File, slices: impl Slices<'a>, offset: u64) -> io::Result<usize> {
+    let vectors = slices.vectors();
+    // SAFETY: Linux reads the vectors and writes only to the slices, which stay mapped for all of 'a.
+    Ok(unsafe { syscall!(Sysno::preadv, file.as_raw_fd(), vectors.as_ptr(), vectors.len(), offset, 0) }?)
+}
+
+/// Writes the first part of `slices` to a file, and returns how many bytes that is.
+pub fn write_at<'a>(file: &File, slices: impl Slices<'a>, offset: u64) -> io::Result<usize> {
+    let vectors = slices.vectors();
+    // SAFETY: Linux only reads the vectors and the slices.
+    Ok(unsafe { syscall!(Sysno::pwritev, file.as_raw_fd(), vectors.as_ptr(), vectors.len(), offset, 0) }?)
+}
+
+/// Like [`read_at`], from a socket.
+pub fn receive<'a>(socket: impl AsFd, slices: impl Slices<'a>) -> io::Result<usize> {
+    let vectors = slices.vectors();
+    // SAFETY: as in `read_at`.
+    Ok(unsafe { syscall!(Sysno::readv, socket.as_fd().as_raw_fd(), vectors.as_ptr(), vectors.len()) }?)
+}
+
+/// Like [`write_at`], to a socket. It raises no signal if the other end is closed.
+pub fn send<'a>(socket: impl AsFd, slices: impl Slices<'a>) -> io::Result<usize> {
+    let vectors = slices.vectors();
+    // A `struct msghdr` with no address and no control data.
+    let message = [0, 0, vectors.as_ptr() as usize, vectors.len(), 0, 0, 0];
+    let flags = SendFlags::NOSIGNAL.bits();
+    // SAFETY: Linux only reads the message, the vectors and the slices.
+    Ok(unsafe { syscall!(Sysno::sendmsg, socket.as_fd().as_raw_fd(), message.as_ptr(), flags) }?)
 }
 
 /// Attaches to the TAP interface `name`. If there is none, one exists until the file is closed.

@@ -182,14 +182,15 @@ impl<'a, 'm> Vcpu<'a, 'm> {
         Ok(())
     }
 
-    fn serve_exit(&mut self) -> Result<(), Stop> {
+    pub(crate) fn serve_exit(&mut self) -> Result<(), Stop> {
         let run = *self.run_state();
         let answered = self.fault.take_if(|_| run.exit() != exit::INTERRUPT);
         match run.exit() {
-            exit::INTERRUPT => {}
+            exit::INTERRUPT => self.machine.collect_batches(self.machine.clock.now())?,
             exit::VMGEXIT => self.serve_vmgexit()?,
             exit::HLT => {
                 self.planes.current().mode = Mode::Halted;
+                self.machine.collect_batches(Duration::MAX)?;
                 self.machine.flush_console()?;
             }
             exit::FAULT if self.machine.kind.repairs_faults() && answered != Some((run.info1, run.info2)) => {

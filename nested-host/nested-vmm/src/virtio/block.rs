@@ -1,10 +1,10 @@
 //! A disk (virtio 1.2 section 5.2). Requests are served at once, on the thread of the vCPU that notifies.
 
-use super::ring::Ring;
+use super::ring::{Chain, Ring};
 use super::{Broken, Context, Description, Device};
+use crate::sys;
 use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
@@ -12,12 +12,14 @@ use zerocopy::{FromBytes, IntoBytes};
 
 const SECTOR: u64 = 512;
 
-/// These keep a full queue within half of the guest's default bounce buffer.
-const MAX_SEGMENT_SIZE: u32 = 32 << 10;
-const MAX_SEGMENTS: u32 = 126;
+/// A queue holds 1 MiB of scattered pages as one request, and when full takes half of the guest's default bounce buffer.
+const QUEUE_SIZE: u16 = 512;
+const MAX_SEGMENT_SIZE: u32 = 8 << 10;
+/// The header and the status have a descriptor each.
+const MAX_SEGMENTS: u32 = QUEUE_SIZE as u32 - 2;
 const MAX_REQUEST: usize = 4 << 20;
 
-#[derive(FromBytes)]
+#[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 struct Header {
     kind: u32,
@@ -41,24 +43,34 @@ impl Block {
         Ok(Self { sectors: file.seek(SeekFrom::End(0))? / SECTOR, file, read_only })
     }
 
-    /// Where `length` bytes from `sector` start, if they are whole sectors of the disk.
-    fn locate(&self, sector: u64, length: usize) -> Option<u64> {
+    /// Moves `length` bytes from `sector` on, if they are whole sectors of the disk. `step` is told how many are
+    /// done and where the rest lies in the file, and moves some more.
+    fn transfer(&self, sector: u64, length: usize, step: impl Fn(usize, u64) -> io::Result<usize>) -> Option<()> {
         let end = sector.checked_add(length as u64 / SECTOR)?;
-        (end <= self.sectors && (length as u64).is_multiple_of(SECTOR)).then(|| sector * SECTOR)
+        (end <= self.sectors && (length as u64).is_multiple_of(SECTOR)).then_some(())?;
+        let mut done = 0;
+        while done < length {
+            match step(done, sector * SECTOR + done as u64) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                moved => done += moved.ok().filter(|&moved| moved > 0)?,
+            }
+        }
+        Some(())
     }
 
-    fn perform(&self, header: &Header, input: &[u8], output: &mut [u8]) -> u32 {
-        let result = match header.kind {
-            VIRTIO_BLK_T_IN => {
-                self.locate(header.sector, output.len()).map(|at| self.file.read_exact_at(output, at))
-            }
-            VIRTIO_BLK_T_OUT => {
-                self.locate(header.sector, input.len()).map(|at| self.file.write_all_at(input, at))
-            }
-            VIRTIO_BLK_T_FLUSH => Some(self.file.sync_data()),
+    /// `room` is the chain's, without the status.
+    fn perform(&self, header: &Header, Chain { input, output, .. }: &Chain<'_>, room: usize) -> u32 {
+        const DATA: usize = size_of::<Header>();
+        let done = match header.kind {
+            VIRTIO_BLK_T_IN => self
+                .transfer(header.sector, room, |done, at| sys::read_at(&self.file, output.part(done..room), at)),
+            VIRTIO_BLK_T_OUT => self.transfer(header.sector, input.len() - DATA, |done, at| {
+                sys::write_at(&self.file, input.part(DATA + done..input.len()), at)
+            }),
+            VIRTIO_BLK_T_FLUSH => self.file.sync_data().ok(),
             _ => return VIRTIO_BLK_S_UNSUPP,
         };
-        if matches!(result, Some(Ok(()))) { VIRTIO_BLK_S_OK } else { VIRTIO_BLK_S_IOERR }
+        if done.is_some() { VIRTIO_BLK_S_OK } else { VIRTIO_BLK_S_IOERR }
     }
 }
 
@@ -70,13 +82,17 @@ impl Device for Block {
         Description { id: VIRTIO_ID_BLOCK, queues: 1, features, config }
     }
 
+    fn queue_size(&self) -> u16 {
+        QUEUE_SIZE
+    }
+
     fn serve(&mut self, rings: &mut [Ring<'_>], _: &mut Context<'_>) -> Result<(), Broken> {
         while let Some(chain) = rings[0].pop(MAX_REQUEST)? {
-            let (header, input) = Header::read_from_prefix(&chain.input).map_err(|_| Broken)?;
-            let mut output = vec![0; chain.room()];
-            let (status, data) = output.split_last_mut().ok_or(Broken)?;
-            *status = self.perform(&header, input, data) as u8;
-            rings[0].finish(chain, &output)?;
+            let header = chain.input.header().ok_or(Broken)?;
+            let room = chain.room().checked_sub(1).ok_or(Broken)?;
+            let status = self.perform(&header, &chain, room) as u8;
+            chain.output.write(room, &[status]).ok_or(Broken)?;
+            rings[0].finish_written(chain, room + 1)?;
         }
         Ok(())
     }

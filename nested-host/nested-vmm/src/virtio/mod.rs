@@ -1,6 +1,7 @@
 //! Virtio 1.2 devices on the MMIO transport, with split queues in the guest's shared memory.
 
 mod block;
+mod buffers;
 mod net;
 mod ring;
 mod transport;
@@ -16,6 +17,8 @@ use ring::Ring;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use std::os::fd::BorrowedFd;
 use virtio_bindings::virtio_ids::VIRTIO_ID_CONSOLE;
+
+const ALL_NEWS: EventFlags = EventFlags::IN.union(EventFlags::OUT);
 
 /// The driver broke a rule. Its device does nothing more until it is reset.
 #[derive(Debug)]
@@ -45,6 +48,11 @@ pub struct Description {
 pub trait Device: Send {
     fn describe(&self) -> Description;
 
+    /// How many descriptors each queue has. Linux gives every one that it uses a piece of its bounce buffer.
+    fn queue_size(&self) -> u16 {
+        128
+    }
+
     /// The file whose news the device waits for.
     fn file(&self) -> Option<BorrowedFd<'_>> {
         None
@@ -58,12 +66,14 @@ pub trait Device: Send {
 
 /// Has the device in `slot` served whenever `file` has news.
 pub fn watch(events: BorrowedFd<'_>, file: BorrowedFd<'_>, slot: usize) -> rustix::io::Result<()> {
-    epoll::add(
-        events,
-        file,
-        EventData::new_u64(slot as u64),
-        EventFlags::IN | EventFlags::OUT | EventFlags::ET,
-    )
+    epoll::add(events, file, EventData::new_u64(slot as u64), ALL_NEWS | EventFlags::ET)
+}
+
+impl Context<'_> {
+    /// Says which news of a file that is watched the device needs. The rest would wake a thread in vain.
+    fn wait_for(&self, file: BorrowedFd<'_>, news: EventFlags) -> rustix::io::Result<()> {
+        epoll::modify(self.events, file, EventData::new_u64(self.slot as u64), news | EventFlags::ET)
+    }
 }
 
 /// `/dev/hvc0`: output at the cost of a few exits for each write, where the serial port takes one a byte.
@@ -78,7 +88,7 @@ impl Device for Console {
         const MAX_TEXT: usize = 1 << 20;
         let transmit = &mut rings[1];
         while let Some(chain) = transmit.pop(MAX_TEXT - context.text.len())? {
-            context.text.extend(&chain.input);
+            context.text.extend(chain.input.to_vec());
             transmit.finish(chain, &[])?;
         }
         Ok(())

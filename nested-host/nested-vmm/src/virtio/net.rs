@@ -38,7 +38,7 @@ impl Device for Net {
     fn serve(&mut self, rings: &mut [Ring<'_>], _: &mut Context<'_>) -> Result<(), Broken> {
         let [receive, transmit] = rings else { return Err(Broken) };
         while let Some(chain) = transmit.pop(MAX_PACKET)? {
-            let _ = self.tap.write(chain.input.get(HEADER.len()..).ok_or(Broken)?);
+            let _ = self.tap.write(chain.input.to_vec().get(HEADER.len()..).ok_or(Broken)?);
             transmit.finish(chain, &[])?;
         }
         while let Some(chain) = receive.pop(2 * MAX_PACKET)? {

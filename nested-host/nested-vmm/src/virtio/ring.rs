@@ -1,20 +1,23 @@
-//! A queue as a device sees it: whole chains, checked, with their input copied out of the guest's reach.
+//! A queue as a device sees it: whole chains, checked.
 
 use super::Broken;
+use super::buffers::Buffers;
 use crate::memory::Memory;
-use std::io::{Read, Write};
-use virtio_queue::{Queue, QueueOwnedT, QueueT, Reader, Writer};
+use std::num::Wrapping;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use virtio_queue::{Queue, QueueOwnedT, QueueT};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
 pub struct Chain<'a> {
     head: u16,
-    pub input: Vec<u8>,
-    output: Writer<'a>,
+    pub input: Buffers<'a>,
+    pub output: Buffers<'a>,
 }
 
 impl Chain<'_> {
     /// How many bytes the device may write.
     pub fn room(&self) -> usize {
-        self.output.available_bytes()
+        self.output.len()
     }
 }
 
@@ -24,12 +27,50 @@ pub struct Ring<'a> {
     memory: &'a Memory,
     /// A guest that refills the queue cannot hold the thread. It notifies the device of the refill.
     budget: u16,
-    pub used: bool,
+    /// How many chains the guest had offered when the call began.
+    offered: u16,
+    /// How many more chains the device would like to get with one notification.
+    batch: u16,
+    used: bool,
 }
 
 impl<'a> Ring<'a> {
-    pub fn new(queue: &'a mut Queue, memory: &'a Memory) -> Self {
-        Self { budget: if queue.ready() { queue.size() } else { 0 }, queue, memory, used: false }
+    /// Has the guest announce the next chain that it offers.
+    pub fn open(queue: &'a mut Queue, memory: &'a Memory) -> Result<Self, Broken> {
+        let budget = if queue.ready() { queue.size() } else { 0 };
+        if queue.ready() && !queue.is_valid(memory) {
+            return Err(Broken);
+        }
+        let mut ring = Self { queue, memory, budget, offered: 0, batch: 0, used: false };
+        if !ring.has_event_index() {
+            return Ok(ring);
+        }
+        // A chain that comes meanwhile may have missed the request. More than a queue of them cannot come.
+        for _ in 0..=budget {
+            let next = ring.next_offer()?;
+            ring.ask_to_be_notified_of(next)?;
+            if ring.next_offer()? == next {
+                ring.offered = (next - Wrapping(ring.queue.next_avail())).0;
+                return Ok(ring);
+            }
+        }
+        Err(Broken)
+    }
+
+    fn has_event_index(&self) -> bool {
+        self.queue.ready() && self.queue.event_idx_enabled()
+    }
+
+    fn next_offer(&self) -> Result<Wrapping<u16>, Broken> {
+        self.queue.avail_idx(self.memory, SeqCst).map_err(|_| Broken)
+    }
+
+    /// Writes `avail_event`, which follows the used ring (virtio 1.2 section 2.7.10).
+    fn ask_to_be_notified_of(&self, chain: Wrapping<u16>) -> Result<(), Broken> {
+        let place = self.queue.used_ring().checked_add(4 + 8 * u64::from(self.queue.size())).ok_or(Broken)?;
+        self.memory.store(chain.0, GuestAddress(place), SeqCst).map_err(|_| Broken)?;
+        fence(SeqCst);
+        Ok(())
     }
 
     /// The next chain. It must lie in shared memory, end, and have at most `limit` bytes in each direction.
@@ -37,19 +78,26 @@ impl<'a> Ring<'a> {
         if self.budget == 0 {
             return Ok(None);
         }
-        let Some(chain) = self.queue.iter(self.memory).map_err(|_| Broken)?.next() else { return Ok(None) };
+        let memory = self.memory;
+        let Some(descriptors) = self.queue.iter(memory).map_err(|_| Broken)?.next() else { return Ok(None) };
         self.budget -= 1;
-        // The iterator ends quietly at a loop, or at a descriptor that it cannot read.
-        chain.clone().last().filter(|last| !last.has_next()).ok_or(Broken)?;
-        let head = chain.head_index();
-        let mut reader = Reader::new(self.memory, chain.clone()).map_err(|_| Broken)?;
-        let output = Writer::new(self.memory, chain).map_err(|_| Broken)?;
-        if reader.available_bytes().max(output.available_bytes()) > limit {
-            return Err(Broken);
+        let head = descriptors.head_index();
+        let mut chain = Chain { head, input: Buffers::default(), output: Buffers::default() };
+        for descriptor in descriptors {
+            let buffers = if descriptor.is_write_only() { &mut chain.output } else { &mut chain.input };
+            let length = descriptor.len() as usize;
+            if buffers.len() + length > limit {
+                return Err(Broken);
+            }
+            for slice in memory.get_slices(descriptor.addr(), length) {
+                buffers.push(slice.map_err(|_| Broken)?);
+            }
+            if !descriptor.has_next() {
+                return Ok(Some(chain));
+            }
         }
-        let mut input = vec![0; reader.available_bytes()];
-        reader.read_exact(&mut input).map_err(|_| Broken)?;
-        Ok(Some(Chain { head, input, output }))
+        // The iterator ends quietly at a loop, or at a descriptor that it cannot read.
+        Err(Broken)
     }
 
     /// Leaves the last chain that was popped for the next time.
@@ -58,9 +106,37 @@ impl<'a> Ring<'a> {
         self.budget += 1;
     }
 
-    pub fn finish(&mut self, mut chain: Chain<'a>, output: &[u8]) -> Result<(), Broken> {
-        chain.output.write_all(output).map_err(|_| Broken)?;
+    /// Returns a chain with this in its output.
+    pub fn finish(&mut self, chain: Chain<'a>, output: &[u8]) -> Result<(), Broken> {
+        chain.output.write(0, output).ok_or(Broken)?;
+        self.finish_written(chain, output.len())
+    }
+
+    /// Returns a chain whose output has `length` bytes already.
+    pub fn finish_written(&mut self, chain: Chain<'a>, length: usize) -> Result<(), Broken> {
         self.used = true;
-        self.queue.add_used(self.memory, chain.head, output.len() as u32).map_err(|_| Broken)
+        self.queue.add_used(self.memory, chain.head, length as u32).map_err(|_| Broken)
+    }
+
+    /// Lets the guest offer this many more chains before it notifies, which costs an exit.
+    pub fn expect(&mut self, chains: u16) {
+        self.batch = chains;
+    }
+
+    /// Whether the guest may offer chains in silence once the ring is closed, so that the VMM must look for them.
+    pub fn awaits_batch(&self) -> bool {
+        self.batch > 1 && self.has_event_index()
+    }
+
+    /// Returns whether the guest wants an interrupt for the chains that it got back.
+    pub fn close(self) -> Result<bool, Broken> {
+        let next = Wrapping(self.queue.next_avail());
+        if self.awaits_batch() {
+            self.ask_to_be_notified_of(next + Wrapping(self.batch - 1))?;
+        } else if self.offered > 0 && self.offered > self.queue.size() - self.budget {
+            // The device has chains to spare, so it asks for one that the guest has offered already.
+            self.ask_to_be_notified_of(next)?;
+        }
+        Ok(self.used && self.queue.needs_notification(self.memory).map_err(|_| Broken)?)
     }
 }

@@ -1,15 +1,16 @@
 //! The registers of virtio over MMIO, version 2 (virtio 1.2 section 4.2.2).
 
 use super::ring::Ring;
-use super::{Context, Device};
+use super::{Broken, Context, Device};
 use virtio_bindings::virtio_config::*;
 use virtio_bindings::virtio_mmio::*;
+use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
 use virtio_queue::{Queue, QueueT};
 
-const QUEUE_SIZE: u16 = 128;
+const EVENT_INDEX: u64 = 1 << VIRTIO_RING_F_EVENT_IDX;
 
 /// Without ACCESS_PLATFORM, Linux would hand the device its private memory.
-const COMMON_FEATURES: u64 = 1 << VIRTIO_F_VERSION_1 | 1 << VIRTIO_F_ACCESS_PLATFORM;
+const COMMON_FEATURES: u64 = 1 << VIRTIO_F_VERSION_1 | 1 << VIRTIO_F_ACCESS_PLATFORM | EVENT_INDEX;
 
 /// Linux passes over a slot with device id 0.
 pub fn read_empty_slot(offset: u32) -> u64 {
@@ -24,6 +25,7 @@ pub struct Transport {
     device: Box<dyn Device>,
     queues: Vec<Queue>,
     selected_features: u32,
+    selected_driver_features: u32,
     selected_queue: u32,
     status: u32,
     interrupts: u32,
@@ -31,8 +33,8 @@ pub struct Transport {
 
 impl Transport {
     pub fn new(device: Box<dyn Device>) -> Self {
-        let queues = (0..device.describe().queues).flat_map(|_| Queue::new(QUEUE_SIZE)).collect();
-        Self { device, queues, selected_features: 0, selected_queue: 0, status: 0, interrupts: 0 }
+        let queues = (0..device.describe().queues).flat_map(|_| Queue::new(device.queue_size())).collect();
+        Self { device, queues, selected_features: 0, selected_driver_features: 0, selected_queue: 0, status: 0, interrupts: 0 }
     }
 
     /// The eight bytes from `offset`, of which the guest takes as many as it asked for.
@@ -60,10 +62,15 @@ impl Transport {
         }
     }
 
-    /// Returns whether the device may now have work. No device depends on which features the driver takes.
+    /// Returns whether the device may now have work. Of the features that the driver takes, only one matters.
     pub fn write(&mut self, offset: u32, value: u32) -> bool {
         match offset {
             VIRTIO_MMIO_DEVICE_FEATURES_SEL => self.selected_features = value,
+            VIRTIO_MMIO_DRIVER_FEATURES_SEL => self.selected_driver_features = value,
+            VIRTIO_MMIO_DRIVER_FEATURES if self.selected_driver_features == 0 => {
+                let is_taken = u64::from(value) & EVENT_INDEX != 0;
+                self.queues.iter_mut().for_each(|queue| queue.set_event_idx(is_taken));
+            }
             VIRTIO_MMIO_QUEUE_SEL => self.selected_queue = value,
             VIRTIO_MMIO_INTERRUPT_ACK => self.interrupts &= !value,
             VIRTIO_MMIO_STATUS if value == 0 => {
@@ -94,20 +101,32 @@ impl Transport {
     }
 
     /// Lets the device work, and returns whether the guest is due an interrupt.
-    pub fn serve(&mut self, context: &mut Context<'_>) -> bool {
+    ///
+    /// It calls `remind` before it lets the guest offer chains in silence.
+    pub fn serve(&mut self, context: &mut Context<'_>, remind: impl FnOnce()) -> bool {
         if self.status & VIRTIO_CONFIG_S_DRIVER_OK == 0 || self.status & VIRTIO_CONFIG_S_NEEDS_RESET != 0 {
             return false;
         }
-        let memory = context.memory;
-        let valid = self.queues.iter().all(|queue| !queue.ready() || queue.is_valid(memory));
-        let mut rings: Vec<_> = self.queues.iter_mut().map(|queue| Ring::new(queue, memory)).collect();
-        let broken = !valid || self.device.serve(&mut rings, context).is_err();
-        let mut news = if rings.iter().any(|ring| ring.used) { VIRTIO_MMIO_INT_VRING } else { 0 };
-        if broken {
-            self.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
-            news |= VIRTIO_MMIO_INT_CONFIG;
-        }
+        let news = match self.serve_rings(context, remind) {
+            Ok(false) => return false,
+            Ok(true) => VIRTIO_MMIO_INT_VRING,
+            Err(Broken) => {
+                self.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
+                VIRTIO_MMIO_INT_VRING | VIRTIO_MMIO_INT_CONFIG
+            }
+        };
         self.interrupts |= news;
-        news != 0
+        true
+    }
+
+    fn serve_rings(&mut self, context: &mut Context<'_>, remind: impl FnOnce()) -> Result<bool, Broken> {
+        let memory = context.memory;
+        let rings = self.queues.iter_mut().map(|queue| Ring::open(queue, memory));
+        let mut rings = rings.collect::<Result<Vec<_>, _>>()?;
+        self.device.serve(&mut rings, context)?;
+        if rings.iter().any(Ring::awaits_batch) {
+            remind();
+        }
+        rings.into_iter().try_fold(false, |interrupt, ring| Ok(ring.close()? || interrupt))
     }
 }

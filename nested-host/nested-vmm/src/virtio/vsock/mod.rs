@@ -2,12 +2,15 @@
 //! L1's end: to reach the guest, connect to PATH and send `CONNECT PORT`; the guest reaches `PATH_PORT`.
 
 mod connection;
+mod delivery;
 mod packet;
 
+use super::buffers::Buffers;
 use super::ring::Ring;
 use super::{Broken, Context, Description, Device, watch};
 use connection::Connection;
-use packet::{GUEST_CID, Header, L1_CID, MAX_PAYLOAD, Operation, Ports, STREAM};
+use packet::{GUEST_CID, Header, L1_CID, MAX_PACKET, MAX_PAYLOAD, Operation, Ports, STREAM};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read};
@@ -16,13 +19,14 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 const MAX_CONNECTIONS: usize = 256;
 /// While this many resets wait for the guest's buffers, no more of its packets are read.
 const MAX_RESETS: usize = 1024;
 const MAX_GREETING: usize = 32;
-const MAX_PACKET: usize = size_of::<Header>() + MAX_PAYLOAD;
+/// A packet of this size is taken to be part of a stream, and so to have others behind it.
+const BULK: usize = MAX_PAYLOAD / 2;
 /// The ports of L1's outgoing connections have this bit.
 const EPHEMERAL: u32 = 1 << 30;
 
@@ -59,6 +63,19 @@ impl Vsock {
         self.callers.len() + self.connections.len() >= MAX_CONNECTIONS
     }
 
+    /// Notes which connections can be read, and returns whether someone is calling. One call asks for all.
+    fn survey(&mut self) -> bool {
+        let sockets = self.connections.values().map(Connection::socket).chain([self.listener.as_fd()]);
+        let mut polled: Vec<_> = sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
+        // Without an answer, each is worth a try.
+        let is_unknown = poll(&mut polled, Some(&Timespec::default())).is_err();
+        let ready: Vec<_> = polled.iter().map(|socket| is_unknown || !socket.revents().is_empty()).collect();
+        for (connection, &ready) in self.connections.values_mut().zip(&ready) {
+            connection.readable = ready;
+        }
+        ready.last() == Some(&true)
+    }
+
     fn accept(&mut self, context: &Context<'_>) {
         while let Ok((stream, _)) = self.listener.accept() {
             let watched = || watch(context.events, stream.as_fd(), context.slot).is_ok();
@@ -66,6 +83,9 @@ impl Vsock {
                 self.callers.push((stream, Vec::new()));
             }
         }
+    }
+
+    fn greet_callers(&mut self) {
         for (stream, mut line) in std::mem::take(&mut self.callers) {
             match read_greeting(&stream, &mut line) {
                 Ok(guest) => {
@@ -80,7 +100,7 @@ impl Vsock {
     }
 
     /// `None` if the guest is due a reset.
-    fn take_packet(&mut self, header: &Header, payload: &[u8], context: &Context<'_>) -> Option<()> {
+    fn take_packet(&mut self, header: &Header, packet: &Buffers<'_>, context: &Context<'_>) -> Option<()> {
         let ports = header.ports();
         let operation = header.operation;
         if operation == Operation::RESET {
@@ -89,7 +109,7 @@ impl Vsock {
         }
         (header.kind == STREAM && { header.destination_cid } == L1_CID).then_some(())?;
         if let Some(connection) = self.connections.get_mut(&ports) {
-            return connection.take(header, payload);
+            return connection.take(header, packet);
         }
         (operation == Operation::REQUEST && !self.is_full()).then_some(())?;
         let mut path = self.path.clone().into_os_string();
@@ -105,22 +125,30 @@ impl Vsock {
         self.resets.push_back(ports);
     }
 
-    /// Gives the guest one packet, if `next` has one that fits its buffer. Returns whether it did.
-    fn deliver(ring: &mut Ring<'_>, next: impl FnOnce(usize) -> Option<Vec<u8>>) -> Result<bool, Broken> {
-        let Some(chain) = ring.pop(MAX_PACKET)? else { return Ok(false) };
-        let room = chain.room().checked_sub(size_of::<Header>()).ok_or(Broken)?;
-        match next(room) {
-            Some(packet) => ring.finish(chain, &packet).map(|()| true),
-            None => {
-                ring.put_back(chain);
-                Ok(false)
+    /// Returns a connection on which the guest is streaming, if there is one.
+    fn take_packets(&mut self, ring: &mut Ring<'_>, context: &Context<'_>) -> Result<Option<Ports>, Broken> {
+        let mut streaming = None;
+        while self.resets.len() < MAX_RESETS
+            && let Some(chain) = ring.pop(MAX_PACKET)?
+        {
+            let header: Header = chain.input.header().ok_or(Broken)?;
+            let length = header.length as usize;
+            if Header::SIZE + length > chain.input.len() {
+                return Err(Broken);
             }
+            match self.take_packet(&header, &chain.input, context) {
+                None => self.reset_connection(header.ports()),
+                Some(()) if length >= BULK => streaming = Some(header.ports()),
+                Some(()) => {}
+            }
+            ring.finish(chain, &[])?;
         }
+        Ok(streaming)
     }
 
     fn deliver_resets(&mut self, ring: &mut Ring<'_>) -> Result<(), Broken> {
-        let packet = |ports| Header::to_guest(ports, Operation::RESET).as_bytes().to_vec();
-        while !self.resets.is_empty() && Self::deliver(ring, |_| self.resets.pop_front().map(packet))? {}
+        let header = |ports| Header::to_guest(ports, Operation::RESET);
+        while !self.resets.is_empty() && delivery::notice(ring, || self.resets.pop_front().map(header))? {}
         Ok(())
     }
 }
@@ -137,28 +165,26 @@ impl Device for Vsock {
     fn serve(&mut self, rings: &mut [Ring<'_>], context: &mut Context<'_>) -> Result<(), Broken> {
         let [receive, transmit, _events] = rings else { return Err(Broken) };
         self.deliver_resets(receive)?;
-        self.accept(context);
-        while self.resets.len() < MAX_RESETS
-            && let Some(chain) = transmit.pop(MAX_PACKET)?
-        {
-            let (header, rest) = Header::read_from_prefix(&chain.input).map_err(|_| Broken)?;
-            if self.take_packet(&header, rest.get(..header.length as usize).ok_or(Broken)?, context).is_none()
-            {
-                self.reset_connection(header.ports());
-            }
-            transmit.finish(chain, &[])?;
+        if self.survey() {
+            self.accept(context);
         }
+        self.greet_callers();
+        let streaming = self.take_packets(transmit, context)?;
 
-        // A packet from each in turn, so that none starves the others.
+        // Each has a turn in each round, so that none starves the others.
         self.connections.values_mut().for_each(Connection::forward);
         let mut busy = true;
         while std::mem::take(&mut busy) {
             for (&ports, connection) in &mut self.connections {
-                busy |= Self::deliver(receive, |room| connection.next_packet(ports, room))?;
+                busy |= delivery::turn(receive, ports, connection)?;
             }
         }
+        self.connections.values_mut().for_each(|connection| connection.wait(context));
         let over = self.connections.extract_if(.., |_, connection| connection.is_over());
         self.resets.extend(over.map(|(ports, _)| ports));
+        if let Some(connection) = streaming.and_then(|ports| self.connections.get(&ports)) {
+            transmit.expect(connection.packets_to_come());
+        }
         self.deliver_resets(receive)
     }
 

@@ -7,6 +7,7 @@ pub const L1_CID: u64 = 2;
 pub const GUEST_CID: u64 = 3;
 pub const STREAM: u16 = 1;
 pub const MAX_PAYLOAD: usize = 64 << 10;
+pub const MAX_PACKET: usize = Header::SIZE + MAX_PAYLOAD;
 
 /// The flags of a shutdown.
 pub const WILL_NOT_RECEIVE: u32 = 1;
@@ -50,6 +51,8 @@ pub struct Header {
 }
 
 impl Header {
+    pub const SIZE: usize = size_of::<Self>();
+
     pub fn to_guest(ports: Ports, operation: Operation) -> Self {
         Self {
             source_cid: L1_CID,
