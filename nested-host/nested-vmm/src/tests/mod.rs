@@ -1,6 +1,8 @@
 //! A machine whose guest is the test, and whose memory is a file.
 
+mod driver;
 mod ghcb;
+mod streams;
 mod virtio;
 
 use crate::backend::Backend;
@@ -117,8 +119,7 @@ fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&m
     }
     test(&mut guest);
     assert!(guest.bytes(PRIVATE, secrets.len()) == secrets, "the VMM wrote to private memory");
-    machine.flush_console().unwrap();
-    drop(machine);
+    machine.conclude().unwrap();
     String::from_utf8(output).unwrap()
 }
 

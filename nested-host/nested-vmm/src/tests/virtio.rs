@@ -1,6 +1,7 @@
 //! The virtio devices, driven well and badly.
 
-use super::{Guest, PRIVATE, RAM, SECRET, with_guest};
+use super::driver::*;
+use super::{PRIVATE, RAM, SECRET, with_guest};
 use crate::virtio::{Block, Console, Net, Vsock};
 use nested_guest_abi::board::DEVICE_BASE;
 use rand_chacha::ChaCha8Rng;
@@ -11,92 +12,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use tempfile::NamedTempFile;
 use vm_memory::GuestAddress;
-use zerocopy::IntoBytes;
-
-const SIZE: u16 = 8;
-const DATA: u64 = RAM.start + 0x1_0000;
-const REPLY: u64 = DATA + 0x2_0000;
-const NEXT: u16 = 1;
-const WRITE: u16 = 2;
-const INDIRECT: u16 = 4;
-
-/// An address, a length, flags, and the next descriptor.
-type Descriptor = (u64, u32, u16, u16);
-
-/// A queue's page holds its descriptors, then these.
-const AVAILABLE: u64 = 0x400;
-const USED: u64 = 0x800;
-
-fn queue_page(queue: u32) -> u64 {
-    RAM.start + 0x1000 * u64::from(queue)
-}
-
-/// The driver of the first slot.
-impl Guest<'_, '_> {
-    fn register(&self, offset: u64, value: u32) {
-        self.machine.write_mmio(GuestAddress(DEVICE_BASE + offset), value).unwrap();
-    }
-
-    fn start_device(&self) {
-        self.register(0x70, 0);
-        for queue in 0..3 {
-            self.write(queue_page(queue), &[0u8; 0x1000]);
-            let [table, available, used] = [0, AVAILABLE, USED].map(|part| (queue_page(queue) + part) as u32);
-            let values = [(0x30, queue), (0x38, SIZE.into()), (0x80, table), (0x90, available), (0xa0, used)];
-            values.into_iter().chain([(0x44, 1)]).for_each(|(offset, value)| self.register(offset, value));
-        }
-        self.register(0x70, 15);
-    }
-
-    fn needs_reset(&self) -> bool {
-        self.machine.read_mmio(GuestAddress(DEVICE_BASE + 0x70)) & 64 != 0
-    }
-
-    /// Offers one chain from descriptor 0. If the device used it at once, returns how much it wrote.
-    fn submit(&self, queue: u32, chain: &[Descriptor]) -> Option<usize> {
-        let page = queue_page(queue);
-        for (slot, &(address, length, flags, next)) in (0..).zip(chain) {
-            self.write(
-                page + 16 * slot,
-                &[address, u64::from(next) << 48 | u64::from(flags) << 32 | u64::from(length)],
-            );
-        }
-        let index: u16 = self.read(page + AVAILABLE + 2);
-        self.write(page + AVAILABLE + 2, &(index + 1));
-        self.register(0x50, queue);
-        let length: u32 = self.read(page + USED + 8 + 8 * u64::from(index % SIZE));
-        (self.read::<u16>(page + USED + 2) == index + 1).then_some(length as usize)
-    }
-
-    fn send(&self, queue: u32, bytes: &[u8]) {
-        self.write(DATA, bytes);
-        assert_eq!(self.submit(queue, &[(DATA, bytes.len() as u32, 0, 0)]), Some(0));
-    }
-
-    fn receive(&self) -> Vec<u8> {
-        self.bytes(REPLY, self.submit(0, &[(REPLY, 2048, WRITE, 0)]).expect("a packet"))
-    }
-
-    /// Returns the request's status.
-    fn disk_request(&self, kind: u64, sector: u64, length: u32) -> u8 {
-        self.write(DATA, &[kind, sector]);
-        let data = (DATA + 16, length, if kind == 0 { NEXT | WRITE } else { NEXT }, 2);
-        self.submit(0, &[(DATA, 16, NEXT, 1), data, (REPLY, 1, WRITE, 0)]).expect("an answer");
-        self.read(REPLY)
-    }
-
-    /// Sends a vsock packet between the guest's port 50 and `port`, with room for `credit` bytes.
-    fn send_vsock(&self, port: u32, operation: u32, flags: u32, credit: u32, data: &[u8]) {
-        let header = [3, 0, 2, 0, 50, port, data.len() as u32, operation << 16 | 1, flags, credit, 0];
-        self.send(1, &[header.as_bytes(), data].concat());
-    }
-
-    /// L1's port, the operation and the data.
-    fn receive_vsock(&self) -> (u32, u16, Vec<u8>) {
-        let data = self.receive().split_off(44);
-        (self.read(REPLY + 16), self.read(REPLY + 30), data)
-    }
-}
 
 fn disk() -> (NamedTempFile, Box<Block>) {
     let file = NamedTempFile::new().unwrap();
@@ -121,6 +36,39 @@ fn a_disk_serves_whole_sectors_within_its_size_to_one_guest() {
         assert_eq!(guest.bytes(DATA + 16, 1024), [[b'd'; 512], [b'g'; 512]].concat());
     });
     assert_eq!(fs::read(file).unwrap(), [&[b'd'; 1536][..], &[b'g'; 512]].concat());
+}
+
+#[test]
+fn a_request_may_be_cut_into_buffers_anywhere() {
+    let (file, block) = disk();
+    let data: Vec<_> = (0..1024).map(|index| (index % 251) as u8).collect();
+    with_guest(vec![block], |guest| {
+        guest.start_device();
+        guest.write(DATA, &[1u64, 1]);
+        guest.write(DATA + 16, &data[..100]);
+        guest.write(DATA + 0x1000, &data[100..]);
+        let header = [(DATA, 5, NEXT, 1), (DATA + 5, 0, NEXT, 2), (DATA + 5, 111, NEXT, 3)];
+        let rest = [(DATA + 0x1000, 924, NEXT, 4), (REPLY, 1, WRITE, 0)];
+        assert_eq!(guest.submit(0, &[&header[..], &rest].concat()), Some(1));
+
+        guest.write(DATA, &[0u64, 1]);
+        guest.write(REPLY, &[9u8; 1024]);
+        let chain = [(DATA, 16, NEXT, 1), (REPLY + 0x1000, 1000, NEXT | WRITE, 2), (REPLY, 25, WRITE, 0)];
+        assert_eq!(guest.submit(0, &chain), Some(1025));
+        assert_eq!(guest.bytes(REPLY + 0x1000, 1000), data[..1000]);
+        assert_eq!(guest.bytes(REPLY, 26), [&data[1000..], &[0, 9]].concat());
+    });
+    assert_eq!(fs::read(file).unwrap(), [&[b'd'; 512], &data[..], &[b'd'; 512]].concat());
+}
+
+#[test]
+fn a_disk_that_has_shrunk_gives_an_error() {
+    let (file, block) = disk();
+    file.as_file().set_len(512).unwrap();
+    with_guest(vec![block], |guest| {
+        guest.start_device();
+        assert_eq!([guest.disk_request(0, 0, 1024), guest.disk_request(0, 0, 512)], [1, 0]);
+    });
 }
 
 #[test]
@@ -232,7 +180,7 @@ fn random_chains_neither_panic_nor_reach_private_memory() {
             let mut pick = |choices: &[u64]| choices[random.next_u32() as usize % choices.len()];
             let mut used = 0;
             for _ in 0..2000 {
-                guest.start_device();
+                guest.start_device_with(pick(&[0, EVENT_INDEX.into()]) as u32);
                 guest.write(DATA, &[(); 11].map(|()| pick(&[0, 0, 0, 1, 2, 0x1_0001, u64::MAX]) as u32));
                 let chain = [(); 3].map(|()| {
                     let address = pick(&[DATA, DATA, DATA, RAM.start, PRIVATE - 16, PRIVATE, u64::MAX]);

@@ -45,7 +45,12 @@ impl Block {
 
     /// Moves `length` bytes from `sector` on, if they are whole sectors of the disk. `step` is told how many are
     /// done and where the rest lies in the file, and moves some more.
-    fn transfer(&self, sector: u64, length: usize, step: impl Fn(usize, u64) -> io::Result<usize>) -> Option<()> {
+    fn transfer(
+        &self,
+        sector: u64,
+        length: usize,
+        step: impl Fn(usize, u64) -> io::Result<usize>,
+    ) -> Option<()> {
         let end = sector.checked_add(length as u64 / SECTOR)?;
         (end <= self.sectors && (length as u64).is_multiple_of(SECTOR)).then_some(())?;
         let mut done = 0;
@@ -62,8 +67,9 @@ impl Block {
     fn perform(&self, header: &Header, Chain { input, output, .. }: &Chain<'_>, room: usize) -> u32 {
         const DATA: usize = size_of::<Header>();
         let done = match header.kind {
-            VIRTIO_BLK_T_IN => self
-                .transfer(header.sector, room, |done, at| sys::read_at(&self.file, output.part(done..room), at)),
+            VIRTIO_BLK_T_IN => self.transfer(header.sector, room, |done, at| {
+                sys::read_at(&self.file, output.part(done..room), at)
+            }),
             VIRTIO_BLK_T_OUT => self.transfer(header.sector, input.len() - DATA, |done, at| {
                 sys::write_at(&self.file, input.part(DATA + done..input.len()), at)
             }),

@@ -34,7 +34,15 @@ pub struct Transport {
 impl Transport {
     pub fn new(device: Box<dyn Device>) -> Self {
         let queues = (0..device.describe().queues).flat_map(|_| Queue::new(device.queue_size())).collect();
-        Self { device, queues, selected_features: 0, selected_driver_features: 0, selected_queue: 0, status: 0, interrupts: 0 }
+        Self {
+            device,
+            queues,
+            selected_features: 0,
+            selected_driver_features: 0,
+            selected_queue: 0,
+            status: 0,
+            interrupts: 0,
+        }
     }
 
     /// The eight bytes from `offset`, of which the guest takes as many as it asked for.

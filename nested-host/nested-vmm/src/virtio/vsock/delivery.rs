@@ -32,7 +32,8 @@ pub fn turn(ring: &mut Ring<'_>, ports: Ports, connection: &mut Connection) -> R
     while wanted > 0
         && let Some(chain) = ring.pop(MAX_PACKET)?
     {
-        let share = chain.room().checked_sub(Header::SIZE).filter(|&room| room > 0).ok_or(Broken)?.min(wanted);
+        let share =
+            chain.room().checked_sub(Header::SIZE).filter(|&room| room > 0).ok_or(Broken)?.min(wanted);
         wanted -= share;
         shares.push((chain, share));
     }
@@ -48,7 +49,10 @@ pub fn turn(ring: &mut Ring<'_>, ports: Ports, connection: &mut Connection) -> R
         if length == 0 {
             ring.put_back(chain);
         } else {
-            chain.output.write(0, connection.header(ports, Operation::DATA, length).as_bytes()).ok_or(Broken)?;
+            chain
+                .output
+                .write(0, connection.header(ports, Operation::DATA, length).as_bytes())
+                .ok_or(Broken)?;
             ring.finish_written(chain, Header::SIZE + length)?;
         }
     }

@@ -66,7 +66,8 @@ impl Vsock {
     /// Notes which connections can be read, and returns whether someone is calling. One call asks for all.
     fn survey(&mut self) -> bool {
         let sockets = self.connections.values().map(Connection::socket).chain([self.listener.as_fd()]);
-        let mut polled: Vec<_> = sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
+        let mut polled: Vec<_> =
+            sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
         // Without an answer, each is worth a try.
         let is_unknown = poll(&mut polled, Some(&Timespec::default())).is_err();
         let ready: Vec<_> = polled.iter().map(|socket| is_unknown || !socket.revents().is_empty()).collect();

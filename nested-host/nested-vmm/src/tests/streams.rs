@@ -1,0 +1,210 @@
+//! Bulk data over vsock, with as few notifications and interrupts as lose nothing.
+
+use super::driver::*;
+use super::{Guest, with_guest};
+use crate::reminder::PATIENCE;
+use crate::virtio::Vsock;
+use nested_guest_abi::board::DEVICE_BASE;
+use rustix::event::{Timespec, epoll};
+use snp_abi::ghcb::ExitCode;
+use snp_abi::nested_run::exit;
+use std::io::{Read, Write};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::thread;
+use std::time::Duration;
+use vm_memory::GuestAddress;
+use zerocopy::IntoBytes;
+
+const RECEIVE: u32 = 0;
+const TRANSMIT: u32 = 1;
+const PORT: u32 = 80;
+/// The guest's, as Linux has it by default.
+const WINDOW: u32 = 256 << 10;
+const FULL: [u8; 64 << 10] = [b'x'; _];
+
+impl Guest<'_, '_> {
+    /// Offers a chain of one buffer, and notifies no one.
+    fn offer(&self, queue: u32, address: u64, length: u32, flags: u16) {
+        let page = queue_page(queue);
+        let index: u16 = self.read(page + AVAILABLE + 2);
+        let slot = index % SIZE;
+        self.write(page + 16 * u64::from(slot), &[address, u64::from(flags) << 32 | u64::from(length)]);
+        self.write(page + AVAILABLE + 4 + 2 * u64::from(slot), &slot);
+        self.write(page + AVAILABLE + 2, &(index + 1));
+    }
+
+    fn offer_data(&self, data: &[u8]) {
+        let header = [3, 0, 2, 0, 50, PORT, data.len() as u32, 5 << 16 | 1, 0, WINDOW, 0];
+        self.write(DATA, &[header.as_bytes(), data].concat()[..]);
+        self.offer(TRANSMIT, DATA, 44 + data.len() as u32, 0);
+    }
+
+    /// How many more chains it must offer until it notifies. Below one, it need not.
+    fn chains_until_notice(&self, queue: u32) -> i16 {
+        let wanted: i16 = self.read(queue_page(queue) + USED + 4 + 8 * u64::from(SIZE));
+        wanted + 1 - self.read::<i16>(queue_page(queue) + AVAILABLE + 2)
+    }
+
+    fn unfinished(&self, queue: u32) -> u16 {
+        let [offered, used] = [AVAILABLE, USED].map(|ring| self.read::<u16>(queue_page(queue) + ring + 2));
+        offered - used
+    }
+
+    fn take_interrupt(&self) -> bool {
+        let status = self.machine.read_mmio(GuestAddress(DEVICE_BASE + 0x60));
+        self.register(0x64, status as u32);
+        status != 0
+    }
+
+    fn leave(&mut self, reason: ExitCode) {
+        *self.vcpu.run_state() = zerocopy::transmute!([0, 0, 0, reason.0, 0, 0]);
+        self.vcpu.serve_exit().unwrap();
+    }
+
+    /// Does what the devices' thread would, and returns whether that had been woken.
+    fn take_news(&self) -> bool {
+        let mut buffer = [MaybeUninit::uninit(); 8];
+        let (news, _) = epoll::wait(&self.machine.events, &mut buffer, Some(&Timespec::default())).unwrap();
+        news.iter().for_each(|_| self.machine.serve_device(0).unwrap());
+        !news.is_empty()
+    }
+}
+
+/// Runs `test` with a connection that the guest has made, and returns L1's end of it.
+fn with_stream(features: u32, test: impl FnOnce(&mut Guest, &UnixStream)) -> UnixStream {
+    let folder = tempfile::tempdir().unwrap();
+    let listener = UnixListener::bind(folder.path().join(format!("vsock_{PORT}"))).unwrap();
+    let mut stream = None;
+    with_guest(vec![Box::new(Vsock::bind(&folder.path().join("vsock")).unwrap())], |guest| {
+        guest.start_device_with(features);
+        guest.send_vsock(PORT, 1, 0, WINDOW, b"");
+        assert_eq!(guest.receive_vsock(), (PORT, 2, vec![]));
+        test(guest, stream.insert(listener.accept().unwrap().0));
+    });
+    stream.unwrap()
+}
+
+#[test]
+fn a_stream_notifies_once_for_a_window_and_a_small_packet_at_once() {
+    with_stream(EVENT_INDEX, |guest, _| {
+        guest.offer_data(b"small");
+        guest.register(0x50, TRANSMIT);
+        assert_eq!(guest.chains_until_notice(TRANSMIT), 1);
+        guest.offer(RECEIVE, REPLY, 2048, WRITE);
+        guest.offer_data(&FULL);
+        guest.register(0x50, TRANSMIT);
+        assert_eq!((guest.chains_until_notice(TRANSMIT), guest.unfinished(TRANSMIT)), (4, 0));
+        // The stream has dried up.
+        guest.leave(exit::HLT);
+        assert_eq!(guest.chains_until_notice(TRANSMIT), 1);
+    });
+}
+
+#[test]
+fn what_is_sent_in_silence_arrives_whatever_the_guest_does_next() {
+    let sequels: [fn(&mut Guest); _] = [
+        |guest| guest.leave(exit::HLT),
+        |guest| {
+            guest.machine.collect_batches(Duration::ZERO).unwrap();
+            assert_eq!(guest.unfinished(TRANSMIT), 1);
+            thread::sleep(PATIENCE);
+            guest.leave(exit::INTERRUPT);
+        },
+        |guest| guest.register(0x70, 0),
+        // It ends.
+        |_| {},
+    ];
+    for (index, sequel) in sequels.into_iter().enumerate() {
+        let stream = with_stream(EVENT_INDEX, |guest, _| {
+            guest.offer_data(&FULL);
+            guest.register(0x50, TRANSMIT);
+            guest.offer_data(b"end");
+            sequel(guest);
+            assert_eq!(guest.unfinished(TRANSMIT), u16::from(index == 3));
+        });
+        let text = std::io::read_to_string(stream).unwrap();
+        assert!(text.len() == FULL.len() + 3 && text.ends_with("xend"), "{index}");
+    }
+}
+
+#[test]
+fn a_guest_gets_the_interrupts_that_it_asks_for_or_without_the_feature_all() {
+    for (features, expected) in [(EVENT_INDEX, [false, true, false]), (0, [true; 3])] {
+        with_stream(features, |guest, _| {
+            assert!(guest.take_interrupt());
+            guest.write(queue_page(TRANSMIT) + AVAILABLE + 4 + 2 * u64::from(SIZE), &2u16);
+            let interrupts = [(); 3].map(|()| {
+                guest.offer_data(b"x");
+                guest.register(0x50, TRANSMIT);
+                guest.take_interrupt()
+            });
+            assert_eq!(interrupts, expected);
+        });
+    }
+}
+
+#[test]
+fn data_fills_the_guests_buffers_in_order_and_leaves_the_rest() {
+    with_stream(EVENT_INDEX, |guest, mut stream| {
+        let buffer = |index: u64| REPLY + 0x100 * index;
+        let packet = |guest: &Guest, index| {
+            let length: u32 = guest.read(buffer(index) + 24);
+            (guest.read::<u16>(buffer(index) + 30), guest.bytes(buffer(index) + 44, length as usize))
+        };
+        (0..4).for_each(|index| guest.offer(RECEIVE, buffer(index), 44 + 4, WRITE));
+        stream.write_all(b"0123456789").unwrap();
+        assert!(guest.take_news());
+        let packets = [0, 1, 2].map(|index| packet(guest, index));
+        assert_eq!(packets, [(5, b"0123".into()), (5, b"4567".into()), (5, b"89".into())]);
+        assert_eq!((guest.unfinished(RECEIVE), guest.chains_until_notice(RECEIVE)), (1, 0));
+
+        stream.write_all(b"abcde").unwrap();
+        assert!(guest.take_news());
+        assert_eq!((packet(guest, 3), guest.chains_until_notice(RECEIVE)), ((5, b"abcd".into()), 1));
+        // With no buffer for it, more data wakes no thread.
+        stream.write_all(b"f").unwrap();
+        assert!(!guest.take_news());
+        stream.shutdown(Shutdown::Write).unwrap();
+        (4..7).for_each(|index| guest.offer(RECEIVE, buffer(index), 44 + 4, WRITE));
+        guest.register(0x50, RECEIVE);
+        assert_eq!([4, 5].map(|index| packet(guest, index)), [(5, b"ef".into()), (4, vec![])]);
+        assert_eq!(guest.unfinished(RECEIVE), 1);
+    });
+}
+
+#[test]
+fn a_reader_that_stalls_loses_nothing() {
+    with_stream(0, |guest, mut stream| {
+        // The guest goes on until the VMM has stopped giving it credit, and so holds data back.
+        let mut sent = Vec::new();
+        let mut forwarded = 0;
+        guest.offer(RECEIVE, REPLY, 2048, WRITE);
+        while sent.len() + FULL.len() <= forwarded + WINDOW as usize {
+            let data: Vec<_> = (sent.len()..).take(FULL.len()).map(|index| (index % 251) as u8).collect();
+            guest.offer_data(&data);
+            guest.register(0x50, TRANSMIT);
+            sent.extend(data);
+            if guest.unfinished(RECEIVE) == 0 {
+                forwarded = guest.read::<u32>(REPLY + 40) as usize;
+                guest.offer(RECEIVE, REPLY, 2048, WRITE);
+            }
+        }
+        stream.set_nonblocking(true).unwrap();
+        let mut received = Vec::new();
+        while stream.read_to_end(&mut received).is_err() && received.len() < sent.len() {
+            assert!(guest.take_news());
+        }
+        assert!(forwarded < sent.len() && received == sent);
+        assert!(!guest.take_news());
+    });
+}
+
+#[test]
+fn a_buffer_without_room_for_data_stops_the_device() {
+    with_stream(0, |guest, mut stream| {
+        stream.write_all(b"x").unwrap();
+        assert_eq!((guest.submit(RECEIVE, &[(REPLY, 44, WRITE, 0)]), guest.needs_reset()), (None, true));
+    });
+}
