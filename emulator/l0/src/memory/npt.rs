@@ -51,6 +51,8 @@ impl Leaf {
 struct Entries([AtomicU64; 512]);
 
 impl Entries {
+    /// Inlined, this would put a page on its caller's stack, whose probe misses the TLB after every exit.
+    #[inline(never)]
     fn new(entry: impl Fn(usize) -> u64) -> Box<Self> {
         Box::new(Self(core::array::from_fn(|index| AtomicU64::new(entry(index)))))
     }
@@ -79,6 +81,8 @@ struct Directory<Child> {
 }
 
 impl<Child> Directory<Child> {
+    /// Like [`Entries::new`].
+    #[inline(never)]
     fn new() -> Self {
         Self { entries: Entries::new(|_| 0), children: Box::new([const { None }; 512]) }
     }
