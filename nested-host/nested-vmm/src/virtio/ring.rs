@@ -5,6 +5,7 @@ use super::buffers::Buffers;
 use crate::memory::Memory;
 use std::num::Wrapping;
 use std::sync::atomic::{Ordering::SeqCst, fence};
+use virtio_queue::desc::split::Descriptor;
 use virtio_queue::{Queue, QueueOwnedT, QueueT};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
@@ -83,16 +84,23 @@ impl<'a> Ring<'a> {
         self.budget -= 1;
         let head = descriptors.head_index();
         let mut chain = Chain { head, input: Buffers::default(), output: Buffers::default() };
-        for descriptor in descriptors {
-            let buffers = if descriptor.is_write_only() { &mut chain.output } else { &mut chain.input };
-            let length = descriptor.len() as usize;
+        let mut descriptors = descriptors.peekable();
+        while let Some(mut last) = descriptors.next() {
+            let start = last.addr();
+            let mut length = last.len() as usize;
+            // Linux's bounce buffers mostly lie in a row, and one long copy is faster than many.
+            while let Some(next) = descriptors.next_if(|next| adjoins(&last, next)) {
+                length += next.len() as usize;
+                last = next;
+            }
+            let buffers = if last.is_write_only() { &mut chain.output } else { &mut chain.input };
             if buffers.len() + length > limit {
                 return Err(Broken);
             }
-            for slice in memory.get_slices(descriptor.addr(), length) {
+            for slice in memory.get_slices(start, length) {
                 buffers.push(slice.map_err(|_| Broken)?);
             }
-            if !descriptor.has_next() {
+            if !last.has_next() {
                 return Ok(Some(chain));
             }
         }
@@ -139,4 +147,9 @@ impl<'a> Ring<'a> {
         }
         Ok(self.used && self.queue.needs_notification(self.memory).map_err(|_| Broken)?)
     }
+}
+
+fn adjoins(first: &Descriptor, second: &Descriptor) -> bool {
+    first.is_write_only() == second.is_write_only()
+        && first.addr().0.checked_add(first.len().into()) == Some(second.addr().0)
 }
