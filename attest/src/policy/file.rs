@@ -2,9 +2,9 @@
 
 use super::Policy;
 use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
-use crate::input::{InputError, bail};
 use crate::product::{Component, Tcb};
 use crate::{LinkKind, MAX_LINKS, Product};
+use evidence::input::{InputError, bail};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use text::Spanned;
@@ -39,8 +39,10 @@ pub struct Level {
     pub image_ids: Option<AnyOf<Hex<16>>>,
     pub min_guest_svn: Option<u32>,
     pub guest_policy: Option<u64>,
+    pub container: bool,
     pub any_measurement: bool,
     pub any_challenge: bool,
+    pub any_host_data: bool,
     pub any_tcb: bool,
     pub allow_visible_ciphertext: bool,
     pub allow_keyed: bool,

@@ -1,11 +1,17 @@
 //! Evidence and verdicts as text and as JSON.
 
+mod app;
 mod fields;
+mod statement;
 mod tree;
 
-use crate::input::{escaped, format_time};
+pub use app::{describe, describe_json};
+
+use crate::format::format_time;
 use crate::pki::{Certificate, Origin};
 use crate::{Evidence, FailedCheck, Link, Product, Refusal, Verified};
+use container_abi::Statement;
+use evidence::input::escaped;
 use serde_json::{Value, json};
 use std::fmt;
 
@@ -17,6 +23,14 @@ fn document(mut object: Value) -> String {
     format!("{object:#}\n")
 }
 
+/// The same, with the key `container` if `evidence` has that part.
+fn document_about(evidence: &Evidence, mut object: Value) -> String {
+    if let Some(container) = evidence.container() {
+        object["container"] = statement::to_json(container);
+    }
+    document(object)
+}
+
 /// The JSON object for an input that could not be read, so that there is no verdict on the evidence.
 pub fn unreadable_json(error: &str) -> String {
     document(json!({ "verdict": "unreadable", "error": error }))
@@ -26,17 +40,16 @@ pub fn unreadable_json(error: &str) -> String {
 #[derive(Clone, Copy, Debug)]
 pub struct Unverified<'a>(&'a Evidence);
 
-impl Evidence {
-    /// The contents, for display.
-    pub fn show(&self) -> Unverified<'_> {
-        Unverified(self)
+impl<'a> Unverified<'a> {
+    /// The contents of `evidence`, for display.
+    pub fn of(evidence: &'a Evidence) -> Self {
+        Self(evidence)
     }
-}
 
-impl Unverified<'_> {
     /// The contents as a JSON object.
     pub fn to_json(&self) -> String {
-        document(json!({ "verdict": "unverified", "links": links_json(self.0.links(), self.product()) }))
+        let links = links_json(self.0.links(), self.product());
+        document_about(self.0, json!({ "verdict": "unverified", "links": links }))
     }
 
     /// A guess, for the layout of the TCB.
@@ -66,6 +79,14 @@ impl fmt::Display for Unverified<'_> {
                 writeln!(f, "  {:<20}{}", "certificate", text.unwrap_or_else(|e| format!("malformed: {e}")))?;
             }
         }
+        if let Some(container) = self.0.container() {
+            let title = match container.statement {
+                Statement::Receipt(_) => "receipt",
+                Statement::Workload(_) => "workload's data",
+            };
+            write!(f, "\napp\n{}", describe(&container.initdata))?;
+            write!(f, "\n{title}, not verified\n{}", statement::rows(&container.statement, None))?;
+        }
         Ok(())
     }
 }
@@ -80,7 +101,7 @@ impl Verified {
             Origin::Test => "test",
             Origin::Named => "named",
         };
-        document(json!({
+        let object = json!({
             "verdict": "verified",
             "root": root,
             "product": endorsement.product.to_string().to_lowercase(),
@@ -90,7 +111,8 @@ impl Verified {
             "must_trust": self.trusted_parties(),
             "notes": self.notes(),
             "note_codes": self.note_codes(),
-        }))
+        });
+        document_about(&self.authentic.evidence, object)
     }
 }
 

@@ -9,13 +9,13 @@ use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::Context;
 use clap::Subcommand;
-use nsvsm_attest::{Evidence, InputError, MAX_INPUT_SIZE, unreadable_json};
+use nsvsm_attest::{Unverified, Evidence, InputError, MAX_INPUT_SIZE, unreadable_json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Verifies evidence or a single report, offline.
+    /// Verifies evidence, a container's receipt or a single report, offline.
     Verify(verify::Arguments),
     /// Prints the fields of evidence or of a single report, without verifying anything.
     Show {
@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Writes a policy that expects the given images, or what a known-good report is of.
+    /// Writes a policy that expects the given images or app, or what a known-good report is of.
     Policy(policy::Arguments),
     /// Collects the evidence of the guest that it runs in.
     Request(request::Arguments),
@@ -45,7 +45,7 @@ pub fn run(command: Command) -> Outcome {
 
 fn show(file: &Path, json: bool) -> Outcome {
     let evidence = load(file, Evidence::parse)?;
-    print(&if json { evidence.show().to_json() } else { evidence.show().to_string() })
+    print(&if json { Unverified::of(&evidence).to_json() } else { Unverified::of(&evidence).to_string() })
 }
 
 /// Whoever asked for JSON gets it for unreadable input too.
