@@ -1,4 +1,4 @@
-//! What the images of all nested guests have in common: the window, and a start in long mode.
+//! What the images of all nested guests have in common: the window, and a cooperating guest's start in long mode.
 
 use crate::Plan;
 use snp_abi::Gpa;
@@ -22,9 +22,18 @@ const EFER: u64 = EFER_SVME | 0xd00;
 impl Plan {
     /// Makes this a `vmpl` guest's plan: requires `window`, and appends the page at `at` that describes it.
     pub(crate) fn push_window(&mut self, at: Gpa, window: &[Range<u64>], calling_area: Gpa) {
+        self.push_map(at, MemoryMapPage::VERSION, window, calling_area);
+    }
+
+    /// The same for an image that lies within `extent`, which the SVSM may move.
+    pub(crate) fn push_relocatable_window(&mut self, extent: Range<u64>, calling_area: Gpa) {
+        self.push_map(Gpa(extent.start), MemoryMapPage::RELOCATABLE, &[extent], calling_area);
+    }
+
+    fn push_map(&mut self, at: Gpa, version: u32, window: &[Range<u64>], calling_area: Gpa) {
         let mut map = MemoryMapPage {
             tag: MemoryMapPage::TAG,
-            version: MemoryMapPage::VERSION,
+            version,
             range_count: window.len() as u32,
             calling_area,
             debug_only: self.policy.contains(GuestPolicy::DEBUG).into(),

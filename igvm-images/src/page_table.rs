@@ -8,6 +8,13 @@ use zerocopy::IntoBytes;
 /// The position of the C-bit on every EPYC with SEV-SNP.
 pub(crate) const DEFAULT_C_BIT: u8 = 51;
 
+pub(crate) fn c_bit_mask(c_bit: u8) -> Result<u64, Error> {
+    if !(40..52).contains(&c_bit) {
+        return Err(Error::Layout(format!("the C-bit must be bit 40 to 51, not {c_bit}")));
+    }
+    Ok(1 << c_bit)
+}
+
 /// Tables that lie one after another in memory, the root first. Everything they map is private.
 pub(crate) struct PageTables {
     root: Gpa,
@@ -17,10 +24,7 @@ pub(crate) struct PageTables {
 
 impl PageTables {
     pub fn new(root: Gpa, c_bit: u8) -> Result<Self, Error> {
-        if !(40..52).contains(&c_bit) {
-            return Err(Error::Layout(format!("the C-bit must be bit 40 to 51, not {c_bit}")));
-        }
-        Ok(Self { root, encrypted: 1 << c_bit, tables: vec![[0; 512]] })
+        Ok(Self { root, encrypted: c_bit_mask(c_bit)?, tables: vec![[0; 512]] })
     }
 
     pub fn map(&mut self, address: u64, target: Gpa, size: PageSize, mut flags: Flags) {

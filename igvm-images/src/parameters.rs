@@ -1,11 +1,11 @@
 //! Parameter areas: unmeasured pages in which the loader describes the machine.
 
-use crate::linux::madt;
 use crate::plan::{Parameter, ParameterArea};
 use crate::{Error, Plan};
 use igvm_defs::{
     IGVM_VHS_MEMORY_MAP_ENTRY, IgvmEnvironmentInfo, IgvmVariableHeaderType as HeaderType, MemoryMapEntryType,
 };
+use linux_loader::madt;
 use snp_abi::digest::PageType;
 use snp_abi::{Frame, Gpa, PAGE_SIZE};
 use std::collections::HashMap;
@@ -70,7 +70,7 @@ impl Plan {
 }
 
 /// The whole pages of `ram` in ascending order, then the empty entry that ends the list.
-fn memory_map(ram: &[Range<Gpa>]) -> Vec<IGVM_VHS_MEMORY_MAP_ENTRY> {
+pub(crate) fn memory_map(ram: &[Range<Gpa>]) -> Vec<IGVM_VHS_MEMORY_MAP_ENTRY> {
     let entry = |range: &Range<Gpa>| {
         let first = range.start.0.div_ceil(PAGE_SIZE as u64);
         IGVM_VHS_MEMORY_MAP_ENTRY {

@@ -20,6 +20,8 @@ static const struct operation {
 } operations[] = {
 	{ NSVSM_PLATFORM_STATUS, nsvsm_platform_status, 0 },
 	{ NSVSM_FIND_ROOM, nsvsm_find_room, 0 },
+	{ NSVSM_POOL_STATUS, nsvsm_pool_status, 0 },
+	{ NSVSM_CLAIM_ROOM, nsvsm_claim_room, EXCLUSIVE },
 	{ NSVSM_CREATE, nsvsm_create, EXCLUSIVE },
 	{ NSVSM_CLAIM_MEMORY, nsvsm_claim_memory, EXCLUSIVE },
 	{ NSVSM_WRITE_MEMORY, nsvsm_write_memory, 0 },
@@ -161,7 +163,25 @@ static struct miscdevice device = {
 	.fops = &device_fops,
 	.mode = 0600,
 };
-module_misc_device(device);
+
+static int __init device_init(void)
+{
+	int error;
+
+	nsvsm_pool_init();
+	error = nsvsm_shared_init() ?: misc_register(&device);
+	if (error)
+		nsvsm_shared_exit();
+	return error;
+}
+module_init(device_init);
+
+static void __exit device_exit(void)
+{
+	misc_deregister(&device);
+	nsvsm_shared_exit();
+}
+module_exit(device_exit);
 
 MODULE_DESCRIPTION("Launches nested SEV-SNP guests through an SVSM's virtual AMD-SP");
 MODULE_LICENSE("Dual MIT/GPL");

@@ -110,28 +110,62 @@ int nsvsm_create(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	return error;
 }
 
+static void add_to_window(struct nsvsm_guest *guest, struct nsvsm_claim *claim)
+{
+	unsigned int place;
+
+	guest->claims[guest->claim_count++] = claim;
+	/* Claims are made in any order. */
+	for (place = guest->range_count++; place && guest->ranges[place - 1].guest > claim->start; place--)
+		guest->ranges[place] = guest->ranges[place - 1];
+	guest->ranges[place] = (struct nsvsm_keyed_range){ claim->start, claim->start, claim->size };
+}
+
 int nsvsm_claim_memory(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 {
 	struct nsvsm_claim *claim;
-	unsigned int place;
 
 	if (guest->kind != &nsvsm_vmpl_kind || guest->claim_count == NSVSM_MAX_RANGES)
 		return -ENOSPC;
 	claim = nsvsm_pool_claim(arg->range.address, arg->range.size);
 	if (IS_ERR(claim))
 		return PTR_ERR(claim);
-	guest->claims[guest->claim_count++] = claim;
-	/* Claims are made in any order. */
-	for (place = guest->range_count++; place && guest->ranges[place - 1].guest > claim->start; place--)
-		guest->ranges[place] = guest->ranges[place - 1];
-	guest->ranges[place] = (struct nsvsm_keyed_range){ claim->start, claim->start, claim->size };
+	add_to_window(guest, claim);
 	return 0;
+}
+
+int nsvsm_claim_room(struct nsvsm_guest *guest, union nsvsm_argument *arg)
+{
+	struct nsvsm_claim *found[NSVSM_MAX_RANGES];
+	struct nsvsm_room *room = &arg->room;
+	int count;
+
+	if (guest->kind != &nsvsm_vmpl_kind || guest->claim_count == NSVSM_MAX_RANGES)
+		return -ENOSPC;
+	count = nsvsm_pool_claim_room(room, found, NSVSM_MAX_RANGES - guest->claim_count);
+	memset(room->ranges, 0, sizeof(room->ranges));
+	for (int i = 0; i < count; i++) {
+		struct nsvsm_claim *claim = found[count - 1 - i];
+
+		add_to_window(guest, claim);
+		room->ranges[i].address = claim->start;
+		room->ranges[i].size = claim->size;
+	}
+	return min(count, 0);
+}
+
+/* The claim of a range that an image may lie in. Other pages may hold what the pool's last user left. */
+static struct nsvsm_claim *find_image(const struct nsvsm_guest *guest, u64 address, u64 size)
+{
+	struct nsvsm_claim *claim = nsvsm_find_claim(guest, address, size);
+
+	return claim && address - claim->start + size <= claim->image_size ? claim : NULL;
 }
 
 int nsvsm_write_memory(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 {
 	const struct nsvsm_write *write = &arg->write;
-	struct nsvsm_claim *claim = nsvsm_find_claim(guest, write->address, write->size);
+	struct nsvsm_claim *claim = find_image(guest, write->address, write->size);
 
 	if (!claim || write->size > INT_MAX)
 		return -EINVAL;
@@ -186,7 +220,7 @@ int nsvsm_launch_update(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	} command = { .context = context_of(guest), .flags = update->page_type << 1, .page = update->address };
 
 	if (update->page_size > 1 || update->page_type > MAX_PAGE_TYPE || !PAGE_ALIGNED(update->address) ||
-	    !nsvsm_find_claim(guest, update->address, update->page_size ? PMD_SIZE : PAGE_SIZE))
+	    !find_image(guest, update->address, update->page_size ? PMD_SIZE : PAGE_SIZE))
 		return -EINVAL;
 	command.flags |= update->page_size;
 	if (update->page_type == PAGE_TYPE_VMSA)
@@ -201,7 +235,7 @@ int nsvsm_launch_memory(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 		.rcx = context_of(guest), .rdx = range->address, .r8 = range->size >> PAGE_SHIFT
 	};
 
-	if (!PAGE_ALIGNED(range->address | range->size) || !nsvsm_find_claim(guest, range->address, range->size))
+	if (!PAGE_ALIGNED(range->address | range->size) || !find_image(guest, range->address, range->size))
 		return -EINVAL;
 	return nsvsm_svsm_call(NSVSM_CALL_LAUNCH_MEMORY, &regs, &arg->status);
 }

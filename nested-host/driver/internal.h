@@ -64,8 +64,10 @@ struct nsvsm_claim {
 	struct list_head link;
 	phys_addr_t start;
 	u64 size;
+	/* How many bytes from the start hold nothing of an earlier user. No others are launched. */
+	u64 image_size;
 	bool offered;
-	/* NULL from the moment the range is offered to the SVSM. */
+	/* Of those bytes. NULL from the moment the range is offered to the SVSM. */
 	void *mapping;
 	/* Never touched. While it exists, the kernel lets users map shared pages as write-back. */
 	void __iomem *write_back;
@@ -75,6 +77,11 @@ struct nsvsm_claim {
 	bool lost;
 };
 
+/* No page of the pool lies at or above this. */
+extern u64 nsvsm_pool_end;
+
+void nsvsm_pool_init(void);
+int nsvsm_pool_claim_room(const struct nsvsm_room *room, struct nsvsm_claim **found, unsigned int most);
 struct nsvsm_claim *nsvsm_pool_claim(u64 start, u64 size);
 struct nsvsm_claim *nsvsm_pool_claim_anywhere(u64 size);
 void nsvsm_pool_unmap(struct nsvsm_claim *claim);
@@ -149,6 +156,8 @@ union nsvsm_argument {
 	struct nsvsm_status status;
 	struct nsvsm_query query;
 	struct nsvsm_range range;
+	struct nsvsm_pool pool;
+	struct nsvsm_room room;
 	struct nsvsm_write write;
 	struct nsvsm_launch_start start;
 	struct nsvsm_launch_update update;
@@ -171,13 +180,13 @@ typedef int nsvsm_handler(struct nsvsm_guest *guest, union nsvsm_argument *arg);
 nsvsm_handler nsvsm_platform_status, nsvsm_create, nsvsm_claim_memory, nsvsm_write_memory,
 	nsvsm_give_memory, nsvsm_launch_start, nsvsm_launch_update, nsvsm_launch_finish,
 	nsvsm_guest_status, nsvsm_guest_request, nsvsm_run, nsvsm_destroy, nsvsm_debug_read,
-	nsvsm_debug_write, nsvsm_launch_memory;
+	nsvsm_debug_write, nsvsm_launch_memory, nsvsm_claim_room;
 
 struct nsvsm_claim *nsvsm_find_claim(const struct nsvsm_guest *guest, u64 address, u64 size);
 int nsvsm_guest_asid(struct nsvsm_guest *guest, unsigned int *asid, struct nsvsm_status *status);
 
 /* pool.c */
-nsvsm_handler nsvsm_find_room;
+nsvsm_handler nsvsm_find_room, nsvsm_pool_status;
 
 /* vmpl.c: who has which VMPL. */
 
@@ -200,6 +209,8 @@ void nsvsm_vcpus_end(struct nsvsm_guest *guest);
 
 nsvsm_handler nsvsm_share_memory, nsvsm_unshare_memory;
 
+int nsvsm_shared_init(void);
+void nsvsm_shared_exit(void);
 bool nsvsm_is_shared(u64 pfn);
 void nsvsm_shared_mark(struct nsvsm_guest *guest, u64 first, u64 end, bool shared);
 int nsvsm_shared_mmap(struct file *file, struct vm_area_struct *area);

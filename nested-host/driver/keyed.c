@@ -70,7 +70,8 @@ static const struct nsvsm_keyed_range *find_range(const struct nsvsm_guest *gues
 /* The last page of the claim is the real AMD-SP's. Only a keyed guest whose launch has started has an ASID. */
 static bool is_for_guest(const struct nsvsm_guest *guest, u64 address, u64 size)
 {
-	return guest->asid && guest->bytes && size < SZ_4G && nsvsm_find_claim(guest, address, size + PAGE_SIZE);
+	return guest->asid && guest->bytes && size < nsvsm_pool_end &&
+	       nsvsm_find_claim(guest, address, size + PAGE_SIZE);
 }
 
 int nsvsm_keyed_map(struct nsvsm_guest *guest, union nsvsm_argument *arg)

@@ -12,7 +12,7 @@
 #include <linux/types.h>
 
 /* Grows when ioctls are added. Those of earlier versions keep working. */
-#define NSVSM_API_VERSION 2
+#define NSVSM_API_VERSION 3
 
 /* The e820 type of RAM set aside for guests: memmap=SIZE%START-1+0x4e53 */
 #define NSVSM_E820_POOL 0x4e53
@@ -35,6 +35,26 @@ struct nsvsm_range {
 	struct nsvsm_status status;
 	__u64 address;
 	__u64 size;
+};
+
+/* In bytes, counting only whole 2 MiB pages. */
+struct nsvsm_pool {
+	struct nsvsm_status status;
+	__u64 size;
+	__u64 free;
+	__u64 largest; /* of the free ranges */
+	__u64 largest_low; /* of those below 4 GiB */
+};
+
+/* Memory for a relocatable image. The sizes are multiples of 2 MiB, and none is larger than the one before. */
+struct nsvsm_room {
+	struct nsvsm_status status;
+	__u64 size;
+	__u64 first_size; /* the least for the first range, which lies below 4 GiB */
+	__u64 image_size; /* how much of that range is zeroed, and can be written and launched */
+	struct {
+		__u64 address, size;
+	} ranges[NSVSM_MAX_RANGES]; /* out: ascending, and zeros after the last */
 };
 
 struct nsvsm_write {
@@ -204,8 +224,11 @@ struct nsvsm_endorsement {
 #define NSVSM_DEBUG_READ _IOWR(NSVSM_IOCTL, 13, struct nsvsm_debug)
 #define NSVSM_DEBUG_WRITE _IOWR(NSVSM_IOCTL, 14, struct nsvsm_debug)
 #define NSVSM_LAUNCH_MEMORY _IOWR(NSVSM_IOCTL, 15, struct nsvsm_range)
-/* Returns the largest range of the pool that nobody has claimed, in whole 2 MiB pages. It may be empty. */
+/* Returns the largest range of the pool below 4 GiB that nobody has claimed, in whole 2 MiB pages. It may be empty. */
 #define NSVSM_FIND_ROOM _IOWR(NSVSM_IOCTL, 16, struct nsvsm_range)
+#define NSVSM_POOL_STATUS _IOWR(NSVSM_IOCTL, 17, struct nsvsm_pool)
+/* Finds free ranges of the pool and claims them, all or none. */
+#define NSVSM_CLAIM_ROOM _IOWR(NSVSM_IOCTL, 18, struct nsvsm_room)
 
 #define NSVSM_HOST_PROBE _IOWR(NSVSM_IOCTL, 32, struct nsvsm_status)
 #define NSVSM_HOST_START _IOWR(NSVSM_IOCTL, 33, struct nsvsm_status)

@@ -10,10 +10,21 @@
 
 #include <linux/fs.h>
 #include <linux/io.h>
-#include <linux/sizes.h>
+#include <linux/slab.h>
 
-/* Guests' windows do not overlap and lie below 4 GiB, so one bit for each page of ours serves them all. */
-static DECLARE_BITMAP(shared_pages, SZ_4G >> PAGE_SHIFT);
+/* Guests' windows do not overlap, so one bit for each page of ours serves them all. */
+static unsigned long *shared_pages;
+
+int nsvsm_shared_init(void)
+{
+	shared_pages = kvcalloc(BITS_TO_LONGS(PHYS_PFN(nsvsm_pool_end)), sizeof(long), GFP_KERNEL);
+	return shared_pages ? 0 : -ENOMEM;
+}
+
+void nsvsm_shared_exit(void)
+{
+	kvfree(shared_pages);
+}
 
 bool nsvsm_is_shared(u64 pfn)
 {
@@ -156,7 +167,7 @@ int nsvsm_shared_mmap(struct file *file, struct vm_area_struct *area)
 {
 	struct nsvsm_guest *guest = file->private_data;
 
-	if (!(area->vm_flags & VM_SHARED) || area->vm_pgoff + vma_pages(area) > SZ_4G >> PAGE_SHIFT)
+	if (!(area->vm_flags & VM_SHARED) || area->vm_pgoff + vma_pages(area) > PHYS_PFN(nsvsm_pool_end))
 		return -EINVAL;
 	scoped_guard(mutex, &guest->shared_lock)
 		guest->mapping = file->f_mapping;

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use crate::Error;
+use crate::pool::{Pool, Room};
 use igvm_images::{Identity, PlannedPage};
 use rustix::io::Errno;
 use rustix::ioctl::{Ioctl, IoctlOutput, Opcode, ioctl, opcode};
@@ -41,6 +42,8 @@ pub const GUEST_STATUS: Plain<GuestStatus> = plain(9);
 pub const DESTROY: Plain<()> = plain(12);
 pub const LAUNCH_MEMORY: Plain<[u64; 2]> = plain(15);
 pub const FIND_ROOM: Plain<[u64; 2]> = plain(16);
+pub const POOL_STATUS: Plain<Pool> = plain(17);
+pub const CLAIM_ROOM: Plain<Room> = plain(18);
 pub const HOST_PROBE: Plain<()> = plain(32);
 pub const HOST_START: Plain<()> = plain(33);
 pub const VCPU_ACQUIRE: Plain<[u64; 2]> = plain(34);

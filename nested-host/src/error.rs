@@ -1,5 +1,6 @@
 //! Why a guest could not be launched or served.
 
+use crate::pool::Pool;
 use rustix::io::Errno;
 use snp_abi::Gpa;
 use snp_abi::firmware::Status;
@@ -34,13 +35,19 @@ pub enum Error {
     )]
     NoNestedSnp,
     #[error(
-        "the guest needs {} MiB in one piece, and L1's pool has no such room: give the guest less memory, \
-         stop another, or boot L1 with more",
-        .0 >> 20
+        "the guest needs {} MiB, {}, and L1's pool has no such room: {pool}. Give the guest less memory, stop \
+         another, or boot L1 with more",
+        .size >> 20,
+        .low.map_or("in one piece".into(), |low| format!("{} of them in one piece below 4 GiB", low >> 20))
     )]
-    PoolFull(u64),
-    #[error("a keyed guest cannot have that machine: {0}")]
+    PoolFull { size: u64, low: Option<u64>, pool: Pool },
+    #[error("the guest cannot have that machine: {0}")]
     Machine(String),
+    #[error(
+        "this image is relocatable, and L1's SVSM is too old to move an image: boot L1 with this version's, or \
+         build the image without --relocatable"
+    )]
+    NoRelocation,
     #[error("every spare VMPL already has a Linux guest: stop one of them")]
     NoFreeVmpl,
     #[error("the guest {0}, and nested run stopped it")]
@@ -60,7 +67,7 @@ pub enum Error {
     )]
     OutsidePool(Range<Gpa>),
     #[error(
-        "another guest has memory in {}..{}: stop it, or build the image with another base",
+        "another guest has memory in {}..{}: stop it, or build the image with another base or relocatable",
         .0.start, .0.end
     )]
     WindowInUse(Range<Gpa>),

@@ -2,7 +2,7 @@
 
 use crate::device::{self, Device};
 use crate::kind::{Launch, MemoryMap};
-use crate::{Error, Image, Vcpu, cpuid};
+use crate::{Error, Image, Pool, Vcpu, cpuid};
 use snp_abi::Gpa;
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::firmware::{GuestStatus, PlatformStatus};
@@ -17,7 +17,12 @@ pub fn platform_status() -> Result<PlatformStatus, Error> {
     Device::open()?.call(device::PLATFORM_STATUS, "read the platform's status", PlatformStatus::default())
 }
 
-/// The largest part of the pool that no guest has, in whole 2 MiB pages. It may be empty.
+/// How much memory L1 has for guests.
+pub fn pool_status() -> Result<Pool, Error> {
+    Device::open()?.call(device::POOL_STATUS, "look at the pool", Pool::default())
+}
+
+/// The largest part of the pool below 4 GiB that no guest has, in whole 2 MiB pages. It may be empty.
 pub fn find_room() -> Result<Range<Gpa>, Error> {
     let [start, size] = Device::open()?.call(device::FIND_ROOM, "look for room in the pool", [0; 2])?;
     Ok(Gpa(start)..Gpa(start + size))
@@ -63,7 +68,7 @@ impl Guest {
         let Image { plan, kind, .. } = image;
         let device = Device::open()?;
         let cpuid = transmute!(options.cpuid.as_deref().copied().unwrap_or_else(cpuid::page));
-        let launch = Launch { device: &device, pages: &plan.pages, cpuid };
+        let launch = Launch { device: &device, pages: &plan.pages, cpuid, relocation: image.relocation };
 
         let memory = kind.take_memory(&launch, image.window())?;
         if options.serves_exits || !image.cooperates() {
@@ -90,7 +95,7 @@ impl Guest {
 
     /// The guest's memory map, and L1's addresses behind it.
     pub fn ranges(&self) -> &[MemoryRange] {
-        &self.memory.0
+        &self.memory.ranges
     }
 
     /// L1's address of one of the guest's.

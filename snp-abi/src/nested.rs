@@ -89,6 +89,9 @@ pub const MAX_VCPUS: usize = 64;
 /// Counted after neighbours have merged.
 pub const MAX_WINDOW_RANGES: usize = 16;
 
+/// A relocatable image ends at or below this. It starts without paging, where a higher address would wrap round.
+pub const RELOCATION_LIMIT: Gpa = Gpa(1 << 32);
+
 wire_struct! {
     /// Adjacent 4 KiB pages of a guest's window.
     WindowRange[16] {
@@ -117,8 +120,18 @@ wire_struct! {
 impl MemoryMapPage {
     /// Marks an image as a `vmpl` guest's.
     pub const TAG: [u8; 32] = *b"nested-svsm vmpl guest window\0\0\0";
-    /// The SVSM launches no other.
+    /// The ranges are the window.
     pub const VERSION: u32 = 1;
+    /// The one range starts with this page and holds the whole image, which may lie anywhere below
+    /// [`RELOCATION_LIMIT`]. The SVSM measures the page, and then makes it a map of the true window.
+    pub const RELOCATABLE: u32 = 2;
+
+    /// The file's addresses of an image that may be moved, or `None` if this page declares none.
+    pub fn relocatable_extent(&self) -> Option<WindowRange> {
+        let [extent, unused @ ..] = self.ranges;
+        let known = self.tag == Self::TAG && self.version == Self::RELOCATABLE && self.range_count == 1;
+        (known && unused.iter().all(|range| *range == WindowRange::default())).then_some(extent)
+    }
 
     /// The ranges in use, or `None` if this is not a memory map of a known version.
     pub fn window(&self) -> Option<&[WindowRange]> {

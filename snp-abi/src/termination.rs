@@ -57,6 +57,7 @@ reasons! {
     SVSM_OUT_OF_MEMORY = (7, 11) "the SVSM's memory is too small for this much RAM and this many CPUs",
     OVMF_KERNEL_HASHES = (7, 0x80) "OVMF was given a kernel, initrd or command line that the image does not allow",
     GUEST_HYPERVISOR = (7, 0x81) "the CPUID page names a hypervisor that the Linux image was not built for",
+    GUEST_MACHINE = (7, 0x82) "the memory map or the number of vCPUs does not suit the Linux image",
 }
 
 impl Termination {

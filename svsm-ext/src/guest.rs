@@ -2,7 +2,7 @@
 
 use crate::pages::Owner;
 use crate::vcpu::{Vcpu, VcpuFlags};
-use crate::window::Window;
+use crate::window::{Placement, Window};
 use snp_abi::digest::Measurement;
 use snp_abi::firmware::FinishFlags;
 use snp_abi::keyed::Statement;
@@ -70,6 +70,8 @@ pub struct Guest {
     /// For a `keyed` guest: what ENDORSE signs.
     pub statement: Statement,
     pub window: Window,
+    /// A `vmpl` guest's first page sets it, for all the others.
+    pub placement: Placement,
     pub vcpus: [Vcpu; MAX_VCPUS],
 }
 

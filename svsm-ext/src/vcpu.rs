@@ -104,6 +104,12 @@ impl<'a> SaveArea<'a> {
         self.put(offset_of!(Vmsa, rflags), self.get::<u64>(offset_of!(Vmsa, rflags))? | RFLAGS_TRAP)
     }
 
+    /// Sets the two registers that follow a relocatable image.
+    pub fn start_at(self, rip: u64, rsp: u64) -> Result<(), Fault> {
+        self.put(offset_of!(Vmsa, rip), rip)?;
+        self.put(offset_of!(Vmsa, rsp), rsp)
+    }
+
     /// Overwrites what `owner` may not choose in a new VMSA. A nested guest's is left stopped.
     pub fn prepare(self, owner: Owner<'_>) -> Result<(), Fault> {
         self.put(offset_of!(Vmsa, vmpl), owner.vmpl as u8)?;

@@ -1,7 +1,7 @@
 //! The addresses that L1 has given to one guest.
 
-use snp_abi::Frame;
 use snp_abi::nested::{MAX_WINDOW_RANGES, WindowRange};
+use snp_abi::{Frame, Gpa};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Ranges in the form of a memory map page: ascending, with gaps between them, and zeros after the last.
@@ -49,5 +49,30 @@ impl Window {
             }
         }
         Some(window)
+    }
+}
+
+/// Where an image lies in its window. All zeros for one that lies at the addresses that it is measured at.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Placement {
+    /// From the file's addresses to the window's, modulo 2^64.
+    pub offset: u64,
+    /// The number of the image's first page in the window.
+    pub first: u64,
+    /// How many pages the image declares. No other may be launched.
+    pub pages: u64,
+}
+
+impl Placement {
+    /// The window's address for one of the file's.
+    pub fn moved(self, address: u64) -> u64 {
+        address.wrapping_add(self.offset)
+    }
+
+    /// The address at which a page of the window enters the digest, if it may be launched.
+    pub fn measured(self, frame: Frame) -> Option<Gpa> {
+        let inside = self.pages == 0 || frame.number().wrapping_sub(self.first) < self.pages;
+        inside.then(|| Gpa(frame.start().0.wrapping_sub(self.offset)))
     }
 }

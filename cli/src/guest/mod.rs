@@ -18,7 +18,7 @@ pub enum Command {
     Dump(dump::Arguments),
     /// Lists the running guests.
     List,
-    /// Prints what the virtual AMD-SP says about itself.
+    /// Prints what the virtual AMD-SP says about itself, and how much of the pool is free.
     Status,
     /// Tears guests down by ending their VMMs.
     Stop {
@@ -67,7 +67,8 @@ fn status() -> Outcome {
     let status = nested_host::platform_status()?;
     let mut out = io::stdout().lock();
     writeln!(out, "Firmware ABI  {}.{}", status.api_major, status.api_minor)?;
-    Ok(writeln!(out, "Guests        {}", status.guest_count)?)
+    writeln!(out, "Guests        {}", status.guest_count)?;
+    Ok(writeln!(out, "Pool          {}", nested_host::pool_status()?)?)
 }
 
 /// Goes on after a failure, as kill(1) does.

@@ -36,6 +36,9 @@ pub struct Arguments {
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "With a Linux guest or a keyed one")]
 struct Board {
+    /// The guest's RAM, such as 512M or 8G [default: as much as a Linux image was built for, else 256M].
+    #[arg(long, value_name = "SIZE", value_parser = vm::parse_memory)]
+    memory: Option<u64>,
     /// The number of vCPUs [default: as many as a Linux image was built for, else 1].
     #[arg(long, value_name = "N")]
     cpus: Option<u8>,
@@ -60,9 +63,6 @@ struct Keyed {
     /// Gives the guest a memory key of its own. IMAGE is any SEV-SNP image: an IGVM file, or a plain OVMF.
     #[arg(long)]
     keyed: bool,
-    /// The guest's RAM, such as 512M or 1G [default: a Linux image's own, else 256M].
-    #[arg(long, value_name = "SIZE", value_parser = vm::parse_memory, requires = "keyed")]
-    memory: Option<u64>,
     /// A kernel for the guest's OVMF to start. It is not measured: `nsvsm image build --keyed` makes an
     /// image in which it is.
     #[arg(long, value_name = "FILE", requires = "keyed")]
@@ -81,11 +81,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let file = files::read_image(&arguments.image)?;
     let ending = if keyed.keyed {
         let image =
-            KeyedImage::from_file(&file, keyed.memory, board.cpus).or_cannot("run", &arguments.image)?;
+            KeyedImage::from_file(&file, board.memory, board.cpus).or_cannot("run", &arguments.image)?;
         let firmware = keyed.firmware(&image)?;
         nested_vmm::run_keyed(&image, firmware, arguments.config(&image, evidence)?, &mut io::stdout())
     } else {
-        let image = Image::from_igvm(&file).or_cannot("run", &arguments.image)?;
+        let image = board.fit(&file).or_cannot("run", &arguments.image)?;
         nested_vmm::run(&image, arguments.config(&image, evidence)?, &mut io::stdout())
     };
     match ending {
@@ -103,7 +103,7 @@ impl Arguments {
     /// The files are opened here, since the VMM gives up the right to.
     fn config(&self, image: &Image, evidence: Option<Output>) -> Result<Config, Failure> {
         if image.cooperates() && self.board != Board::default() {
-            return bad_input("--cpus, --disk, --net, --vsock and --control go with a Linux guest");
+            return bad_input("--memory, --cpus, --disk, --net, --vsock and --control go with a Linux guest");
         }
         if evidence.is_some() && !image.cooperates() && !image.board().is_some_and(|board| board.answers) {
             return bad_input(
@@ -157,6 +157,15 @@ impl Keyed {
 }
 
 impl Board {
+    /// A `vmpl` guest's image, with this machine.
+    fn fit(&self, file: &[u8]) -> Result<Image, nested_host::Error> {
+        let mut image = Image::from_igvm(file)?;
+        if let Some(memory) = self.memory.filter(|_| !image.cooperates()) {
+            image = image.with_memory(memory)?;
+        }
+        image.with_cpus(self.cpus.unwrap_or(1))
+    }
+
     fn open(&self, disks: &[Disk]) -> Result<Vec<Device>, Failure> {
         let disks = disks.iter().map(|Disk { path, read_only, .. }| {
             let open = if *read_only { Device::read_only_disk } else { Device::disk };

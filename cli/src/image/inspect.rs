@@ -45,6 +45,9 @@ fn launch(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
     writeln!(out, "Policy       {:#x} (ABI {major}.{minor} or later{names})", plan.policy.0)?;
     writeln!(out, "Measurement  {}", hex::encode(plan.measure()))?;
     writeln!(out, "Role         {}", role_name(plan.role()))?;
+    if plan.board().is_some_and(|board| board.relocatable) {
+        writeln!(out, "Machine      relocatable: each launch chooses the memory and the vCPUs")?;
+    }
     if let Some(svsm) = plan.boot_parameters() {
         let level = LevelFilter::iter().nth(svsm.log_level.into()).map_or("unknown", |level| level.as_str());
         let vmpl = svsm.l1_vmpl;

@@ -1,4 +1,4 @@
-//! `nsvsm image build --job`, `--memory` or `--keyed`: the image of a Linux guest.
+//! `nsvsm image build --job`, `--memory`, `--relocatable` or `--keyed`: the image of a Linux guest.
 
 use crate::failure::{Failure, OrBadInput};
 use crate::files;
@@ -29,6 +29,9 @@ pub struct LinuxOptions {
     /// The guest's memory, such as 512M [default: 256M].
     #[arg(long, value_name = "SIZE", value_parser = vm::parse_memory, group = "linux")]
     memory: Option<u64>,
+    /// Leaves the base, the memory and the vCPUs to `nsvsm guest run`, so that all replicas have one measurement.
+    #[arg(long, group = "linux", conflicts_with_all = ["base", "memory", "cpus"])]
+    relocatable: bool,
     /// Builds it for `nsvsm guest run --keyed`, with a memory key of its own.
     #[arg(long, group = "linux", conflicts_with = "base")]
     keyed: bool,
@@ -40,7 +43,7 @@ pub struct LinuxOptions {
 impl LinuxOptions {
     /// Whether a Linux guest is to be built.
     pub fn are_given(&self) -> bool {
-        self.memory.is_some() || self.job.is_some() || self.keyed
+        self.memory.is_some() || self.job.is_some() || self.keyed || self.relocatable
     }
 
     /// `recipe` has the options that other kinds of image take too.
@@ -48,6 +51,7 @@ impl LinuxOptions {
         recipe.job = self.read_job()?;
         recipe.memory = self.memory;
         recipe.cpus = self.cpus;
+        recipe.relocatable = self.relocatable;
         recipe.keyed = self.keyed;
         recipe.answers = self.evidence;
         recipe.check().or_bad_input()?;

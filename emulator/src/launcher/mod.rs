@@ -9,6 +9,7 @@ mod status;
 
 pub use crate::abi::Throttle;
 pub use machine::{DIMM_FILE, Launch, Machine, Options, with_path};
+pub use slots::ram;
 pub use status::{ExitCounts, Status};
 
 /// The most vCPUs of a guest.

@@ -2,12 +2,27 @@
 //! it. See docs/internals/vmm.md.
 
 use core::ops::Range;
+use snp_abi::Gpa;
 
 /// The most vCPUs that an image's MADT may list.
 pub const MAX_CPUS: u8 = 32;
 
-/// The most RAM that a `keyed` guest may have.
-pub const MAX_KEYED_MEMORY: u64 = 2 << 30;
+/// The RAM of a guest whose image and user name no size.
+pub const DEFAULT_MEMORY: u64 = 256 << 20;
+/// The most RAM that a Linux guest may have.
+pub const MAX_MEMORY: u64 = 256 << 30;
+
+/// The most RAM that a `keyed` guest has below 4 GiB. Firmware gets no other.
+pub const MAX_LOW_RAM: u64 = 2 << 30;
+/// Where RAM may lie above the devices.
+pub const HIGH_RAM: Range<u64> = 4 << 30..512 << 30;
+
+/// Where a `keyed` guest has its `bytes` of RAM.
+pub fn keyed_ram(bytes: u64) -> impl Iterator<Item = Range<Gpa>> {
+    let low = bytes.min(MAX_LOW_RAM);
+    let high = Gpa(HIGH_RAM.start)..Gpa(HIGH_RAM.start.saturating_add(bytes - low));
+    [Gpa(0)..Gpa(low), high].into_iter().filter(|range| !range.is_empty())
+}
 
 /// The memory that a Linux guest's real-mode code may lie in, one slice for each guest.
 pub const LOW_POOL: Range<u64> = 64 << 10..512 << 10;
@@ -33,7 +48,7 @@ pub const NONCE_PORTS: Range<u16> = 0x640..0x680;
 /// It writes its evidence file here, and then a NUL.
 pub const EVIDENCE_PORT: u16 = 0x603;
 
-/// RAM ends at or below this.
+/// RAM below 4 GiB ends at or below this.
 pub const DEVICE_BASE: u64 = 0xfe00_0000;
 /// Its registers lie where a PC has them.
 pub const IO_APIC: u64 = 0xfec0_0000;
@@ -60,12 +75,14 @@ pub const HYPERVISOR_LEAVES: [[u32; 4]; 2] = [
 /// and the first of a `keyed` guest's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Description {
-    /// How many CPUs the ACPI tables list.
+    /// The most vCPUs that it can be run with.
     pub cpus: u8,
     /// Whether the guest attests L1's nonce when it starts.
     pub answers: bool,
     /// Whether it was built to keep L1 out unless its policy allows debugging. No image of version 0.1.0 was.
     pub guarded: bool,
+    /// Whether each launch chooses its memory and the number of its vCPUs.
+    pub relocatable: bool,
 }
 
 impl Description {
@@ -74,13 +91,19 @@ impl Description {
     pub const VERSION: u8 = 1;
 
     /// The start of the measured page. The rest is zeros.
-    pub fn to_bytes(self) -> [u8; 28] {
-        let mut bytes = [Self::VERSION; 28];
+    pub fn to_bytes(self) -> [u8; 29] {
+        let mut bytes = [Self::VERSION; 29];
         bytes[..24].copy_from_slice(Self::TAG);
         bytes[25] = self.cpus;
         bytes[26] = self.answers.into();
         bytes[27] = self.guarded.into();
+        bytes[28] = self.relocatable.into();
         bytes
+    }
+
+    /// How many CPUs its ACPI tables list when it runs with `cpus`.
+    pub fn listed_cpus(self, cpus: u8) -> u8 {
+        if self.relocatable { cpus } else { self.cpus }
     }
 
     /// Whether `page` describes a board, of this version or another.
@@ -90,11 +113,10 @@ impl Description {
 
     /// `None` for another page, another version or a field out of range.
     pub fn parse(page: &[u8]) -> Option<Self> {
-        match *page.strip_prefix(Self::TAG)? {
-            [Self::VERSION, cpus @ 1..=MAX_CPUS, answers @ (0 | 1), guarded @ (0 | 1), ..] => {
-                Some(Self { cpus, answers: answers == 1, guarded: guarded == 1 })
-            }
-            _ => None,
-        }
+        let (&[version, cpus, answers, guarded], rest) = page.strip_prefix(Self::TAG)?.split_first_chunk()?;
+        let flag = |byte: u8| (byte <= 1).then_some(byte == 1);
+        let relocatable = flag(rest.first().copied().unwrap_or(0))?;
+        let board = Self { cpus, answers: flag(answers)?, guarded: flag(guarded)?, relocatable };
+        (version == Self::VERSION && (1..=MAX_CPUS).contains(&cpus)).then_some(board)
     }
 }

@@ -1,6 +1,6 @@
 //! The kernel's command line, and the arguments that would open the guest to L1.
 
-use super::LinuxImage;
+use super::recipe::LinuxImage;
 use crate::Error;
 use derive_more::Display;
 

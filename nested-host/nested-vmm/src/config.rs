@@ -38,7 +38,7 @@ impl Device {
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Config {
-    /// By default, as many as the image allows.
+    /// By default, as many as the image was built for, or one if it is relocatable.
     pub cpus: Option<u8>,
     /// The guest finds them in this order.
     pub devices: Vec<Device>,

@@ -14,15 +14,19 @@ use std::io::Write;
 /// Before the guest runs, the calling thread gives up its privileges for good. Call this before starting
 /// any other thread, since those would keep theirs.
 pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Result<Ending, Error> {
-    let cpus = config.cpus;
+    let cpus = config.cpus.or(image.is_relocatable().then_some(1));
+    let told =
+        cpus.filter(|_| image.is_relocatable()).map(|cpus| image.clone().with_cpus(cpus)).transpose()?;
+    let image = told.as_ref().unwrap_or(image);
     pipeline(image, config, output, |mut options| {
         if image.cooperates() {
             return Ok((Guest::launch(image, &options)?, None));
         }
-        let most = image.board().ok_or(Error::UnknownBoard)?.cpus;
+        let board = image.board().ok_or(Error::UnknownBoard)?;
+        let most = board.cpus;
         let cpus =
             Some(cpus.unwrap_or(most)).filter(|cpus| (1..=most).contains(cpus)).ok_or(Error::Cpus(most))?;
-        let cpuid = options.cpuid.insert(cpuid::page(most)).clone();
+        let cpuid = options.cpuid.insert(cpuid::page(board.listed_cpus(cpus))).clone();
         let board =
             Board { kind: Box::new(VmplKind), cpus, cpuid, port_devices: Vec::new(), endorsement: None };
         Ok((Guest::launch(image, &options)?, Some(board)))

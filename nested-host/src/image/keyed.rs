@@ -1,17 +1,14 @@
 //! An SEV-SNP image, and the memory that it gets as a `keyed` guest.
 
-use super::Image;
+use super::{Image, UNIT, check_cpus, check_memory};
 use crate::Error;
 use crate::kind::OwnKey;
 use igvm_images::{Plan, Role};
-use nested_guest_abi::board::{DEVICE_BASE, MAX_CPUS, MAX_KEYED_MEMORY};
+use nested_guest_abi::board::{DEFAULT_MEMORY, DEVICE_BASE, MAX_LOW_RAM, keyed_ram};
+use snp_abi::Gpa;
 use snp_abi::digest::PageType;
 use snp_abi::nested::MAX_WINDOW_RANGES;
-use snp_abi::{Gpa, HUGE_PAGE_SIZE};
 use std::ops::{Deref, Range};
-
-const UNIT: u64 = HUGE_PAGE_SIZE as u64;
-const DEFAULT_MEMORY: u64 = 256 << 20;
 
 /// Where firmware may start. The board's devices lie below it.
 const FLASH: u64 = 0xff00_0000;
@@ -38,7 +35,8 @@ impl Deref for KeyedImage {
 
 impl KeyedImage {
     /// From an IGVM file, or from a plain OVMF, which gets a VMSA for each vCPU as under QEMU. The
-    /// machine is by default the one that a Linux image was built for, or else has 256 MiB and one vCPU.
+    /// machine is by default the one that a Linux image was built for, or else has one vCPU and 256 MiB,
+    /// or the least that a relocatable image needs if that is more.
     pub fn from_file(file: &[u8], memory: Option<u64>, cpus: Option<u8>) -> Result<Self, Error> {
         let plan = match igvm_images::is_igvm(file) {
             true => Plan::from_igvm(file)?,
@@ -48,10 +46,15 @@ impl KeyedImage {
         let Some(board) = plan.board().filter(|_| plan.role() == Role::KeyedLinux) else {
             return Self::from_plan(plan, memory.unwrap_or(DEFAULT_MEMORY), cpus.unwrap_or(1));
         };
-        let built = plan.required_memory.first().map_or(0, |range| range.end.0);
+        let built = plan.required_memory.iter().map(|range| range.end.0 - range.start.0).sum();
+        if board.relocatable {
+            let memory = check_memory(memory.unwrap_or(DEFAULT_MEMORY.max(built)), built)?;
+            return Self::from_plan(plan, memory, cpus.unwrap_or(1));
+        }
         if memory.is_some_and(|memory| memory != built) || cpus.is_some_and(|cpus| cpus > board.cpus) {
             return Err(Error::Machine(format!(
-                "its image was built for {} MiB and 1 to {} vCPUs; `nsvsm image build` sets those",
+                "its image was built for {} MiB and 1 to {} vCPUs; `nsvsm image build` sets those, or with \
+                 --relocatable leaves them open",
                 built >> 20,
                 board.cpus
             )));
@@ -61,12 +64,14 @@ impl KeyedImage {
 
     /// `memory` is the guest's RAM in bytes.
     pub fn from_plan(mut plan: Plan, memory: u64, cpus: u8) -> Result<Self, Error> {
-        if !(UNIT..=MAX_KEYED_MEMORY).contains(&memory) || !memory.is_multiple_of(UNIT) {
-            return Err(Error::Machine("its memory must be a multiple of 2 MiB, up to 2 GiB".into()));
+        if plan.role() == Role::KeyedLinux {
+            check_memory(memory, UNIT)?;
+        } else if !(UNIT..=MAX_LOW_RAM).contains(&memory) || !memory.is_multiple_of(UNIT) {
+            return Err(Error::Machine(
+                "the memory of firmware must be a multiple of 2 MiB, up to 2 GiB".into(),
+            ));
         }
-        if !(1..=MAX_CPUS).contains(&cpus) {
-            return Err(Error::Machine(format!("it may have 1 to {MAX_CPUS} vCPUs")));
-        }
+        check_cpus(cpus)?;
         if plan.role().is_vmpl_guest() {
             return Err(Error::Image("it is a vmpl guest's, which runs without --keyed".into()));
         }
@@ -79,10 +84,14 @@ impl KeyedImage {
             (Some(0), _) if vcpus.windows(2).all(|pair| pair[0] != pair[1]) => {}
             _ => return Err(Error::Image("it needs a VMSA for the first vCPU, and has two for none".into())),
         }
-        plan.fill_parameters(cpus.into(), std::slice::from_ref(&(Gpa(0)..Gpa(memory))))?;
+        plan.fill_parameters(cpus.into(), &Vec::from_iter(keyed_ram(memory)))?;
         let window =
             ranges(&plan, memory)?.into_iter().map(|range| Gpa(range.start)..Gpa(range.end)).collect();
-        Ok(Self { image: Image { plan, kind: &OwnKey, window, cooperates: false }, memory, cpus })
+        Ok(Self {
+            image: Image { plan, kind: &OwnKey, window, cooperates: false, relocation: None },
+            memory,
+            cpus,
+        })
     }
 
     /// The guest's RAM in bytes.
@@ -107,7 +116,7 @@ fn ranges(plan: &Plan, memory: u64) -> Result<Vec<Range<u64>>, Error> {
     let pages = pages.map(|page| page.frame.start().0..page.frame.start().0 + 1);
     let required = plan.required_memory.iter().map(|range| range.start.0..range.end.0);
     let mut wanted: Vec<_> = pages.chain(required).filter(|range| !range.is_empty()).collect();
-    wanted.push(0..memory);
+    wanted.extend(keyed_ram(memory).map(|range| range.start.0..range.end.0));
     wanted.sort_by_key(|range| range.start);
 
     let mut ranges: Vec<Range<u64>> = Vec::new();

@@ -6,12 +6,12 @@ pub use keyed::KeyedImage;
 
 use crate::Error;
 use crate::device::{self, Device};
-use crate::kind::{Kind, Window};
+use crate::kind::{Kind, Relocation, Window};
 use igvm_images::{Plan, PlannedPage, Role};
-use nested_guest_abi::board::Description;
+use nested_guest_abi::board::{DEFAULT_MEMORY, Description, MAX_CPUS, MAX_MEMORY};
 use snp_abi::digest::{Measurement, PageType};
-use snp_abi::nested::MemoryMapPage;
-use snp_abi::{Gpa, PAGE_SIZE};
+use snp_abi::nested::{MemoryMapPage, RELOCATION_LIMIT};
+use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE};
 use std::ops::Range;
 use zerocopy::FromBytes;
 
@@ -22,7 +22,10 @@ pub struct Image {
     pub(crate) kind: &'static dyn Kind,
     window: Vec<Range<Gpa>>,
     cooperates: bool,
+    pub(crate) relocation: Option<Relocation>,
 }
+
+const UNIT: u64 = HUGE_PAGE_SIZE as u64;
 
 impl Image {
     /// Reads the file of a `vmpl` guest. [`KeyedImage`] reads those of the other kind.
@@ -35,8 +38,13 @@ impl Image {
         if plan.role() == Role::KeyedLinux {
             return Err(Error::Image("it is a keyed guest's, which runs with --keyed".into()));
         }
-        let window =
+        let (window, is_relocatable) =
             window(&plan).ok_or_else(|| Error::Image("its first page is not a memory map".into()))?;
+        let Range { start, end } = window[0];
+        let can_move = start == plan.pages[0].frame.start() && start.0.is_multiple_of(UNIT);
+        if is_relocatable && !(can_move && end <= RELOCATION_LIMIT) {
+            return Err(Error::Image("it is relocatable, but not from a 2 MiB boundary below 4 GiB".into()));
+        }
         for page in &plan.pages {
             if page.shared {
                 return Err(Error::Image(format!("the page at {} is shared", page.frame)));
@@ -55,10 +63,47 @@ impl Image {
         if boot.vcpu.is_some_and(|index| index != 0) {
             return Err(Error::Image("its first VMSA is not that of vCPU 0".into()));
         }
-        Ok(Self { cooperates: plan.role() == Role::CooperatingGuest, plan, kind: &Window, window })
+        let cooperates = plan.role() == Role::CooperatingGuest;
+        let relocation = is_relocatable.then(|| Relocation {
+            memory: DEFAULT_MEMORY.max((end.0 - start.0).next_multiple_of(UNIT)),
+            slice: !cooperates,
+        });
+        let image = Self { cooperates, plan, kind: &Window, window, relocation };
+        if is_relocatable { image.with_cpus(1) } else { Ok(image) }
     }
 
-    /// The guest's addresses that have memory, in ascending order. A `vmpl` guest's are also L1's.
+    /// Whether each launch finds this `vmpl` guest a window. It has 256 MiB, or the least that it needs if that is
+    /// more, and one vCPU, unless [`Self::with_memory`] and [`Self::with_cpus`] say otherwise.
+    pub fn is_relocatable(&self) -> bool {
+        self.relocation.is_some()
+    }
+
+    /// The same image with `memory` bytes of RAM. One that is not relocatable must have been built for as much.
+    pub fn with_memory(mut self, memory: u64) -> Result<Self, Error> {
+        let built = self.window.last().map_or(0, |range| range.end.0 - range.start.0);
+        match &mut self.relocation {
+            Some(relocation) => relocation.memory = check_memory(memory, built)?,
+            None if memory == built => {}
+            None => {
+                return Err(Error::Machine(format!(
+                    "its image was built for {} MiB; `nsvsm image build --relocatable` makes one for any size",
+                    built >> 20
+                )));
+            }
+        }
+        Ok(self)
+    }
+
+    /// The same image, told that it has `cpus` vCPUs if it is relocatable. Any other has its number measured.
+    pub fn with_cpus(mut self, cpus: u8) -> Result<Self, Error> {
+        if self.is_relocatable() {
+            self.plan.fill_parameters(check_cpus(cpus)?.into(), &[])?;
+        }
+        Ok(self)
+    }
+
+    /// The guest's addresses that have memory, in ascending order. A `vmpl` guest's are also L1's, unless it is
+    /// relocatable: then this is the least that it needs, at the file's addresses.
     pub fn window(&self) -> &[Range<Gpa>] {
         &self.window
     }
@@ -107,14 +152,32 @@ impl Image {
     }
 }
 
-fn window(plan: &Plan) -> Option<Vec<Range<Gpa>>> {
+/// The ranges of the first page, and whether it declares the image relocatable.
+fn window(plan: &Plan) -> Option<(Vec<Range<Gpa>>, bool)> {
     let first = plan.pages.first().filter(|page| page.page_type == PageType::NORMAL)?;
     let map = MemoryMapPage::read_from_bytes(first.contents()).ok()?;
-    let ranges = map.window()?.iter().map(|range| {
+    let extent = map.relocatable_extent();
+    let ranges = extent.as_ref().map(std::slice::from_ref).or(map.window())?.iter().map(|range| {
         let end = range.start.checked_add(range.pages.checked_mul(PAGE_SIZE as u64)?)?;
         (range.start.page_offset() == 0 && range.pages > 0).then_some(range.start..end)
     });
-    ranges.collect()
+    Some((ranges.collect::<Option<_>>()?, extent.is_some()))
+}
+
+fn check_memory(memory: u64, least: u64) -> Result<u64, Error> {
+    if memory < least {
+        return Err(Error::Machine(format!("its image needs {} MiB of memory or more", least >> 20)));
+    }
+    if memory > MAX_MEMORY || !memory.is_multiple_of(UNIT) {
+        let most = MAX_MEMORY >> 30;
+        return Err(Error::Machine(format!("its memory must be a multiple of 2 MiB, up to {most} GiB")));
+    }
+    Ok(memory)
+}
+
+fn check_cpus(cpus: u8) -> Result<u8, Error> {
+    let allowed = Some(cpus).filter(|cpus| (1..=MAX_CPUS).contains(cpus));
+    allowed.ok_or_else(|| Error::Machine(format!("it may have 1 to {MAX_CPUS} vCPUs")))
 }
 
 #[cfg(test)]

@@ -1,12 +1,11 @@
 //! A `keyed` guest has addresses from 0. L1 lends it any memory, and the real AMD-SP measures its pages.
 
-use super::{Kind, Launch, MemoryMap};
+use super::{Kind, Launch, MemoryMap, huge_page};
 use crate::Error;
 use crate::device::{self, extent};
 use igvm_images::PlannedPage;
 use rustix::io::Errno;
-use snp_abi::digest::PageType;
-use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE, Page, PageSize};
+use snp_abi::{Gpa, HUGE_PAGE_SIZE, PAGE_SIZE, Page};
 use std::ops::Range;
 
 #[derive(Debug)]
@@ -25,7 +24,7 @@ impl Kind for OwnKey {
         let created = launch.device.call(device::KEYED_CREATE, "create the guest", [0, size]);
         let [mut next, _] = created.map_err(|error| match error.errno() {
             Some(Errno::OPNOTSUPP) => Error::NoNestedSnp,
-            Some(Errno::NOSPC) => Error::PoolFull(size),
+            Some(Errno::NOSPC) => launch.pool_full(size, None),
             _ => error,
         })?;
         Ok(MemoryMap::new(wanted, |range| {
@@ -36,7 +35,7 @@ impl Kind for OwnKey {
     }
 
     fn add_pages(&self, launch: &Launch<'_>, memory: &MemoryMap) -> Result<(), Error> {
-        for range in &memory.0 {
+        for range in &memory.ranges {
             let fields = [range.guest.0, range.l1.0, range.pages * PAGE_SIZE as u64];
             launch.device.call(device::KEYED_MAP, "map the guest's memory", fields)?;
         }
@@ -62,23 +61,11 @@ impl Kind for OwnKey {
 
     /// After the guest's memory, and one page on, since no VMSA may lie on a 2 MiB boundary.
     fn vmsa_place(&self, memory: &MemoryMap, vmsa: &PlannedPage) -> Gpa {
-        let end = memory.0.last().map_or(0, |last| last.l1.0 + last.pages * PAGE_SIZE as u64);
+        let end = memory.ranges.last().map_or(0, |last| last.l1.0 + last.pages * PAGE_SIZE as u64);
         Gpa(end + (u64::from(vmsa.vcpu.unwrap_or(0)) + 1) * PAGE_SIZE as u64)
     }
 
     fn starts_shared(&self) -> bool {
         true
     }
-}
-
-/// The start of `pages`, if it is a whole 2 MiB page of ordinary memory. Launching that as one gives the same
-/// digest in a 512th of the commands.
-fn huge_page(pages: &[PlannedPage]) -> Option<&[PlannedPage]> {
-    let first = pages.first().filter(|page| page.frame.is_aligned(PageSize::Size2M))?;
-    let huge = pages.get(..PageSize::Size2M.pages() as usize)?;
-    let mut frames = first.frame.span(PageSize::Size2M.pages());
-    let fits = |page: &PlannedPage| {
-        frames.next() == Some(page.frame) && page.page_type == PageType::NORMAL && !page.shared
-    };
-    huge.iter().all(fits).then_some(huge)
 }

@@ -1,4 +1,4 @@
-//! The transitions of a page that leaves the VM for a `keyed` guest.
+//! The transitions that the host takes part in, above all those of a page that leaves the VM for a `keyed` guest.
 
 use super::{Memory, Record, Span, State};
 use crate::NestedSnp;
@@ -42,8 +42,20 @@ impl Memory<'_> {
         require(record.state() == State::Lent, PageError::Refused)?;
         self.reserve(span)?;
         self.charge(HOST_WORK);
-        host.change_page_state(span.frame, span.size, PageOperation::PRIVATE).map_err(|_| PageError::Lost)?;
+        // One that L1 gave invalid goes back invalid, so the host need not supply it until someone validates it.
+        if !record.given_invalid() {
+            host.change_page_state(span.frame, span.size, PageOperation::PRIVATE).or(Err(PageError::Lost))?;
+        }
         self.set(span, record.becomes(State::ReleasedInvalid));
         Ok(())
+    }
+
+    /// A page that L1 gave invalid may never have been private. PVALIDATE would have the host convert it 4 KiB at a
+    /// time, so it is asked for whole. No rule depends on the answer.
+    pub(super) fn ask_for_private(&mut self, span: Span, record: Record) {
+        if let Some(host) = self.platform.nested_snp().filter(|_| record.given_invalid()) {
+            self.charge(HOST_WORK);
+            let _ = host.change_page_state(span.frame, span.size, PageOperation::PRIVATE);
+        }
     }
 }

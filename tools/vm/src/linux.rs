@@ -1,7 +1,7 @@
 //! The image of a Linux guest, from the user's parts and the stock guest's.
 
 use crate::image::{Built, sha256};
-use crate::{Job, StockGuest};
+use crate::{Job, Parts, StockGuest};
 use anyhow::{Context, Result, ensure};
 use igvm_images::{DEFAULT_POLICY, LinuxImage, Opening, openings};
 use serde_json::json;
@@ -21,6 +21,8 @@ pub struct LinuxRecipe<'a> {
     pub job: Option<Job>,
     /// Follows the kernel arguments that every guest needs.
     pub append: &'a str,
+    /// Leaves the memory, the vCPUs and the base to each launch. The recipe must then name none of them.
+    pub relocatable: bool,
     /// In bytes.
     pub memory: Option<u64>,
     /// The most vCPUs that it can be run with.
@@ -36,7 +38,7 @@ pub struct LinuxRecipe<'a> {
 }
 
 impl LinuxRecipe<'_> {
-    /// A guest has less than 4 GiB, and holds its initramfs twice.
+    /// A guest starts below 4 GiB, and holds its initramfs twice.
     pub const MAX_INPUT_SIZE: u64 = 2 << 30;
 
     fn is_stock(&self) -> bool {
@@ -59,6 +61,10 @@ impl LinuxRecipe<'_> {
     /// that says so.
     pub fn check(&self) -> Result<GuestPolicy> {
         ensure!(!self.initrd.as_ref().is_some_and(Vec::is_empty), "the initramfs is empty");
+        ensure!(
+            !self.relocatable || (self.memory, self.cpus, self.base) == (None, None, None),
+            "a relocatable image gets its memory, its vCPUs and its base when it is run"
+        );
         let opening = self.opening();
         let default = if opening.is_some() { DEFAULT_POLICY | GuestPolicy::DEBUG } else { DEFAULT_POLICY };
         let policy = self.policy.unwrap_or(default);
@@ -85,7 +91,9 @@ impl LinuxRecipe<'_> {
             Some(own) => Cow::from(own),
             None => fs::read(stock()?.kernel())?.into(),
         };
-        let mut image = LinuxImage::new(&kernel);
+        let loader = Parts::linux_loader()?;
+        let mut image = LinuxImage::new(&loader, &kernel);
+        image.relocatable = self.relocatable;
         image.append = self.append;
         image.memory = self.memory.unwrap_or(image.memory);
         image.cpus = self.cpus.unwrap_or(image.cpus);
@@ -106,15 +114,21 @@ impl LinuxRecipe<'_> {
             own => Cow::from(own.unwrap_or_default()),
         };
         image.initrd = &initrd;
+        let is_fixed = !self.relocatable;
         let settings = json!({
-            "base": format!("{:#x}", if self.keyed { 0 } else { image.base }),
+            "relocatable": self.relocatable,
+            "base": is_fixed.then(|| format!("{:#x}", if self.keyed { 0 } else { image.base })),
             "keyed": self.keyed,
             "evidence": self.answers,
-            "memory_mib": image.memory >> 20,
-            "cpus": image.cpus,
+            "memory_mib": is_fixed.then_some(image.memory >> 20),
+            "cpus": is_fixed.then_some(image.cpus),
             "command_line": image.command_line(),
         });
-        let mut inputs = BTreeMap::from([("kernel", sha256(&kernel)), ("initrd", sha256(&initrd))]);
+        let mut inputs = BTreeMap::from([
+            ("loader", sha256(&loader)),
+            ("kernel", sha256(&kernel)),
+            ("initrd", sha256(&initrd)),
+        ]);
         inputs.extend(self.job.as_ref().and_then(Job::program).map(|program| ("job", sha256(program))));
         Ok(Built { plan: image.plan().context("cannot build the Linux guest")?, settings, inputs })
     }

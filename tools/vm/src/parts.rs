@@ -19,6 +19,7 @@ const PACKAGED_ELFS: &[(&str, &str)] = &[
     ("nested-guest", "sample-guest"),
     ("nested-guest", "probe-guest"),
     ("confine-kernel", "proxy-kernel"),
+    ("linux-loader", "linux-loader"),
 ];
 
 /// The firmware: a package's if this program is installed with one, and else built when it is first asked for.
@@ -47,11 +48,21 @@ impl Parts {
         Ok(Self { cache: Cache::open()?, packaged: packaged() })
     }
 
-    /// The kernel of `nsvsm confine`. The stock L1 has it where a package would, and needs no cache.
+    /// The kernel of `nsvsm confine`.
     pub fn proxy_kernel() -> Result<Vec<u8>> {
+        Self::elf_of_l1("confine-kernel", "proxy-kernel")
+    }
+
+    /// The first code of every Linux guest.
+    pub fn linux_loader() -> Result<Vec<u8>> {
+        Self::elf_of_l1("linux-loader", "linux-loader")
+    }
+
+    /// The stock L1 has it where a package would, and needs no cache.
+    fn elf_of_l1(package: &str, binary: &str) -> Result<Vec<u8>> {
         match packaged() {
-            Some(folder) => read(&folder.join("elf/proxy-kernel")),
-            None => Self::open()?.elf("confine-kernel", "proxy-kernel"),
+            Some(folder) => read(&folder.join("elf").join(binary)),
+            None => Self::open()?.elf(package, binary),
         }
     }
 

@@ -48,7 +48,10 @@ pub fn run_keyed(
     let command_line = format!("{}{ARGUMENTS} {append}", if is_measured { "" } else { NO_PCI_PROBE });
     let chipset = Chipset::new(FwCfg::new(image.memory(), cpus, kernel, initrd, command_line.trim_end()));
     pipeline(image, config, output, |mut options| {
-        let cpuid = options.cpuid.insert(cpuid_page(image.board().map_or(cpus, |board| board.cpus))).clone();
+        let cpuid = options
+            .cpuid
+            .insert(cpuid_page(image.board().map_or(cpus, |board| board.listed_cpus(cpus))))
+            .clone();
         let keyed = Keyed::launch(image, &options)?;
         let kind = Box::new(KeyedKind::new(keyed.guest.launched_vcpus()[0].features));
         let endorsement = Some(keyed.endorsement()?);

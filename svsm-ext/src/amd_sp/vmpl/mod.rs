@@ -4,6 +4,7 @@ mod cpuid;
 mod id_block;
 mod keys;
 mod launch;
+mod map;
 mod messages;
 mod policy;
 mod update;

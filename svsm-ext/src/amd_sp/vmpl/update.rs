@@ -1,6 +1,6 @@
 //! LAUNCH_UPDATE: measures pages that L1 can no longer reach, and checks or writes the special ones.
 
-use super::{Outcome, cpuid};
+use super::{Outcome, cpuid, map};
 use crate::error::{CommandError, PageError, require};
 use crate::gate::Gate;
 use crate::guest::{Guest, Phase};
@@ -9,13 +9,11 @@ use crate::state::Cpu;
 use crate::vcpu::{self, SaveArea, Vcpu};
 use snp_abi::digest::{LaunchDigest, PageType};
 use snp_abi::firmware::{LaunchUpdate, Status};
-use snp_abi::nested::MemoryMapPage;
-use snp_abi::report::GuestPolicy;
 use snp_abi::secrets::SecretsPage;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{Frame, PAGE_SIZE, Page, PageSize};
-use zerocopy::{FromBytes, FromZeros, IntoBytes, KnownLayout, transmute_mut};
+use zerocopy::{FromBytes, FromZeros, IntoBytes, KnownLayout, transmute_mut, transmute_ref};
 
 const SECRETS_VERSION: u32 = 3;
 const SVSM_VERSION: u32 = 1;
@@ -60,6 +58,8 @@ fn add(cpu: Cpu<'_>, memory: &mut Memory<'_>, guest: &mut Guest, span: Span, kin
     let pages = memory.prepare_launch(guest.owner(), span)?;
     let mut digest = LaunchDigest(guest.identity.measurement);
     let mut buffer = Buffer::new_zeroed();
+    let is_map = guest.phase == Phase::STARTED;
+    let mut placement = guest.placement;
     for frame in span.frames() {
         let page: &mut Page = transmute_mut!(&mut buffer);
         match kind {
@@ -67,26 +67,30 @@ fn add(cpu: Cpu<'_>, memory: &mut Memory<'_>, guest: &mut Guest, span: Span, kin
             _ => cpu.platform.read(frame.start(), page),
         }
         .map_err(PageError::from)?;
-        digest.extend(kind, frame.start(), page);
+        if is_map {
+            placement = map::place(view(&mut buffer)?, frame, guest)?;
+        }
+        let address = placement.measured(frame).ok_or(Status::INVALID_ADDRESS)?;
+        digest.extend(kind, address, transmute_ref!(&buffer));
     }
 
     let frame = span.frame();
     let mut calling_area = guest.calling_area;
     match kind {
-        PageType::NORMAL if guest.phase == Phase::STARTED => {
-            calling_area = check_map(view(&mut buffer)?, guest)?.start()
-        }
+        PageType::NORMAL if is_map => calling_area = map::accept(view(&mut buffer)?, placement, guest)?,
         PageType::SECRETS => write_secrets(cpu, view(&mut buffer)?, guest),
         PageType::CPUID => cpuid::check_page(view(&mut buffer)?, &cpu.svsm.chip.cpuid)?,
         _ => {}
     }
-    if matches!(kind, PageType::SECRETS | PageType::CPUID) {
+    if is_map || matches!(kind, PageType::SECRETS | PageType::CPUID) {
         cpu.platform.write(frame.start(), buffer.as_bytes()).map_err(PageError::from)?;
     }
     if kind == PageType::VMSA {
         let vmsa: &Vmsa = view(&mut buffer)?;
         let vcpu = check_vmsa(vmsa, frame, guest)?;
-        SaveArea::new(cpu.platform, frame).prepare(guest.owner()).map_err(PageError::from)?;
+        let area = SaveArea::new(cpu.platform, frame);
+        area.start_at(placement.moved(vmsa.rip), placement.moved(vmsa.rsp)).map_err(PageError::from)?;
+        area.prepare(guest.owner()).map_err(PageError::from)?;
         memory.launch_vmsa(pages);
         *guest.vcpus.get_mut(guest.launched_vcpus as usize).ok_or(Status::RESOURCE_LIMIT)? = vcpu;
         guest.launched_vcpus = guest.launched_vcpus.saturating_add(1);
@@ -95,28 +99,13 @@ fn add(cpu: Cpu<'_>, memory: &mut Memory<'_>, guest: &mut Guest, span: Span, kin
     }
     guest.phase = Phase::LAUNCH;
     guest.calling_area = calling_area;
+    guest.placement = placement;
     guest.identity.measurement = digest.0;
     Ok(())
 }
 
 fn view<T: FromBytes + IntoBytes + KnownLayout>(buffer: &mut Buffer) -> Result<&mut T, Status> {
     T::mut_from_bytes(buffer.as_mut_bytes()).map_err(|_| Status::INVALID_LENGTH)
-}
-
-/// Returns the boot vCPU's calling area, if the map describes exactly the window that L1 gave up, and
-/// the image accepts the policy that L1 chose.
-fn check_map(map: &MemoryMapPage, guest: &Guest) -> Result<Frame, Status> {
-    let exact = map.window() == Some(guest.window.ranges())
-        && map.ranges.as_bytes() == guest.window.as_bytes()
-        && map.debug_only <= 1
-        && map.reserved.iter().all(|&byte| byte == 0);
-    require(exact, Status::INVALID_PARAM)?;
-    require(
-        map.debug_only == 0 || guest.identity.policy.contains(GuestPolicy::DEBUG),
-        Status::POLICY_FAILURE,
-    )?;
-    let calling_area = Frame::starting_at(map.calling_area).filter(|&frame| guest.window.contains(frame, 1));
-    calling_area.ok_or(Status::INVALID_PARAM)
 }
 
 /// Returns the vCPU that the page will be. Launched vCPUs have consecutive calling areas.

@@ -3,6 +3,7 @@
 mod debian;
 mod initramfs;
 mod linux_guest;
+mod pool;
 mod program;
 
 pub use linux_guest::StockGuest;
@@ -12,17 +13,13 @@ use crate::parts::PACKAGED;
 use anyhow::{Context, Result, ensure};
 use debian::{Debian, modules_in};
 use initramfs::Initramfs;
-use nested_guest_abi::board::LOW_POOL;
-use nested_guest_abi::{POOL, POOL_KERNEL_ARGUMENT};
+use nested_guest_abi::POOL_KERNEL_ARGUMENT;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 const DRIVER: &str = "nested_svsm";
-
-/// q35 may end its low RAM at 2 GiB, and OVMF and L1's initramfs need the top of that.
-const MAX_POOL: u64 = 1280 << 20;
 
 /// A shell command for the stock L1 or the stock guest, and the files in its working directory.
 pub struct Job {
@@ -61,6 +58,7 @@ pub struct StockL1 {
     driver: PathBuf,
     nsvsm: PathBuf,
     proxy_kernel: Vec<u8>,
+    linux_loader: Vec<u8>,
 }
 
 impl StockL1 {
@@ -71,7 +69,13 @@ impl StockL1 {
     pub fn prepare(parts: &Parts, nsvsm: &Path) -> Result<Self> {
         let debian = Debian::fetch(parts.cache())?;
         let driver = debian.driver(parts.cache(), &parts.driver_source()?)?;
-        Ok(Self { debian, driver, nsvsm: nsvsm.to_owned(), proxy_kernel: Parts::proxy_kernel()? })
+        Ok(Self {
+            debian,
+            driver,
+            nsvsm: nsvsm.to_owned(),
+            proxy_kernel: Parts::proxy_kernel()?,
+            linux_loader: Parts::linux_loader()?,
+        })
     }
 
     /// A bzImage in the cache.
@@ -85,22 +89,6 @@ impl StockL1 {
         format!(
             "console=ttyS0 earlyprintk=ttyS0 panic=-1 no_timer_check pci=lastbus=0 {POOL_KERNEL_ARGUMENT}"
         )
-    }
-
-    /// The kernel arguments that widen the guests' pool in a machine with `memory` bytes.
-    ///
-    /// For Linux guests it takes half, and gets their slices below 1 MiB. Otherwise it takes 512 MiB, so that several
-    /// programs can be confined at once, if that leaves 1 GiB to L1.
-    pub fn pool_arguments(memory: u64, for_linux: bool) -> String {
-        let reserve = |start: u64, size: u64| format!("memmap={size:#x}%{start:#x}-1+0x4e53");
-        if for_linux {
-            let low = reserve(LOW_POOL.start, LOW_POOL.end - LOW_POOL.start);
-            format!("{low} {}", reserve(POOL.start, (memory / 2).min(MAX_POOL)))
-        } else if memory >= 1536 << 20 {
-            reserve(POOL.start, 512 << 20)
-        } else {
-            String::new()
-        }
     }
 
     /// The modules that a virtio-scsi disk needs, in the order to load them. L1 does not carry them.
@@ -121,6 +109,7 @@ impl StockL1 {
         archive.add_file("bin/busybox", &self.debian.busybox())?;
         archive.add_nsvsm(&self.nsvsm)?;
         archive.add(&format!("{PACKAGED}/elf/proxy-kernel"), &self.proxy_kernel)?;
+        archive.add(&format!("{PACKAGED}/elf/linux-loader"), &self.linux_loader)?;
         archive.add("etc/modules", format!("{}\n{DRIVER}\n", self.debian.load_order()?).as_bytes())?;
         for module in modules_in(&self.debian.folder)?.iter().chain(&modules_in(&self.driver)?) {
             let name = module.file_name().context("a module has no name")?;

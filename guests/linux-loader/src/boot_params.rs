@@ -1,8 +1,11 @@
 //! What Linux's boot protocol hands the kernel: the zero page, and the blob that names the SNP pages.
 
-use super::{Layout, Table, efi, lay_out};
+use crate::efi;
+use crate::layout::{Table, UNIT, lay_out};
+use crate::machine::Machine;
+use alloc::vec::Vec;
+use core::ops::Range;
 use snp_abi::{PAGE_SIZE, Page};
-use std::ops::Range;
 use zerocopy::IntoBytes;
 
 const E820_RAM: u32 = 1;
@@ -15,21 +18,18 @@ const SUBARCH_CE4100: u32 = 4;
 const PROTOCOL_VERSION: u16 = 0x020f;
 const UNREGISTERED_LOADER: u8 = 0xff;
 
-pub(super) fn page(layout: &Layout) -> Page {
+pub(crate) fn page(machine: &Machine) -> Page {
     let entry = |range: &Range<u64>, kind: u32| {
         [[range.start, range.end - range.start].as_bytes(), kind.as_bytes()].concat()
     };
-    let e820 = [
-        entry(&layout.low, E820_RAM),
-        entry(&(layout.main.start..layout.ram().start), E820_ACPI),
-        entry(&layout.ram(), E820_RAM),
-    ];
-    let address = |table| layout.table(table).0 as u32;
-    let initrd = [layout.initrd.start, layout.initrd.end - layout.initrd.start].map(|value| value as u32);
+    let own = [entry(&machine.low, E820_RAM), entry(&(machine.base..machine.base + UNIT), E820_ACPI)];
+    let e820: Vec<_> = own.into_iter().chain(machine.ram.iter().map(|ram| entry(ram, E820_RAM))).collect();
+    let address = |table| machine.table(table).0 as u32;
+    let initrd = [machine.initrd.start, machine.initrd.end - machine.initrd.start].map(|value| value as u32);
     lay_out(&[
-        (0x070, layout.table(Table::Acpi).as_bytes()),
+        (0x070, machine.table(Table::Acpi).as_bytes()),
         (0x13c, address(Table::SnpBlob).as_bytes()),
-        (0x1c0, efi::boot_info(layout).as_bytes()),
+        (0x1c0, efi::boot_info(machine).as_bytes()),
         (0x1e8, &[e820.len() as u8]),
         (0x1fe, &[0x55, 0xaa]),
         (0x202, b"HdrS"),
@@ -43,7 +43,7 @@ pub(super) fn page(layout: &Layout) -> Page {
 }
 
 /// `struct cc_blob_sev_info`, version 1.
-pub(super) fn snp_blob(layout: &Layout) -> [u64; 5] {
-    let header = u64::from_le_bytes(*b"AMDE\x01\0\0\0");
-    [header, layout.table(Table::Secrets).0, PAGE_SIZE as u64, layout.table(Table::Cpuid).0, PAGE_SIZE as u64]
+pub(crate) fn snp_blob(machine: &Machine) -> Page {
+    let page = |table| [machine.table(table).0, PAGE_SIZE as u64];
+    lay_out(&[(0, b"AMDE\x01"), (8, [page(Table::Secrets), page(Table::Cpuid)].as_bytes())])
 }

@@ -1,6 +1,6 @@
 //! The ACPI tables of the board: hardware-reduced, so with no PIC, PIT, RTC or power-management block.
 
-use super::lay_out;
+use crate::layout::lay_out;
 use acpi_tables::Aml;
 use acpi_tables::aml::{Device, EISAName, IO, Interrupt, Memory32Fixed, Name, Package, ResourceTemplate};
 use acpi_tables::fadt::{FADTBuilder, Flags};
@@ -9,6 +9,8 @@ use acpi_tables::madt::{EnabledStatus, IoApic, LocalInterruptController, MADT, P
 use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
+use alloc::vec::Vec;
+use alloc::{format, vec};
 use nested_guest_abi::board::{
     DEVICE_BASE, IO_APIC, LOCAL_APIC, RESET_PORT, SERIAL_IRQ, SERIAL_PORTS, SLEEP_PORT, SLEEP_TYPE_OFF,
     VIRTIO_FIRST_IRQ, VIRTIO_SLOT_SIZE, VIRTIO_SLOTS,
@@ -27,7 +29,7 @@ const DSDT_AT: usize = 0x400;
 const NO_VGA: u16 = 1 << 2;
 const NO_CMOS_RTC: u16 = 1 << 5;
 
-pub(super) fn page(start: Gpa, cpus: u8) -> Page {
+pub(crate) fn page(start: Gpa, cpus: u8) -> Page {
     let address = |offset: usize| start.0 + offset as u64;
     let mut xsdt = XSDT::new(OEM, OEM_TABLE, 1);
     xsdt.add_entry(address(FADT_AT));
@@ -64,7 +66,8 @@ fn fadt(dsdt: u64) -> Vec<u8> {
     bytes(&fadt.dsdt_64(dsdt).finalize())
 }
 
-pub(crate) fn madt(cpus: u8) -> Vec<u8> {
+/// The MADT alone.
+pub fn madt(cpus: u8) -> Vec<u8> {
     let mut madt = MADT::new(OEM, OEM_TABLE, 1, LocalInterruptController::Address(LOCAL_APIC as u32));
     (0..cpus).for_each(|cpu| madt.add_structure(ProcessorLocalApic::new(cpu, cpu, EnabledStatus::Enabled)));
     madt.add_structure(IoApic::new(0, IO_APIC as u32, 0));

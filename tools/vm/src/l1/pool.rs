@@ -1,0 +1,87 @@
+//! How the stock L1's RAM is divided between L1 and its guests.
+
+use super::StockL1;
+use nested_guest_abi::POOL;
+use nested_guest_abi::board::LOW_POOL;
+use std::ops::Range;
+
+const MIB: u64 = 1 << 20;
+
+/// What L1 keeps of a machine with twice as much or more. Of a smaller one it keeps half.
+const OWN_MEMORY: u64 = 1024 * MIB;
+
+/// With RAM above 4 GiB, q35 ends its low RAM at 2 GiB. OVMF and L1's initramfs need the top of that.
+const LOW_PART: u64 = 1280 * MIB;
+
+/// A `keyed` guest takes this besides its RAM.
+const KEYED_CONTEXT: u64 = 2 * MIB;
+
+/// The pool of a machine with `memory` bytes that runs Linux guests.
+fn ranges(memory: u64) -> Vec<Range<u64>> {
+    let size = memory - OWN_MEMORY.min(memory / 2);
+    let low = |size: u64| POOL.start..POOL.start + size;
+    match emulator::ram(memory).get(1) {
+        // L1's own part comes last, since Linux accepts 2 MiB beyond the memory that it uses.
+        Some(high) => vec![low(LOW_PART), high.start..high.start + size - LOW_PART],
+        None => vec![low(size)],
+    }
+}
+
+impl StockL1 {
+    /// The kernel arguments that widen the guests' pool in a machine with `memory` bytes.
+    ///
+    /// For Linux guests it takes all but 1 GiB, or half if that is more, and gets their slices below 1 MiB. Otherwise
+    /// it takes 512 MiB, so that several programs can be confined at once, if that leaves 1 GiB to L1.
+    pub fn pool_arguments(memory: u64, for_linux: bool) -> String {
+        let reserve =
+            |Range { start, end }: Range<u64>| format!("memmap={:#x}%{start:#x}-1+0x4e53", end - start);
+        if for_linux {
+            Vec::from_iter([LOW_POOL].into_iter().chain(ranges(memory)).map(reserve)).join(" ")
+        } else if memory >= OWN_MEMORY + 512 * MIB {
+            reserve(POOL.start..POOL.start + 512 * MIB)
+        } else {
+            String::new()
+        }
+    }
+
+    /// How much RAM L1 needs to run one guest of either kind that has `guest_memory` bytes. L1 then keeps 512 MiB
+    /// or more for itself and its files.
+    pub fn memory_for(guest_memory: u64) -> u64 {
+        let piece = guest_memory.next_multiple_of(2 * MIB) + KEYED_CONTEXT;
+        let memory = (piece + OWN_MEMORY.min(piece)).max(OWN_MEMORY);
+        if ranges(memory).len() == 1 { memory } else { memory + LOW_PART }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(memory: u64) -> Vec<u64> {
+        ranges(memory).iter().map(|range| (range.end - range.start) / MIB).collect()
+    }
+
+    #[test]
+    fn the_pool_lies_in_ram_and_grows_with_it() {
+        assert_eq!([512, 1536, 2560].map(|mib| sizes(mib * MIB)), [[256], [768], [1536]]);
+        assert_eq!(sizes(12 << 30), [1280, 11 * 1024 - 1280]);
+        for memory in (512 * MIB..8 << 30).step_by(2 << 20) {
+            let ram = emulator::ram(memory);
+            assert!(
+                ranges(memory)
+                    .iter()
+                    .zip(ram)
+                    .all(|(pool, ram)| ram.start <= pool.start && pool.end < ram.end)
+            );
+            assert!(sizes(memory + 2 * MIB).iter().sum::<u64>() > sizes(memory).iter().sum());
+        }
+    }
+
+    #[test]
+    fn the_memory_for_a_guest_has_one_piece_that_holds_it() {
+        for mib in (128..10_000).step_by(2) {
+            let largest = sizes(StockL1::memory_for(mib * MIB)).into_iter().max().unwrap();
+            assert!((mib + 2..=512.max(mib + 2)).contains(&largest), "{mib} MiB");
+        }
+    }
+}
