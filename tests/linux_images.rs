@@ -98,3 +98,35 @@ fn the_digest_covers_every_input_however_the_kernel_is_packed() {
         folder.linux_image("bad.igvm", &options.split(' ').collect::<Vec<_>>()).exits(2).complains(complaint);
     }
 }
+
+#[test]
+fn a_relocatable_image_names_no_machine_and_refuses_one_that_it_cannot_have() {
+    let folder = Folder::new();
+    folder.hostile_kernel();
+    let nsvsm = |command: &str| folder.nsvsm(&Vec::from_iter(command.split(' ')));
+    let build = |options: &str| nsvsm(&format!("image build --kernel hostile {options}"));
+    build("--relocatable -o vmpl.igvm").exits(0);
+    build("--relocatable --keyed -o keyed.igvm").exits(0);
+    build("--memory 128M -o fixed.igvm").exits(0);
+    for option in ["--base 0x8000000", "--memory 256M", "--cpus 2"] {
+        build(&format!("--relocatable {option} -o bad.igvm")).exits(2).complains("cannot be used with");
+    }
+    for image in ["vmpl.igvm", "keyed.igvm"] {
+        nsvsm(&format!("image inspect {image}")).exits(0).prints("relocatable");
+        // The machine goes into pages that are measured by type alone.
+        let mut plan = Plan::from_igvm(&folder.read(image)).unwrap();
+        let blank = plan.pages.clone();
+        plan.fill_parameters(8, &[snp_abi::Gpa(0)..snp_abi::Gpa(1 << 30)]).unwrap();
+        assert!(plan.pages != blank);
+        assert_eq!(hex::encode(plan.measure()), folder.measurement(image));
+    }
+    for (options, complaint) in [
+        ("vmpl.igvm --memory 129M", "2 MiB"),
+        ("vmpl.igvm --cpus 0", "1 to 32 vCPUs"),
+        ("--keyed keyed.igvm --cpus 33", "1 to 32 vCPUs"),
+        ("keyed.igvm", "runs with --keyed"),
+        ("fixed.igvm --memory 256M", "built for 128 MiB"),
+    ] {
+        nsvsm(&format!("guest run {options}")).exits(2).complains(complaint);
+    }
+}

@@ -28,5 +28,6 @@ mod nested_linux;
 mod outputs;
 mod package;
 mod released;
+mod relocatable;
 mod sealing;
 mod svsm;

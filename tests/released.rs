@@ -36,9 +36,14 @@ fn the_old_svsm_runs_the_old_guests_and_derives_the_keys_that_it_did() {
     let nonce = &folder.text("demos/sample.toml");
     let nonce = nonce.lines().find_map(|line| line.strip_prefix("nonce = ")).unwrap().trim_matches('"');
     folder.write("nonce", hex::decode(nonce).unwrap());
+    folder.hostile_kernel();
+    nsvsm(&folder, "image build --relocatable --kernel hostile -o moving.igvm").exits(0);
+    let script = format!("echo moving=$(nsvsm guest run moving.igvm 2>&1)\n{}", run_guests());
     for svsm in ["svsm", "signed-svsm"] {
-        let run = boot(&folder, &format!("{svsm}.igvm --loader file --copy nonce"), &run_guests()).exits(0);
+        let options = format!("{svsm}.igvm --loader file --copy nonce --copy moving.igvm");
+        let run = boot(&folder, &options, &script).exits(0);
         assert_guests_ran(&run);
+        assert_contains(run.value("moving"), "too old to move an image");
         for key in ["probe-key", "signed-probe-key"] {
             assert_eq!(run.value(key), recorded(&folder, &format!("{svsm}/{key}")), "{svsm}, {key}");
         }

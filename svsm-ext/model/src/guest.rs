@@ -3,13 +3,13 @@
 use crate::{
     Event, GuestCpu, L1, Party, Refusal, Registers, Signing, Vm, address, data_word, frame, secret_word,
 };
-use snp_abi::PageSize;
 use snp_abi::digest::{Measurement, PageType};
 use snp_abi::firmware::{Command, FinishFlags, LaunchFinish, LaunchStart, LaunchUpdate};
 use snp_abi::id_block::{ID_BLOCK_VERSION, IdBlock};
 use snp_abi::nested::{MemoryMapPage, NestedCall, RunPage, WindowRange};
 use snp_abi::report::GuestPolicy;
 use snp_abi::vmsa::Vmsa;
+use snp_abi::{Gpa, PageSize};
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -22,6 +22,8 @@ pub struct Guest {
     pub base: u64,
     /// Above the first range, and not adjacent to it.
     pub more: Range<u64>,
+    /// Whether its file has it at [`Self::FILE_START`], wherever `base` is.
+    pub relocatable: bool,
     /// For LAUNCH_START.
     pub policy: GuestPolicy,
     /// The data word of its data page.
@@ -46,6 +48,9 @@ impl Guest {
     /// The length of the first range.
     pub const PAGES: u64 = 8;
 
+    /// Where the file of a relocatable guest has its first page.
+    pub const FILE_START: Gpa = Gpa(1 << 30);
+
     /// The pages of the image, in order.
     pub const LAUNCH: [(u64, PageType); 5] = [
         (Self::MAP, PageType::NORMAL),
@@ -59,7 +64,20 @@ impl Guest {
     pub fn new(number: u64) -> Self {
         let context = 40 + 9 * number;
         let vmsa = Box::new(Vmsa::at_reset());
-        Self { context, base: context + 1, more: 0..0, policy: GuestPolicy(0x30000), code: number + 1, vmsa }
+        Self {
+            context,
+            base: context + 1,
+            more: 0..0,
+            relocatable: false,
+            policy: GuestPolicy(0x30000),
+            code: number + 1,
+            vmsa,
+        }
+    }
+
+    /// One and the same relocatable image, with the context of the guest `number`.
+    pub fn relocatable(number: u64, base: u64) -> Self {
+        Self { base, relocatable: true, code: 0, ..Self::new(number) }
     }
 
     /// The number of the page at this distance from `base`.
@@ -87,9 +105,21 @@ impl Guest {
         map
     }
 
+    /// That page as the file has it.
+    pub fn first_page(&self) -> MemoryMapPage {
+        if !self.relocatable {
+            return self.memory_map();
+        }
+        let in_file = Self { base: Self::FILE_START.frame().number(), more: 0..0, ..self.clone() };
+        MemoryMapPage { version: MemoryMapPage::RELOCATABLE, ..in_file.memory_map() }
+    }
+
     /// Writes the image in place, and leaves one of L1's secrets in each page that is not launched.
     pub fn load(&self, l1: L1<'_>) {
-        l1.write(address(self.page(Self::MAP)), &self.memory_map());
+        for page in (self.base..self.base + Self::PAGES).filter(|&page| page >= Vm::VALID) {
+            let _ = l1.pvalidate(page, PageSize::Size4K, true);
+        }
+        l1.write(address(self.page(Self::MAP)), &self.first_page());
         l1.write(data_word(self.page(Self::DATA)), &[self.code, 0]);
         l1.write(address(self.page(Self::VMSA)), &*self.vmsa);
         for index in Self::UNLAUNCHED..Self::PAGES {

@@ -10,7 +10,10 @@ fn seeded_sequences_keep_every_invariant() {
     (0..150).for_each(|seed| explore::seeded(seed, &mut tally));
     let reached =
         [tally.launches, tally.teardowns, tally.reports, tally.direct_entries, tally.host_moves_within_calls];
-    assert!(tally.steps > 20_000 && reached.iter().all(|&count| count > 20), "{tally:?}");
+    assert!(
+        tally.steps > 20_000 && tally.relocated_launches > 5 && reached.iter().all(|&count| count > 20),
+        "{tally:?}"
+    );
 }
 
 #[test]
@@ -33,4 +36,9 @@ fn every_sequence_of_three_moves_keeps_every_invariant() {
 #[test]
 fn every_interruption_of_a_guests_life_keeps_every_invariant() {
     assert!(search::every_interruption() > 1000);
+}
+
+#[test]
+fn every_interruption_of_a_relocated_launch_keeps_every_invariant() {
+    assert!(search::every_interrupted_relocation() > 200);
 }

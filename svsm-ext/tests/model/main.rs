@@ -15,6 +15,7 @@ mod nested_run;
 mod ownership;
 mod parking;
 mod passthrough;
+mod relocation;
 mod running;
 mod sealing;
 

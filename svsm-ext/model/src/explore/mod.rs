@@ -31,6 +31,7 @@ pub struct Tally {
     pub host_moves_within_calls: u64,
     pub calls_beside_a_running_guest: u64,
     pub launches: u64,
+    pub relocated_launches: u64,
     pub guest_runs: u64,
     pub direct_entries: u64,
     pub reports: u64,
@@ -91,7 +92,8 @@ struct Explorer<'a> {
 impl<'a> Explorer<'a> {
     fn new(vm: &'a Vm, choices: Choices<'a>, tally: Tally) -> Self {
         let slot = |number| {
-            let mut guest = Guest::new(number);
+            let is_relocatable = number == 1 && choices.one_in(4);
+            let mut guest = if is_relocatable { Guest::relocatable(number, 512) } else { Guest::new(number) };
             guest.policy.set(GuestPolicy::DEBUG, choices.one_in(8));
             if number == 0 && choices.one_in(4) {
                 guest.more = 512..1024;
@@ -134,7 +136,10 @@ impl<'a> Explorer<'a> {
                 513,
                 self.vm.svsm_page(),
             ]),
-            _ => self.slot().guest.context + self.choices.below(Guest::PAGES + 1),
+            _ => {
+                let guest = &self.slot().guest;
+                self.choices.below(Guest::PAGES + 1).checked_sub(1).map_or(guest.context, |at| guest.page(at))
+            }
         }
     }
 
@@ -207,7 +212,10 @@ impl<'a> Explorer<'a> {
                 guest.page(Guest::DATA)..guest.page(Guest::VMSA),
             ),
             3..8 => guest.update(l1, Guest::LAUNCH[stage - 3].0, Guest::LAUNCH[stage - 3].1),
-            8 => guest.finish(l1).inspect(|()| self.count(|tally| &mut tally.launches)),
+            8 => guest.finish(l1).inspect(|()| {
+                self.count(|tally| &mut tally.launches);
+                self.tally.borrow_mut().relocated_launches += u64::from(guest.relocatable);
+            }),
             RUNNING if !self.choices.one_in(16) => return self.use_guest(l1, slot),
             RUNNING => guest.decommission(l1),
             _ => guest.take(l1).inspect(|()| self.count(|tally| &mut tally.teardowns)),
@@ -216,7 +224,7 @@ impl<'a> Explorer<'a> {
             Ok(()) => slot.stage.set((stage + 1) % (RUNNING + 2)),
             Err(_) if self.choices.one_in(2) => {
                 let _ = guest.decommission(l1);
-                for page in guest.context..guest.base + Guest::PAGES {
+                for page in [guest.context].into_iter().chain(guest.base..guest.base + Guest::PAGES) {
                     let _ = l1.take(page..page + 1).or_else(|_| l1.delete_vcpu(page));
                     let _ = l1.pvalidate(page, PageSize::Size4K, true);
                 }

@@ -6,7 +6,7 @@ use crate::{Registers, data_word};
 use rmp::SystemPage;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{Command, DebugCommand, LaunchStart, LaunchUpdate};
-use snp_abi::nested::{NestedCall, PROTOCOL};
+use snp_abi::nested::{MemoryMapPage, NestedCall, PROTOCOL};
 use snp_abi::passthrough::PageAccess;
 use snp_abi::report::GuestPolicy;
 use snp_abi::svsm::call_id;
@@ -37,7 +37,11 @@ impl Opened {
 impl GuestAccount {
     fn add(&mut self, kind: PageType, pages: &[(Frame, Arc<Page>)]) {
         for (frame, page) in pages {
-            self.digest.extend(kind, frame.start(), page);
+            let offset = *self.offset.get_or_insert_with(|| {
+                let extent = decode::<MemoryMapPage>(page.as_slice()).relocatable_extent();
+                extent.map_or(0, |extent| frame.start().0.wrapping_sub(extent.start.0))
+            });
+            self.digest.extend(kind, Gpa(frame.start().0.wrapping_sub(offset)), page);
             let kept = matches!(kind, PageType::NORMAL | PageType::UNMEASURED | PageType::VMSA);
             let word = if kept { decode(&page[data_word(0).page_offset()..]) } else { 0 };
             self.data.insert(frame.number(), word);
@@ -129,6 +133,11 @@ impl Hardware {
             self.referee.guests.push(GuestAccount::default());
             self.mark_as_the_svsms(context);
         }
+        if let (Command::LAUNCH_UPDATE, Some(guest)) = (command, call.guest)
+            && self.referee.guests[guest].offset.is_none()
+        {
+            self.check_map(Party::Guest(guest), decode::<LaunchUpdate>(&buffer).page.frame());
+        }
         let Some(guest) = call.guest.map(|guest| &mut self.referee.guests[guest]) else { return };
         match command {
             Command::LAUNCH_START => {
@@ -138,6 +147,16 @@ impl Hardware {
             Command::LAUNCH_UPDATE => guest.add(decode::<LaunchUpdate>(&buffer).page_type(), &call.launched),
             _ => {}
         }
+    }
+
+    /// Once it is launched, a guest's first page names all the addresses that L1 gave it, and no other.
+    fn check_map(&self, guest: Party, first: Frame) {
+        let Some(page) = self.valid_page(first) else { return };
+        let map: MemoryMapPage = self.peek(page, 0);
+        let named =
+            map.window().into_iter().flatten().flat_map(|range| range.start.frame().span(range.pages));
+        let owned = (0..).zip(&self.referee.owners).filter(|(_, owner)| **owner == guest);
+        assert!(named.map(Frame::number).eq(owned.map(|(page, _)| page)), "{guest:?} has a false map");
     }
 
     /// Makes a page that the SVSM has taken count as secret until it is zeroed.

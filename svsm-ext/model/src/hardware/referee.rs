@@ -47,6 +47,8 @@ pub(crate) struct GuestAccount {
     pub ending: bool,
     /// Of the bytes that memory really held when each page was launched.
     pub digest: LaunchDigest,
+    /// From the file's addresses to memory's, as its first page has it. `None` until that is launched.
+    pub offset: Option<u64>,
     /// The data word that it expects in each page, where that is known.
     pub data: BTreeMap<u64, u64>,
 }
