@@ -35,10 +35,10 @@ pub enum Error {
     )]
     NoNestedSnp,
     #[error(
-        "the guest needs {} MiB, {}, and L1's pool has no such room: {pool}. Give the guest less memory, stop \
+        "the guest needs {} MiB{}, and L1's pool has no such room: {pool}. Give the guest less memory, stop \
          another, or boot L1 with more",
         .size >> 20,
-        .low.map_or("in one piece".into(), |low| format!("{} of them in one piece below 4 GiB", low >> 20))
+        .low.map_or(" in one piece".into(), |low| format!(", {} of them in one piece below 4 GiB", low >> 20))
     )]
     PoolFull { size: u64, low: Option<u64>, pool: Pool },
     #[error("the guest cannot have that machine: {0}")]

@@ -23,7 +23,7 @@ impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [size, free, largest, low] =
             [self.size, self.free, self.largest, self.largest_low].map(|it| it >> 20);
-        write!(f, "{free} of {size} MiB are free, with {largest} in one piece and {low} in one below 4 GiB")
+        write!(f, "{free} of {size} MiB are free; the largest piece has {largest}, or {low} below 4 GiB")
     }
 }
 

@@ -38,8 +38,9 @@ impl Image {
         if plan.role() == Role::KeyedLinux {
             return Err(Error::Image("it is a keyed guest's, which runs with --keyed".into()));
         }
-        let (window, is_relocatable) =
-            window(&plan).ok_or_else(|| Error::Image("its first page is not a memory map".into()))?;
+        let (window, is_relocatable) = window(&plan).ok_or_else(|| {
+            Error::Image("it can run only with --keyed, since its first page is not a memory map".into())
+        })?;
         let Range { start, end } = window[0];
         let can_move = start == plan.pages[0].frame.start() && start.0.is_multiple_of(UNIT);
         if is_relocatable && !(can_move && end <= RELOCATION_LIMIT) {
@@ -212,6 +213,24 @@ mod tests {
         let image = Image::from_plan(plan(16)).unwrap();
         assert_eq!(image.window(), [START..Gpa(0x801_0000)]);
         assert_eq!(image.vmsas()[0].frame.start(), Gpa(0x800_5000));
+    }
+
+    #[test]
+    fn a_relocatable_image_takes_any_memory_that_holds_it() {
+        let relocatable = |pages| {
+            let mut plan = plan(pages);
+            let map = MemoryMapPage::read_from_bytes(plan.pages[0].contents()).unwrap();
+            let map = MemoryMapPage { version: MemoryMapPage::RELOCATABLE, ..map };
+            plan.pages[0].set_contents(&zerocopy::transmute!(map));
+            plan
+        };
+        let memory = |image: Image| image.relocation.unwrap().memory >> 20;
+        assert_eq!(memory(Image::from_plan(relocatable(16)).unwrap()), 256);
+        let large = Image::from_plan(relocatable(300 << 8)).unwrap();
+        assert_eq!(memory(large.clone()), 300);
+        assert_eq!(memory(large.clone().with_memory(8 << 30).unwrap()), 8192);
+        assert!(large.with_memory(256 << 20).unwrap_err().to_string().contains("needs 300 MiB"));
+        assert!(refusal(relocatable(1 << 20)).ends_with("below 4 GiB"));
     }
 
     #[test]
