@@ -4,7 +4,7 @@ use container_abi::{Digester, Stream};
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 
 /// Each read or write of a socket may cost an exit.
-const CHUNK: usize = 256 << 10;
+pub const CHUNK: usize = 1 << 20;
 
 pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
     let (reader, writer) = io::pipe()?;

@@ -8,7 +8,7 @@ use rustix::thread::UnshareFlags;
 use seccompiler::sock_filter;
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 /// Above the size of every request that [`control`] is given, with its data.
 pub const REQUEST_SIZE: usize = 1024;
@@ -27,6 +27,17 @@ pub enum Request {
 
 fn checked(result: libc::c_int) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Sets how many bytes may be on their way in each direction.
+pub fn set_vsock_window(socket: impl AsFd, bytes: u64) -> io::Result<()> {
+    const BUFFER_SIZE: libc::c_int = 0;
+    const BUFFER_MAX_SIZE: libc::c_int = 2;
+    let socket = socket.as_fd().as_raw_fd();
+    [BUFFER_MAX_SIZE, BUFFER_SIZE].into_iter().try_for_each(|option| {
+        // SAFETY: the kernel only reads the eight bytes.
+        checked(unsafe { libc::setsockopt(socket, libc::AF_VSOCK, option, (&raw const bytes).cast(), 8) })
+    })
 }
 
 /// `fields` are the bytes of the argument that are not zero, each at its offset. The kernel's answer is returned.

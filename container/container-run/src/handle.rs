@@ -86,6 +86,8 @@ impl Handle {
     }
 
     pub(crate) fn feed(&self, input: Box<dyn Read + Send>, guest: UnixStream) {
+        // The guest gets one interrupt for all that waits here. With less room it is only slower.
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size_force(&guest, 4 * CHUNK);
         let handle = self.clone();
         thread::spawn(move || match copy(input, &guest) {
             Err(Cut::Reading(error)) => handle.fail(anyhow!(error).context("cannot read standard input")),
