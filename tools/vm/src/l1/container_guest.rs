@@ -73,7 +73,10 @@ impl ContainerGuest {
         let recipe = LinuxRecipe {
             kernel: Some(self.kernel),
             initrd: Some(self.initramfs),
-            append: &format!("{ARGUMENTS} {SECURITY_MODULES} initcall_blacklist={} {GUEST_MARK}", SKIPPED.join(",")),
+            append: &format!(
+                "{ARGUMENTS} {SECURITY_MODULES} initcall_blacklist={} {GUEST_MARK}",
+                SKIPPED.join(",")
+            ),
             keyed,
             relocatable: true,
             ..LinuxRecipe::default()
