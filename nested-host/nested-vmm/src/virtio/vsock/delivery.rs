@@ -6,7 +6,7 @@ use crate::virtio::Broken;
 use crate::virtio::ring::Ring;
 use zerocopy::IntoBytes;
 
-/// The most that a connection sends in one turn. Linux's buffers hold 4 KiB each, and a full queue 512 KiB.
+/// The most that a connection sends in one turn.
 const TURN: usize = 128 << 10;
 
 /// Gives the guest a packet without data, if it has a buffer and `next` has a packet. Returns whether it did.

@@ -159,6 +159,11 @@ impl Device for Vsock {
         Description { id: VIRTIO_ID_VSOCK, queues: 3, features: 0, config: GUEST_CID.as_bytes().to_vec() }
     }
 
+    /// With Linux's buffers of 4 KiB, the guest can take 1 MiB at an interrupt.
+    fn queue_size(&self) -> u16 {
+        256
+    }
+
     fn file(&self) -> Option<BorrowedFd<'_>> {
         Some(self.listener.as_fd())
     }
