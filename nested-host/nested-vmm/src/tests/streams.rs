@@ -22,7 +22,7 @@ const TRANSMIT: u32 = 1;
 const PORT: u32 = 80;
 /// The guest's, as Linux has it by default.
 const WINDOW: u32 = 256 << 10;
-const FULL: [u8; 64 << 10] = [b'x'; _];
+static FULL: [u8; 64 << 10] = [b'x'; _];
 
 impl Guest<'_, '_> {
     /// Offers a chain of one buffer, and notifies no one.
