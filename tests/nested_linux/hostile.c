@@ -104,6 +104,8 @@ static int breaks_disk(u64 address, u64 length_and_flags)
 	queue[1] = length_and_flags;
 	queue[0x800 / 8] = 1 << 16;
 	mmio(1, 0x70, 0);
+	/* A longer queue would not fit the page, and so would break the device whatever the descriptor. */
+	mmio(1, 0x38, 128);
 	mmio(1, 0x80, (u64)queue);
 	mmio(1, 0x90, (u64)queue + 0x800);
 	mmio(1, 0xa0, (u64)queue + 0xa00);
