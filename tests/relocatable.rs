@@ -12,7 +12,7 @@ const SCRIPT: &str = r#"truncate -s 1M disk
 nsvsm guest run vmpl.igvm --disk disk:ro --evidence 1.json >1.log 2>&1 &
 first=$!
 nsvsm guest run vmpl.igvm --disk disk:ro --evidence 2.json --memory 600M --cpus 2 >2.log 2>&1 &
-until [ -s 1.log ] && [ -s 2.log ]; do sleep 1; done
+until [ -s 1.log ] && [ -s 2.log ]; do kill -0 $first $! && sleep 1 || exit; done
 echo "at-once=$(nsvsm guest list | grep -c igvm)"
 echo "no-room=$(nsvsm guest run vmpl.igvm --memory 4G 2>&1)"
 echo go | dd of=disk conv=notrunc 2>/dev/null

@@ -4,6 +4,7 @@ use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, DiskOption, Output, Scribe};
 use anyhow::{Context, anyhow};
 use clap::Args;
+use igvm_images::Plan;
 use nested_host::{Image, KeyedImage};
 use nested_vmm::{Config, Device, Ending, Error, Firmware};
 use nsvsm_attest::{parse_report_data, request};
@@ -81,11 +82,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let file = files::read_image(&arguments.image)?;
     let ending = if keyed.keyed {
         let image =
-            KeyedImage::from_file(&file, board.memory, board.cpus).or_cannot("run", &arguments.image)?;
+            KeyedImage::from_file(file, board.memory, board.cpus).or_cannot("run", &arguments.image)?;
         let firmware = keyed.firmware(&image)?;
         nested_vmm::run_keyed(&image, firmware, arguments.config(&image, evidence)?, &mut io::stdout())
     } else {
-        let image = board.fit(&file).or_cannot("run", &arguments.image)?;
+        let image = board.fit(file).or_cannot("run", &arguments.image)?;
         nested_vmm::run(&image, arguments.config(&image, evidence)?, &mut io::stdout())
     };
     match ending {
@@ -158,8 +159,8 @@ impl Keyed {
 
 impl Board {
     /// A `vmpl` guest's image, with this machine.
-    fn fit(&self, file: &[u8]) -> Result<Image, nested_host::Error> {
-        let mut image = Image::from_igvm(file)?;
+    fn fit(&self, file: Vec<u8>) -> Result<Image, nested_host::Error> {
+        let mut image = Image::from_plan(Plan::from_igvm_buffer(file)?)?;
         if let Some(memory) = self.memory.filter(|_| !image.cooperates()) {
             image = image.with_memory(memory)?;
         }

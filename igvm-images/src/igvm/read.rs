@@ -39,6 +39,12 @@ impl Plan {
         Self::from_igvm_with(file, ZeroPages::Normal)
     }
 
+    /// The same without a copy of the file, which the pages keep.
+    pub fn from_igvm_buffer(file: Vec<u8>) -> Result<Self, Error> {
+        let file = Arc::new(file);
+        Ok(read_with(&file, || Ok(file.clone()), ZeroPages::Normal)?.plan)
+    }
+
     /// Like [`Self::from_igvm`], for either kind of host.
     pub fn from_igvm_with(file: &[u8], zero_pages: ZeroPages) -> Result<Self, Error> {
         Ok(read(file, zero_pages)?.plan)
@@ -56,10 +62,19 @@ pub(crate) struct Reading<'a> {
 }
 
 pub(crate) fn read(file: &[u8], zero_pages: ZeroPages) -> Result<Reading<'_>, Error> {
+    read_with(file, || Ok(container::join(&[file])?.into()), zero_pages)
+}
+
+/// `keep` gives the same bytes, for the pages to refer to.
+fn read_with(
+    file: &[u8],
+    keep: impl FnOnce() -> Result<Arc<Vec<u8>>, Error>,
+    zero_pages: ZeroPages,
+) -> Result<Reading<'_>, Error> {
     let headers = container::headers(file)?;
     let mask = snp_mask(&headers)?;
     let mut reader = Reader {
-        file: container::join(&[file])?.into(),
+        file: keep()?,
         zero_pages,
         plan: Plan::new(DEFAULT_POLICY),
         areas: HashMap::new(),

@@ -37,10 +37,11 @@ impl KeyedImage {
     /// From an IGVM file, or from a plain OVMF, which gets a VMSA for each vCPU as under QEMU. The
     /// machine is by default the one that a Linux image was built for, or else has one vCPU and 256 MiB,
     /// or the least that a relocatable image needs if that is more.
-    pub fn from_file(file: &[u8], memory: Option<u64>, cpus: Option<u8>) -> Result<Self, Error> {
-        let plan = match igvm_images::is_igvm(file) {
-            true => Plan::from_igvm(file)?,
-            false => Plan::from_ovmf(file, cpus.unwrap_or(1).into())
+    pub fn from_file(file: impl Into<Vec<u8>>, memory: Option<u64>, cpus: Option<u8>) -> Result<Self, Error> {
+        let file = file.into();
+        let plan = match igvm_images::is_igvm(&file) {
+            true => Plan::from_igvm_buffer(file)?,
+            false => Plan::from_ovmf(&file, cpus.unwrap_or(1).into())
                 .map_err(|error| Error::Image(format!("it is no IGVM file, and {error}")))?,
         };
         let Some(board) = plan.board().filter(|_| plan.role() == Role::KeyedLinux) else {
