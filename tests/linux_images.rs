@@ -121,7 +121,7 @@ fn a_relocatable_image_names_no_machine_and_refuses_one_that_it_cannot_have() {
         assert_eq!(hex::encode(plan.measure()), folder.measurement(image));
     }
     for (options, complaint) in [
-        ("vmpl.igvm --memory 129M", "2 MiB"),
+        ("vmpl.igvm --memory 129M", "a multiple of 2M"),
         ("vmpl.igvm --cpus 0", "1 to 32 vCPUs"),
         ("--keyed keyed.igvm --cpus 33", "1 to 32 vCPUs"),
         ("keyed.igvm", "runs with --keyed"),
