@@ -18,4 +18,5 @@ mod manual {
 mod mistakes;
 mod output_paths;
 mod released_files;
+mod roots;
 mod spellings;
