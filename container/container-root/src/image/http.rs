@@ -12,7 +12,7 @@ use ureq::{Agent, Body, Proxy, RequestBuilder};
 
 const MAX_REDIRECTS: usize = 10;
 /// For any request. A download has longer, as if it came at [`SLOWEST_RATE`].
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 /// In bytes a second.
 const SLOWEST_RATE: u64 = 32 << 10;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod documents;
+mod download;
 mod http;
 mod local;
 mod reference;

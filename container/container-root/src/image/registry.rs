@@ -2,6 +2,7 @@
 
 use super::blobs::{Blob, Blobs};
 use super::documents;
+use super::download::Download;
 use super::http::{self, Client};
 use super::reference::Reference;
 use crate::digest::{Digest, Hashed};
@@ -150,7 +151,7 @@ impl Blobs for Registry {
         let body = self.get(&format!("{kind}/{digest}"), blob.size)?.into_body();
         let size = body.content_length().unwrap_or(blob.size);
         ensure!(size == blob.size, "it has {size} bytes and should have {}", blob.size);
-        Ok(Box::new(body.into_reader()))
+        Ok(Box::new(Download::new(body.into_reader(), http::PATIENCE)))
     }
 }
 
