@@ -10,8 +10,10 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-const OPTIONS: [&str; 8] = ["--root", "state", "--receipts", "receipts", "--log", "log", "--log-format", "json"];
-const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID";
+const OPTIONS: [&str; 8] =
+    ["--root", "state", "--receipts", "receipts", "--log", "log", "--log-format", "json"];
+const CAPABILITIES: &str =
+    "CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID";
 
 /// A folder that is a bundle too. Its containers end with it.
 struct Engine(Folder);
@@ -104,8 +106,7 @@ impl Engine {
 #[test]
 fn a_pods_sandbox_goes_through_a_containers_life_with_no_guest() {
     let engine = Engine::new();
-    let sandbox =
-        || json!({ "/annotations": { "io.kubernetes.cri.container-type": "sandbox" }, "/root/readonly": true });
+    let sandbox = || json!({ "/annotations": { "io.kubernetes.cri.container-type": "sandbox" }, "/root/readonly": true });
     engine.create("pod", sandbox()).exits(0);
     let pid = engine.0.text("pid");
     assert_eq!(engine.state("pod")["status"], "created");
@@ -274,7 +275,10 @@ fn settings_reach_the_app_and_its_run() {
 fn an_image_can_hold_an_app_that_was_built_elsewhere() {
     let engine = Engine::new();
     engine.0.compile("int main(void) { return 0; }", "tenant", &[]);
-    engine.0.nsvsm(&["container", "build", "./tenant", "--publish", "80", "--out", "rootfs/app.nsvsm"]).exits(0);
+    engine
+        .0
+        .nsvsm(&["container", "build", "./tenant", "--publish", "80", "--out", "rootfs/app.nsvsm"])
+        .exits(0);
     let create = |mut changes: Value| {
         changes.as_object_mut().unwrap().entry("/process/args").or_insert(json!(["/app.nsvsm"]));
         engine.create("job", changes)

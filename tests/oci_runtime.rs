@@ -11,8 +11,11 @@ use std::path::{Path, PathBuf};
 const PACKAGES: [&str; 4] = ["conmon", "containerd", "libgcc-s1", "podman"];
 const MOUNT_POINTS: &str =
     "dev etc/cni etc/containers/containers.conf.d proc run sys tmp usr/local/bin usr/local/share var work";
-const SETTINGS: [(&str, &str); 3] =
-    [("etc/passwd", "root:x:0:0::/tmp:/bin/sh\n"), ("etc/hosts", "127.0.0.1 localhost\n"), ("etc/resolv.conf", "")];
+const SETTINGS: [(&str, &str); 3] = [
+    ("etc/passwd", "root:x:0:0::/tmp:/bin/sh\n"),
+    ("etc/hosts", "127.0.0.1 localhost\n"),
+    ("etc/resolv.conf", ""),
+];
 /// The other runtimes, so that no container can run without ours.
 const LEFT_OUT: [&str; 2] = ["crun_", "runc_"];
 
@@ -20,12 +23,16 @@ const INPUT: &[u8] = b"any\0bytes\r\n\xff\x04";
 
 fn engines_disk() -> PathBuf {
     let cache = Cache::open().unwrap();
-    let key = Key::default().with(format!("{} {PACKAGES:?} {MOUNT_POINTS} {SETTINGS:?} {LEFT_OUT:?}", local_suite()));
+    let key = Key::default()
+        .with(format!("{} {PACKAGES:?} {MOUNT_POINTS} {SETTINGS:?} {LEFT_OUT:?}", local_suite()));
     let build = |entry: &Path| {
         let folder = tool::build_folder("engines")?;
         let tree = folder.path().join("tree");
-        let debs = Apt::binaries(&cache, local_suite())?.download_with_dependencies(&PACKAGES, &folder.path().join("debs"))?;
-        let is_wanted = |deb: &&PathBuf| !LEFT_OUT.iter().any(|name| deb.file_name().unwrap().to_string_lossy().starts_with(name));
+        let debs = Apt::binaries(&cache, local_suite())?
+            .download_with_dependencies(&PACKAGES, &folder.path().join("debs"))?;
+        let is_wanted = |deb: &&PathBuf| {
+            !LEFT_OUT.iter().any(|name| deb.file_name().unwrap().to_string_lossy().starts_with(name))
+        };
         debs.iter().filter(is_wanted).try_for_each(|deb| unpack_deb(deb, &tree))?;
         // From Debian 13 on, packages count on these links and do not bring them.
         for name in ["lib", "lib64"].into_iter().filter(|name| !tree.join(name).exists()) {

@@ -25,7 +25,10 @@ fn the_package_runs_the_demo_with_no_compiler_for_firmware() {
         .exits(0);
     assert_contains(&folder.text(&format!("deb/usr/src/nested-svsm-{version}/dkms.conf")), version);
     folder.run(folder.path("deb/usr/bin/nsvsm-oci"), &["--version"]).exits(0).prints(version);
-    assert_contains(&folder.text("deb/etc/containers/containers.conf.d/nsvsm-oci.conf"), "/usr/bin/nsvsm-oci");
+    assert_contains(
+        &folder.text("deb/etc/containers/containers.conf.d/nsvsm-oci.conf"),
+        "/usr/bin/nsvsm-oci",
+    );
     assert_contains(&folder.text("deb/usr/share/doc/nested-svsm/copyright.edk2"), "BSD-2-Clause-Patent");
 
     // A cache with Debian's kernel, if it is at hand, and no firmware.

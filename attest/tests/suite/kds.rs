@@ -2,7 +2,7 @@
 
 use crate::fixture::*;
 use nsvsm_attest::kds::{Client, Error};
-use nsvsm_attest::{Unverified, Evidence, Product};
+use nsvsm_attest::{Evidence, Product, Unverified};
 use snp_abi::report::{KeyInfo, TcbVersion};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

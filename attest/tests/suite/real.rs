@@ -3,7 +3,7 @@
 use crate::fixture::{NOW, amd_only, failed, flipped, waived};
 use crate::formats::wrappings;
 use nsvsm_attest::Check::*;
-use nsvsm_attest::{Unverified, Evidence, Expected, Policy, Verifier, parse_report_data, parse_time};
+use nsvsm_attest::{Evidence, Expected, Policy, Unverified, Verifier, parse_report_data, parse_time};
 use serde_json::Value;
 use snp_abi::report::SIGNED_SIZE;
 use std::fs;

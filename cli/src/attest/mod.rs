@@ -9,7 +9,7 @@ use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
 use anyhow::Context;
 use clap::Subcommand;
-use nsvsm_attest::{Unverified, Evidence, InputError, MAX_INPUT_SIZE, unreadable_json};
+use nsvsm_attest::{Evidence, InputError, MAX_INPUT_SIZE, Unverified, unreadable_json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,7 @@
 //! `nsvsm container build`.
 
 use super::options::AppOptions;
+use super::supervise::say;
 use super::{Format, inspect};
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
@@ -12,7 +13,6 @@ use container_run::{App, Kind, Publish};
 use igvm_images::Plan;
 use nsvsm_attest::container_policy;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use vm::{ContainerGuest, Parts};
 
@@ -95,12 +95,5 @@ impl Recipe<'_> {
         files::write_all(&Vec::from_iter(small.iter().zip(contents)))?;
         root.commit().with_context(failure)?;
         Ok((App { folder: folder.into(), kind, initdata }, policy))
-    }
-}
-
-/// A line of progress. A closed standard error is no reason to stop.
-pub fn say(quiet: bool, line: &str) {
-    if !quiet {
-        let _ = writeln!(io::stderr(), "{line}");
     }
 }

@@ -9,7 +9,7 @@ use container_run::{App, Finished, Handle, Progress, Settings, Streams, Supervis
 use rustix::process::Signal;
 use signal_hook::iterator::Signals;
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{self, Receiver};
 use std::{process, thread};
@@ -121,7 +121,7 @@ pub fn conclude(ending: &Ending, keeps_receipt: bool) -> Outcome {
     let (status, message) = verdict(ending);
     let is_expected = ending.as_ref().is_ok_and(|finished| finished.interrupted);
     if let Some(message) = message.filter(|_| keeps_receipt || !is_expected) {
-        super::build::say(false, &format!("{}: {message}", if is_expected { "note" } else { "error" }));
+        say(false, &format!("{}: {message}", if is_expected { "note" } else { "error" }));
     }
     exit_with(status)
 }
@@ -134,5 +134,12 @@ pub fn as_docker_does(outcome: Outcome) -> Outcome {
             exit_with(FAILED)
         }
         outcome => outcome,
+    }
+}
+
+/// A line of progress. A closed standard error is no reason to stop.
+pub fn say(quiet: bool, line: &str) {
+    if !quiet {
+        let _ = writeln!(io::stderr(), "{line}");
     }
 }

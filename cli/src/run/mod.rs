@@ -4,9 +4,8 @@ mod proof;
 mod tap;
 
 use crate::boot;
-use crate::container::build::say;
 use crate::container::options::{AppOptions, RunOptions};
-use crate::container::supervise::{self, Unread};
+use crate::container::supervise::{self, Unread, say};
 use crate::failure::{OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, Log, Output};
 use artifacts::Scratch;

@@ -5,9 +5,12 @@ use crate::sys;
 use anyhow::{Context, Result};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+/// In seconds. Linux's 2 are too few for a busy L1.
+const PATIENCE: u64 = 120;
+
 pub fn connect(port: u32) -> Result<Socket> {
     let socket = Socket::new(Domain::VSOCK, Type::STREAM, None)?;
-    sys::set_vsock_window(&socket, CHUNK as u64)?;
+    sys::tune_vsock(&socket, CHUNK as u64, PATIENCE)?;
     socket.connect(&SockAddr::vsock(libc::VMADDR_CID_HOST, port)).context("cannot connect to L1")?;
     Ok(socket)
 }

@@ -145,7 +145,7 @@ impl Run<'_> {
         })
     }
 
-    /// The socket stays open: Linux resets a closed one after 8 seconds, whatever L1 has yet to pass on.
+    /// The socket stays open, so that Linux does not reset it while L1 has more to pass on.
     fn drain(&self, pipe: PipeReader, sink: &'static Socket) -> JoinHandle<Stream> {
         let watch = self.watch;
         thread::spawn(move || {

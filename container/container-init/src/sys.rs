@@ -29,14 +29,18 @@ fn checked(result: libc::c_int) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Sets how many bytes may be on their way in each direction.
-pub fn set_vsock_window(socket: impl AsFd, bytes: u64) -> io::Result<()> {
+/// Sets how many bytes may be on their way in each direction, and how many seconds a connection may take.
+pub fn tune_vsock(socket: impl AsFd, window: u64, patience: u64) -> io::Result<()> {
     const BUFFER_SIZE: libc::c_int = 0;
     const BUFFER_MAX_SIZE: libc::c_int = 2;
+    const CONNECT_TIMEOUT: libc::c_int = 6;
     let socket = socket.as_fd().as_raw_fd();
-    [BUFFER_MAX_SIZE, BUFFER_SIZE].into_iter().try_for_each(|option| {
-        // SAFETY: the kernel only reads the eight bytes.
-        checked(unsafe { libc::setsockopt(socket, libc::AF_VSOCK, option, (&raw const bytes).cast(), 8) })
+    let options: [(_, &[u64]); 3] =
+        [(BUFFER_MAX_SIZE, &[window]), (BUFFER_SIZE, &[window]), (CONNECT_TIMEOUT, &[patience, 0])];
+    options.into_iter().try_for_each(|(option, value)| {
+        let size = size_of_val(value) as libc::socklen_t;
+        // SAFETY: the kernel only reads the value, and is told its size.
+        checked(unsafe { libc::setsockopt(socket, libc::AF_VSOCK, option, value.as_ptr().cast(), size) })
     })
 }
 

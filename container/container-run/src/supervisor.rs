@@ -131,7 +131,11 @@ impl<'a> Supervisor<'a> {
                     self.ports.serve();
                     report(*progress.insert(Progress::Started));
                 }
-                News::Said(Event::Exited) => report(*progress.insert(Progress::Exited)),
+                News::Said(Event::Exited) => {
+                    // Only a receipt needs the rest of it.
+                    input_is_over |= signalled;
+                    report(*progress.insert(Progress::Exited));
+                }
                 News::Said(Event::Finished { status, sent, receipt }) => {
                     let handle = self.handle();
                     self.ports.when_answered(move || handle.tell(News::Answered));

@@ -45,7 +45,8 @@ impl Annotations {
             ("ports", _) => {
                 // Some versions of podman split an annotation at its commas.
                 let ports = value.split([' ', ',']).filter(|port| !port.is_empty()).map(str::parse);
-                self.ports = ports.collect::<Result<_, _>>().ok().context("write ports such as \"80 443\"")?;
+                self.ports =
+                    ports.collect::<Result<_, _>>().ok().context("write ports such as \"80 443\"")?;
             }
             ("scratch", _) => self.scratch = Some(value.into()),
             ("nonce", _) => self.nonce = Some(text::hex_padded::<64>(value).map(|_| value.into())?),

@@ -1,8 +1,8 @@
 //! A bundle's `config.json`, as the OCI runtime specification defines it.
 
 use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -56,7 +56,9 @@ impl Config {
     /// The setting at a JSON pointer. One that is absent has its type's default.
     pub fn get<T: DeserializeOwned + Default>(&self, pointer: &str) -> Result<T> {
         let value = self.0.pointer(pointer).filter(|value| !value.is_null());
-        value.map_or(Ok(T::default()), T::deserialize).with_context(|| format!("{pointer} in config.json is wrong"))
+        value
+            .map_or(Ok(T::default()), T::deserialize)
+            .with_context(|| format!("{pointer} in config.json is wrong"))
     }
 
     pub fn annotations(&self) -> Result<BTreeMap<String, String>> {

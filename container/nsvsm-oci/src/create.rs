@@ -11,13 +11,13 @@ use clap::Args;
 use container_run::App;
 use container_run::records::RECEIPT_FILE;
 use rustix::fs::{FileType, fstat};
+use std::env;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::env;
 
 /// An app is as large as its image, so it does not belong in `/run` or `/tmp`, which may be in memory.
 const WORKSPACES: &str = "/var/tmp";
@@ -60,12 +60,16 @@ fn fill(container: &mut Container, arguments: &Arguments, receipts: &Path) -> Re
     container.record.bundle = path::absolute(&arguments.bundle)?;
     container.record.annotations = config.annotations()?;
     // A pod's sandbox only keeps its namespaces alive, and needs no guest for that.
-    let command =
-        if config.is_sandbox()? { Vec::new() } else { prepare_guest(container, &config, &arguments.id, receipts)? };
+    let command = if config.is_sandbox()? {
+        Vec::new()
+    } else {
+        prepare_guest(container, &config, &arguments.id, receipts)?
+    };
     network::enter(&config).context("cannot enter the container's network namespace")?;
 
     let pid = gate::spawn(&container.gate(), &command).context("cannot start the container's process")?.id();
-    container.record.process = Some(Birth::of(pid.try_into()?).context("/proc does not show the new process")?);
+    container.record.process =
+        Some(Birth::of(pid.try_into()?).context("/proc does not show the new process")?);
     container.save()?;
     arguments.pid_file.iter().try_for_each(|file| {
         fs::write(file, pid.to_string()).with_context(|| format!("cannot write {}", file.display()))
@@ -73,7 +77,12 @@ fn fill(container: &mut Container, arguments: &Arguments, receipts: &Path) -> Re
 }
 
 /// Returns the command that runs it.
-fn prepare_guest(container: &mut Container, config: &Config, id: &Id, receipts: &Path) -> Result<Vec<OsString>> {
+fn prepare_guest(
+    container: &mut Container,
+    config: &Config,
+    id: &Id,
+    receipts: &Path,
+) -> Result<Vec<OsString>> {
     let rootfs: PathBuf = config.get("/root/path")?;
     ensure!(!rootfs.as_os_str().is_empty(), "config.json names no root");
     let rootfs = container.record.bundle.join(rootfs);
@@ -82,7 +91,8 @@ fn prepare_guest(container: &mut Container, config: &Config, id: &Id, receipts: 
     let own = Annotations::parse(&container.record.annotations)?;
     let workload = Workload::new(config, id.as_str())?;
 
-    let mut command = vec![nsvsm()?.into(), "container".into(), "run".into(), "--name".into(), id.as_str().into()];
+    let mut command =
+        vec![nsvsm()?.into(), "container".into(), "run".into(), "--name".into(), id.as_str().into()];
     if let Some(name) = own.receipt.as_ref().or(own.nonce.as_ref().map(|_| id)) {
         let proof = container.record.proof.insert(reserve(receipts, name)?);
         command.extend(["--receipt".into(), proof.join(RECEIPT_FILE).into()]);
@@ -93,7 +103,8 @@ fn prepare_guest(container: &mut Container, config: &Config, id: &Id, receipts: 
     } else {
         let parent = env::var_os("TMPDIR").unwrap_or(WORKSPACES.into());
         let mut builder = tempfile::Builder::new();
-        let workspace = builder.prefix("nsvsm-oci-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+        let workspace =
+            builder.prefix("nsvsm-oci-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
         let folder = container.record.workspace.insert(workspace.keep()).join("app");
         // So that `delete` can clean up if the engine loses patience and kills this.
         container.save()?;

@@ -117,7 +117,11 @@ pub fn main() -> ExitCode {
             Format::Text => line,
             Format::Json => format!("{}\n", json!({ "level": "error", "msg": message })),
         };
-        let _ = File::options().create(true).append(true).open(log).and_then(|mut log| log.write_all(line.as_bytes()));
+        let _ = File::options()
+            .create(true)
+            .append(true)
+            .open(log)
+            .and_then(|mut log| log.write_all(line.as_bytes()));
     }
     ExitCode::FAILURE
 }
@@ -168,7 +172,9 @@ fn run(arguments: &Arguments) -> Result<()> {
         Command::Hold { gate, command } => gate::hold(gate, command),
         Command::Other(words) => match words[0].as_str() {
             "exec" => bail!("exec is not possible: L1 can start nothing in an attested guest"),
-            "checkpoint" | "restore" => bail!("a checkpoint is not possible: L1 cannot read a guest's memory"),
+            "checkpoint" | "restore" => {
+                bail!("a checkpoint is not possible: L1 cannot read a guest's memory")
+            }
             "pause" | "resume" => bail!("a guest cannot be paused"),
             "update" => bail!("a guest's size is fixed when its container is created"),
             word => bail!("there is no command {word:?}; see --help"),

@@ -18,8 +18,14 @@ const FILE_SYSTEMS: [(&str, &str); 9] = [
 ];
 
 /// What engines write for each container or pod and then bind into it. It differs from run to run.
-const GENERATED: [&str; 6] =
-    ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/run/.containerenv", "/dev/shm", "/dev/termination-log"];
+const GENERATED: [&str; 6] = [
+    "/etc/hosts",
+    "/etc/hostname",
+    "/etc/resolv.conf",
+    "/run/.containerenv",
+    "/dev/shm",
+    "/dev/termination-log",
+];
 
 /// Whether the source is where an engine keeps such a file: in a folder named with the 64 digits of a container's
 /// id, or in the kubelet's folder for a pod but not among its volumes. For L1's network, `ctr` binds L1's own files.
@@ -34,7 +40,8 @@ fn is_generated(Mount { destination, source, .. }: &Mount) -> bool {
 
 /// Refuses a mount that the guest would miss.
 pub fn check(mount: &Mount) -> Result<()> {
-    let is_standard = FILE_SYSTEMS.iter().any(|(path, kind)| mount.destination == Path::new(path) && mount.kind == *kind);
+    let is_standard =
+        FILE_SYSTEMS.iter().any(|(path, kind)| mount.destination == Path::new(path) && mount.kind == *kind);
     ensure!(
         is_standard || is_generated(mount),
         "cannot mount {} at {}: a guest has no files but its image's. Put them into the image; for an image's own \

@@ -23,7 +23,9 @@ pub fn enter(config: &Config) -> Result<()> {
 /// know nothing of a cluster's names.
 pub fn use_name_servers(config: &Config) -> Result<()> {
     let mounts: Vec<Mount> = config.get("/mounts")?;
-    let Some(mount) = mounts.iter().rfind(|mount| mount.destination == Path::new(NAME_SERVERS)) else { return Ok(()) };
+    let Some(mount) = mounts.iter().rfind(|mount| mount.destination == Path::new(NAME_SERVERS)) else {
+        return Ok(());
+    };
     unshare(CloneFlags::CLONE_NEWNS)?;
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     Ok(mount_bind(&mount.source, NAME_SERVERS)?)

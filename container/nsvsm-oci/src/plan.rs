@@ -31,7 +31,8 @@ impl Workload {
     pub fn new(config: &Config, id: &str) -> Result<Self> {
         let mut env = BTreeMap::new();
         for entry in config.get::<Vec<String>>("/process/env")? {
-            let (name, value) = entry.split_once('=').with_context(|| format!("the variable {entry} has no value"))?;
+            let (name, value) =
+                entry.split_once('=').with_context(|| format!("the variable {entry} has no value"))?;
             if name != "HOSTNAME" || !config.is_default_host_name(id, value)? {
                 env.insert(name.to_owned(), value.to_owned());
             }
@@ -52,16 +53,15 @@ impl Workload {
 
     /// A built app has its identity, so a setting that would change it cannot be honoured.
     pub fn check_for_built_app(&self, own: &Annotations) -> Result<()> {
-        let is_usual = |name: &String| USUAL_VARIABLES.contains(&name.as_str()) || name.starts_with("KUBERNETES_");
+        let is_usual =
+            |name: &String| USUAL_VARIABLES.contains(&name.as_str()) || name.starts_with("KUBERNETES_");
         let is_root = self.uid == 0 && self.gid == 0 && self.groups.iter().all(|&group| group == 0);
         for (is_set, what) in [
             (self.args.len() > 1, "arguments"),
             (!self.env.keys().all(is_usual), "variables"),
             (!is_root, "a user"),
             (self.workdir != "/", "a working directory"),
-            (
-                own.changes_identity, "annotations other than nonce and receipt",
-            ),
+            (own.changes_identity, "annotations other than nonce and receipt"),
         ] {
             ensure!(!is_set, "the app in {BUILT_APP} is already built, so it cannot be given {what}");
         }
@@ -71,8 +71,10 @@ impl Workload {
     /// What follows the source and `--out` in `nsvsm container build`. `has_input` counts if no annotation decides.
     pub fn build_arguments(&self, own: &Annotations, has_input: bool) -> Result<Vec<String>> {
         let (program, arguments) = self.args.split_first().context("the container has no command")?;
-        let flags = [("--keyed", own.keyed), ("--stdin", own.stdin.unwrap_or(has_input)), ("--network", own.network)];
-        let mut words = Vec::from_iter(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_string()));
+        let flags =
+            [("--keyed", own.keyed), ("--stdin", own.stdin.unwrap_or(has_input)), ("--network", own.network)];
+        let mut words =
+            Vec::from_iter(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_string()));
         words.extend(own.ports.iter().map(|port| format!("--publish={port}")));
         words.extend(own.scratch.iter().map(|size| format!("--scratch={size}")));
         words.extend(self.env.iter().map(|(name, value)| format!("--env={name}={value}")));

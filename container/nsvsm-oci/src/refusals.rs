@@ -30,10 +30,7 @@ const UNSUPPORTED: [(&str, &str); 17] = [
 
 /// Each table of settings, and the entries that engines put there unasked.
 const TABLES: [(&str, &[&str]); 2] = [
-    (
-        "/linux/sysctl",
-        &["net.ipv4.ping_group_range", "net.ipv4.ip_unprivileged_port_start"],
-    ),
+    ("/linux/sysctl", &["net.ipv4.ping_group_range", "net.ipv4.ip_unprivileged_port_start"]),
     ("/linux/resources/unified", &["memory.oom.group", "memory.swap.max"]),
 ];
 
@@ -70,12 +67,18 @@ pub fn check(config: &Config, id: &str) -> Result<()> {
     let has_own_processes = config.namespace("pid")?.is_some_and(|namespace| namespace.path.is_none());
     refuse_if(!has_own_processes, "others' processes in view (--pid)")?;
     let name: String = config.get("/hostname")?;
-    refuse_if(!name.is_empty() && !config.is_default_host_name(id, &name)?, "a chosen host name (--hostname)")?;
+    refuse_if(
+        !name.is_empty() && !config.is_default_host_name(id, &name)?,
+        "a chosen host name (--hostname)",
+    )?;
     let umask: Option<u32> = config.get("/process/user/umask")?;
     refuse_if(umask.is_some_and(|umask| umask != 0o22), "another umask than 022")?;
     for limit in config.get::<Vec<Value>>("/process/rlimits")? {
         let name = limit["type"].as_str().unwrap_or_default();
-        refuse_if(!["RLIMIT_NOFILE", "RLIMIT_NPROC"].contains(&name), &format!("the limit {name} (--ulimit)"))?;
+        refuse_if(
+            !["RLIMIT_NOFILE", "RLIMIT_NPROC"].contains(&name),
+            &format!("the limit {name} (--ulimit)"),
+        )?;
     }
     check_confinement(config)
 }
@@ -93,6 +96,10 @@ fn check_confinement(config: &Config) -> Result<()> {
 
     // The engines' own filters list what they allow. podman also says when a user has named one.
     let otherwise: String = config.get("/linux/seccomp/defaultAction")?;
-    let is_named = config.annotations()?.get("io.podman.annotations.seccomp").is_some_and(|name| name != "unconfined");
-    refuse_if(is_named || !["", "SCMP_ACT_ERRNO"].contains(&otherwise.as_str()), "a seccomp profile of its own")
+    let is_named =
+        config.annotations()?.get("io.podman.annotations.seccomp").is_some_and(|name| name != "unconfined");
+    refuse_if(
+        is_named || !["", "SCMP_ACT_ERRNO"].contains(&otherwise.as_str()),
+        "a seccomp profile of its own",
+    )
 }

@@ -80,7 +80,9 @@ impl Container {
         let folder = path::absolute(root)?.join(&id.0);
         let handle = File::open(&folder).with_context(|| format!("cannot open {}", folder.display()))?;
         let record = match fs::read(folder.join(RECORD)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Record { version: VERSION, ..Record::default() },
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Record { version: VERSION, ..Record::default() }
+            }
             bytes => serde_json::from_slice(&bytes?).context("the container's record is damaged")?,
         };
         ensure!(record.version == VERSION, "the container was created by a newer nsvsm-oci");
@@ -126,8 +128,11 @@ impl Container {
             let _ = fs::remove_dir(proof);
         }
         self.record.workspace.iter().chain([&self.folder]).try_for_each(|folder| {
-            let gone = |error: io::Error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) };
-            fs::remove_dir_all(folder).or_else(gone).with_context(|| format!("cannot remove {}", folder.display()))
+            let gone =
+                |error: io::Error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) };
+            fs::remove_dir_all(folder)
+                .or_else(gone)
+                .with_context(|| format!("cannot remove {}", folder.display()))
         })
     }
 }

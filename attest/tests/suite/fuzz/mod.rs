@@ -5,7 +5,7 @@
 
 mod seeds;
 
-use nsvsm_attest::{Unverified, Evidence, InputError, Policy, Verified, Verifier};
+use nsvsm_attest::{Evidence, InputError, Policy, Unverified, Verified, Verifier};
 use seeds::{STATEMENTS, WORLD};
 use std::fmt::Display;
 

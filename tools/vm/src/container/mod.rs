@@ -1,5 +1,6 @@
 //! A VM that is booted to run one app. Its L1 runs the supervisor, and relays the app's streams, signals and ports.
 
+mod guest;
 mod layout;
 
 use crate::{Emulator, Host, MAX_VCPUS, Machine, Parts, Session, StockL1, this_program};

@@ -92,6 +92,13 @@ impl Connection {
         Some(())
     }
 
+    /// The guest has reset the connection, as Linux does 8 seconds after a close. Returns whether its reader has yet
+    /// to get some of the data.
+    pub fn outlives_guest(&mut self) -> bool {
+        self.guest_shutdown = WILL_NOT_SEND | WILL_NOT_RECEIVE;
+        !self.backlog.is_empty()
+    }
+
     /// Copies only what the socket does not take at once.
     fn pass_on(&mut self, packet: &Buffers<'_>, length: usize) {
         let mut rest = Header::SIZE..Header::SIZE + length;

@@ -105,7 +105,9 @@ impl Vsock {
         let ports = header.ports();
         let operation = header.operation;
         if operation == Operation::RESET {
-            self.connections.remove(&ports);
+            if !self.connections.get_mut(&ports).is_some_and(Connection::outlives_guest) {
+                self.connections.remove(&ports);
+            }
             return Some(());
         }
         (header.kind == STREAM && { header.destination_cid } == L1_CID).then_some(())?;
