@@ -7,6 +7,7 @@ mod attest_request;
 mod bench;
 mod boot;
 mod confine;
+mod containers;
 mod costs;
 mod demo;
 mod disks;

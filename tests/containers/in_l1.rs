@@ -1,0 +1,210 @@
+//! `nsvsm container` in L1, on apps that were built outside.
+
+use super::{archive, words, workload};
+use crate::harness::{Finished, Folder, assert_contains, images};
+use container_abi::protocol::{self, Order};
+use container_abi::{Digester, Receipt, Statement};
+use serde_json::{Value, json};
+use std::fs;
+
+/// The apps, which go to L1 on a disk.
+struct Apps(Folder);
+
+impl Apps {
+    fn new() -> Self {
+        let folder = Folder::new();
+        fs::create_dir_all(folder.path("apps")).unwrap();
+        folder.write("apps/workload", workload(&folder));
+        folder.compile(include_str!("meddler.c"), "apps/meddler", &["-static"]);
+        folder.run("chmod", &["755", "apps/workload"]).exits(0);
+        Self(folder)
+    }
+
+    /// All have one guest, which is stored once.
+    fn build(&self, name: &str, source: &str, options: &[&str]) {
+        let out = format!("apps/{name}");
+        self.0.nsvsm(&[&["container", "build", source, "--out", &out], options].concat()).exits(0);
+        let own = self.0.path(out).join("guest.igvm");
+        if fs::hard_link(&own, self.0.path("apps/guest.igvm")).is_err() {
+            assert!(fs::read(&own).unwrap() == self.0.read("apps/guest.igvm"));
+            fs::remove_file(&own).unwrap();
+            fs::hard_link(self.0.path("apps/guest.igvm"), own).unwrap();
+        }
+    }
+
+    fn run(&self, script: &str) -> Results {
+        self.0.run("/sbin/mke2fs", &words("-q -t ext4 -O ^has_journal -d apps disk 600M")).exits(0);
+        let options = words("--host nested --smp 2 --disk disk --timeout 1200");
+        Results(self.0.in_l1(&options, &[], &format!("{}{script}", include_str!("prelude.sh"))).exits(0))
+    }
+
+    /// Verifies `evidence` under an app's own policy.
+    fn verify(&self, app: &str, evidence: &str, more: &str) -> Finished {
+        let parts = vm::Parts::open().unwrap();
+        self.0.write("root.pem", vm::ChipFile::locate(parts.cache()).unwrap().open().unwrap().root_pem());
+        self.0.write("evidence", evidence);
+        let fixed = "attest verify evidence --trust-root root.pem";
+        self.0.nsvsm(&words(&format!("{fixed} --policy apps/{app}/policy.toml {more}")))
+    }
+}
+
+struct Results(Finished);
+
+impl Results {
+    /// A file that the script showed.
+    fn text(&self, name: &str) -> String {
+        let bytes =
+            hex::decode(self.0.value(name)).unwrap_or_else(|_| panic!("no {name}: {}", self.0.stderr));
+        String::from_utf8(bytes).unwrap()
+    }
+
+    fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.text(name)).unwrap()
+    }
+
+    /// The case's standard output.
+    #[track_caller]
+    fn ends(&self, case: &str, status: u8) -> String {
+        let errors = self.text(&format!("{case}-errors"));
+        assert_eq!(self.0.value(&format!("{case}-status")), status.to_string(), "{case}: {errors}");
+        self.text(&format!("{case}-output"))
+    }
+
+    #[track_caller]
+    fn fails(&self, case: &str, status: u8, message: &str) -> String {
+        assert_contains(&self.text(&format!("{case}-errors")), message);
+        assert_eq!(self.0.value(&format!("{case}-receipt")), "none");
+        self.ends(case, status)
+    }
+}
+
+/// A receipt that the probe would like to have.
+fn forged() -> Statement {
+    let empty = Digester::default().finish();
+    let mut challenge = [0; 64];
+    challenge[..2].copy_from_slice(&[0x4c, 0x31]);
+    Statement::Receipt(Receipt {
+        challenge,
+        input: empty,
+        output: empty,
+        errors: empty,
+        status: 0,
+        memory: 1,
+        cpus: 1,
+    })
+}
+
+#[test]
+fn containers_behave_like_processes() {
+    const FETCH: &str =
+        "wget -qO- http://any.test:8080/; wget -qO- http://192.168.127.1:8081/ 2>/dev/null || echo closed";
+    let apps = Apps::new();
+    let busybox = archive(images::busybox());
+    apps.build("compile", &archive(images::compiler()), &["-i", "--", "sh", "-c", "cc -x c - -o /a && /a"]);
+    apps.build("missing", &busybox, &["--entrypoint", "/nowhere"]);
+    apps.build("network", &busybox, &["--network", "--", "timeout", "60", "sh", "-c", FETCH]);
+    apps.build("probe", "apps/workload", &["--stdin", "--", "probe"]);
+    for name in ["hog", "fault", "serve"] {
+        apps.build(name, "apps/workload", &["--", name]);
+    }
+    apps.0.write("apps/hello.c", "#include <stdio.h>\nint main(void) { printf(\"%d\\n\", 6 * 7); }\n");
+    let wanted = hex::encode(forged().report_data());
+    apps.0.write("apps/forged", format!("{wanted}\n"));
+    let results = apps.run(include_str!("processes.sh"));
+
+    assert_eq!(results.ends("compile", 0), "42\n");
+    apps.0.write("out", "42\n");
+    let right = "--report-data 4c31 --input apps/hello.c --output out";
+    apps.verify("compile", &results.text("compile-receipt"), right).exits(0);
+    results.fails("missing", 127, "the entry point \"/nowhere\" is not in the image");
+    assert_eq!(results.fails("hog", 137, "the workload ran out of memory"), "before\n");
+    results.fails("fault", 125, "a process died of a fault");
+    assert_eq!(results.ends("network", 0), "from the network\nclosed\n");
+
+    // The workload gets evidence over any data, and no way to have a receipt's attested.
+    let tries = results.ends("probe", 0);
+    assert!(tries.lines().count() == 17 && !tries.contains("ALLOWED"), "{tries}");
+    let evidence = results.text("probe-errors");
+    apps.verify("probe", &evidence, &format!("--report-data {wanted}")).exits(0);
+    apps.verify("probe", &evidence, &format!("--report-data {wanted} --status 0"))
+        .exits(1)
+        .prints("[no-receipt]");
+    let mut relabelled: Value = serde_json::from_str(&evidence).unwrap();
+    relabelled["container"]["statement"] = json!(forged());
+    let refused = apps.verify("probe", &relabelled.to_string(), "--report-data 4c31 --status 0");
+    refused.exits(1).prints("[statement-binding]");
+
+    assert_eq!(results.0.value("started"), "first");
+    assert_eq!(results.json("second")["cpus"], 2);
+    let column = |list, key: &str| {
+        Value::from_iter(
+            results.json(list)["containers"].as_array().unwrap().iter().map(|row| row[key].clone()),
+        )
+    };
+    assert_eq!(column("both", "state"), json!(["running", "running"]));
+    assert_eq!(column("both", "identity")[0], column("both", "identity")[1]);
+    assert_contains(results.0.value("taken"), "125 error: a container is named first already");
+    assert_contains(results.0.value("busy"), "1 error: first is running");
+    assert_eq!(results.text("logs-output"), "ready\nsignal 10\nsignal 15\n");
+    assert_eq!(results.text("logs-errors"), "to errors\n");
+    assert_eq!(column("ended", "status"), json!([0, 125]));
+    assert_eq!(column("ended", "receipt"), json!([null, null]));
+
+    assert_eq!(results.ends("inside", 5), "inside\n");
+    assert_contains(&results.text("inside-errors"), "Verified (emulated)");
+    let files = "emulator-root.pem guest.igvm initdata.toml nsvsm-app.toml policy.toml receipt.json root.img svsm.igvm";
+    assert_eq!(results.0.value("inside-files"), files);
+    apps.build("outside", "apps/workload", &words("--stdin -- filter 5"));
+    assert_eq!(results.text("inside-policy"), apps.0.text("apps/outside/policy.toml"));
+    assert_eq!(results.0.value("left"), "");
+}
+
+#[test]
+fn l1_changes_no_result_and_finds_nothing() {
+    const TARGET: &[u8] = b"a block to alter";
+    let apps = Apps::new();
+    fs::create_dir(apps.0.path("tree")).unwrap();
+    fs::copy(apps.0.path("apps/workload"), apps.0.path("tree/workload")).unwrap();
+    apps.0.write("tree/data", [&vec![1; 8 << 20], TARGET, &[1; 8192]].concat());
+    apps.build("count", "tree", &words("-- /workload count /data"));
+    let offset = apps.0.read("apps/count/root.img").windows(TARGET.len()).position(|bytes| bytes == TARGET);
+    apps.0.write("apps/offset", offset.unwrap().to_string());
+    apps.build("hold", "apps/workload", &words("--stdin --scratch 16M -- hold"));
+    apps.build("filter", "apps/workload", &words("--stdin -- filter 3"));
+    let initdata = apps.0.text("apps/filter/initdata.toml").replace("\"3\"", "\"0\"");
+    apps.0.write("apps/altered.toml", &initdata);
+    let order = Order::Start { initdata, challenge: [0; 64] };
+    protocol::send(fs::File::create(apps.0.path("apps/order.json")).unwrap(), &order).unwrap();
+    let results = apps.run(include_str!("meddling.sh"));
+
+    results.fails("root", 125, "a block of the root does not match the app's hash");
+    assert_contains(&results.text("lie"), "the description is not the one that the guest was launched for");
+    results.ends("description", 0);
+    let refused =
+        apps.verify("filter", &results.text("description-receipt"), "--report-data 4c31 --status 0");
+    refused.exits(1).prints("[host-data]");
+
+    assert_eq!(results.ends("honest", 0), "public-line\npublic-line\nintact\n");
+    apps.verify("hold", &results.text("honest-receipt"), "--report-data 4c31 --status 0").exits(0);
+    for case in ["altered", "replayed"] {
+        let output =
+            results.fails(case, 125, "a block of the scratch disk is not what the guest wrote there");
+        assert!(!output.contains("CHANGED"), "{case}: {output}");
+    }
+
+    // Each search read something, and found what the workload printed wherever that had passed.
+    for (place, least_pages, has_public_line) in [
+        ("in-guest", 256, true),
+        ("in-vmm", 16, false),
+        ("in-supervisor", 16, true),
+        ("on-scratch", 512, false),
+        ("on-root", 64, true),
+    ] {
+        let counts =
+            results.0.value(place).split(' ').map(|count| count.split_once(':').unwrap().1.parse().unwrap());
+        let [pages, secret, public] = <[u32; 3]>::try_from(Vec::from_iter(counts)).unwrap();
+        assert!(pages >= least_pages && secret == 0, "{place}: {secret} of {pages} pages");
+        assert!(public > 0 || !has_public_line, "{place}");
+    }
+    assert_contains(results.0.value("dump"), "does not allow debugging");
+}

@@ -1,0 +1,67 @@
+# shellcheck shell=dash
+# L1 alters what it holds of an app, and searches all that it can read.
+
+root_and_description() {
+    local at
+    at=$(cat /apps/offset)
+    printf A | dd of=/apps/count/root.img bs=1 seek="$at" conv=notrunc 2>/dev/null
+    try root count
+
+    # The description that it wants, first under the app's own HOST_DATA, and then under the one that fits.
+    /apps/meddler command /tmp/vsock_1 </apps/order.json >answers &
+    nsvsm guest run /apps/filter/guest.igvm --memory 192M --disk /apps/filter/root.img:ro --vsock /tmp/vsock \
+        --host-data "$(sha256sum </apps/filter/initdata.toml | cut -c1-64)" </dev/null
+    show lie answers
+    cp /apps/altered.toml /apps/filter/initdata.toml
+    try description filter </dev/null
+}
+
+# Starts the workload that holds a marker. It goes on at each line that it gets from descriptor 3.
+hold() {
+    rm -f disk lines && truncate -s 16M disk && mkfifo lines
+    try "$1" hold --scratch-disk disk <lines &
+    holder=$!
+    exec 3>lines
+    paused "$1" 1
+}
+
+paused() {
+    until [ "$(grep -sc public-line "$1.out")" = "$2" ] || [ -s "$1.err" ]; do sleep 0.2; done
+}
+
+finish() {
+    exec 3>&-
+    wait $holder
+}
+
+root_and_description >first.txt &
+
+hold honest
+vmm=$(vmm_of honest)
+for descriptor in "/proc/$vmm/fd"/*; do
+    [ "$(readlink "$descriptor")" != /dev/nested-svsm ] || driver=${descriptor##*/}
+done
+sed -n 's/^nsvsm-range://p' "/proc/$vmm/fdinfo/$driver" | tail -n 1 | while read -r start size; do
+    echo "in-guest=$(/apps/meddler guest "$vmm" "$driver" "$start" "$size")"
+done
+echo "in-vmm=$(/apps/meddler process "$vmm")"
+echo "in-supervisor=$(/apps/meddler process "$(awk '/^PPid/ { print $2 }' "/proc/$vmm/status")")"
+echo "on-scratch=$(/apps/meddler input <disk)"
+echo "on-root=$(/apps/meddler input </apps/hold/root.img)"
+nsvsm guest dump "$vmm" --memory >/dev/null 2>dump.txt
+echo "dump=$? $(cat dump.txt)"
+finish
+
+hold altered
+dd if=/dev/urandom of=disk bs=4096 seek=1 count=4095 conv=notrunc 2>/dev/null
+finish
+
+hold replayed
+cp disk earlier
+echo >&3
+paused replayed 2
+dd if=earlier of=disk bs=1M conv=notrunc 2>/dev/null
+finish
+
+wait
+cat first.txt
