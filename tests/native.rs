@@ -19,4 +19,5 @@ mod mistakes;
 mod oci_commands;
 mod output_paths;
 mod released_files;
+mod roots;
 mod spellings;

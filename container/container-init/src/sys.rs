@@ -8,7 +8,7 @@ use rustix::thread::UnshareFlags;
 use seccompiler::sock_filter;
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 /// Above the size of every request that [`control`] is given, with its data.
 pub const REQUEST_SIZE: usize = 1024;
@@ -27,6 +27,21 @@ pub enum Request {
 
 fn checked(result: libc::c_int) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Sets how many bytes may be on their way in each direction, and how many seconds a connection may take.
+pub fn tune_vsock(socket: impl AsFd, window: u64, patience: u64) -> io::Result<()> {
+    const BUFFER_SIZE: libc::c_int = 0;
+    const BUFFER_MAX_SIZE: libc::c_int = 2;
+    const CONNECT_TIMEOUT: libc::c_int = 6;
+    let socket = socket.as_fd().as_raw_fd();
+    let options: [(_, &[u64]); 3] =
+        [(BUFFER_MAX_SIZE, &[window]), (BUFFER_SIZE, &[window]), (CONNECT_TIMEOUT, &[patience, 0])];
+    options.into_iter().try_for_each(|(option, value)| {
+        let size = size_of_val(value) as libc::socklen_t;
+        // SAFETY: the kernel only reads the value, and is told its size.
+        checked(unsafe { libc::setsockopt(socket, libc::AF_VSOCK, option, value.as_ptr().cast(), size) })
+    })
 }
 
 /// `fields` are the bytes of the argument that are not zero, each at its offset. The kernel's answer is returned.

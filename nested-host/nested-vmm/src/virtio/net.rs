@@ -105,7 +105,7 @@ impl Device for Net {
         while self.wire.is_ready()
             && let Some(chain) = transmit.pop(MAX_PACKET)?
         {
-            self.wire.send(chain.input.get(HEADER.len()..).ok_or(Broken)?);
+            self.wire.send(chain.input.to_vec().get(HEADER.len()..).ok_or(Broken)?);
             transmit.finish(chain, &[])?;
         }
         while let Some(chain) = receive.pop(2 * MAX_PACKET)? {

@@ -2,15 +2,10 @@
 
 use super::debian::Debian;
 use super::initramfs::Initramfs;
+use crate::Parts;
 use crate::parts::{PACKAGED, read_packaged};
-use crate::{LinuxRecipe, Parts};
 use anyhow::Result;
-use container_abi::GUEST_MARK;
-use igvm_images::Plan;
 use std::fs;
-
-/// It has no serial port. `StockGuest::QUICK` gives the reasons for the rest.
-const ARGUMENTS: &str = "quiet cryptomgr.notests tsc=reliable 8250.nr_uarts=0";
 
 /// Init loads this one itself, with parameters.
 const UNLISTED: &str = "brd";
@@ -20,8 +15,8 @@ const FILES: [&str; 2] = ["container/kernel", "container/initramfs"];
 
 /// The parts of the generic guest. Nothing of an app is in them.
 pub struct ContainerGuest {
-    kernel: Vec<u8>,
-    initramfs: Vec<u8>,
+    pub(crate) kernel: Vec<u8>,
+    pub(crate) initramfs: Vec<u8>,
 }
 
 impl ContainerGuest {
@@ -46,19 +41,6 @@ impl ContainerGuest {
         // Linux goes on after an archive that it could unpack only in part. It then finds no init.
         archive.add("init", &parts.elf("container-init", "container-init")?)?;
         Ok(Self { kernel: fs::read(debian.kernel())?, initramfs: archive.finish()? })
-    }
-
-    /// Its launch, which does not depend on its place, its memory or its vCPUs.
-    pub fn plan(self, keyed: bool) -> Result<Plan> {
-        let recipe = LinuxRecipe {
-            kernel: Some(self.kernel),
-            initrd: Some(self.initramfs),
-            append: &format!("{ARGUMENTS} {GUEST_MARK}"),
-            keyed,
-            relocatable: true,
-            ..LinuxRecipe::default()
-        };
-        Ok(recipe.build(None)?.plan)
     }
 
     /// Puts the parts where [`Self::prepare`] finds them in L1.
