@@ -5,6 +5,7 @@ mod harness;
 mod attest;
 mod cache;
 mod chip;
+mod container_commands;
 mod guest_mistakes;
 mod hardware;
 mod image;

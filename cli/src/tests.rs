@@ -46,6 +46,16 @@ const OPTIONS: &[(&str, Takes)] = &[
     ("confine --memory", MEMORY),
     ("confine --nonce", Challenge),
     ("confine --stop-at", Address),
+    ("container build --scratch", MEMORY),
+    ("container relay --memory", MEMORY),
+    ("container relay --nonce", Challenge),
+    ("container run --memory", MEMORY),
+    ("container run --nonce", Challenge),
+    ("container stop --timeout", Decimal),
+    ("container vmm --cpus", Decimal),
+    ("container vmm --host-data", Bytes(32)),
+    ("container vmm --memory", MEMORY),
+    ("container vmm --nonce", Challenge),
     ("demo --nonce", Challenge),
     ("guest dump --address", Number),
     ("guest dump --length", Size(1)),
@@ -63,6 +73,9 @@ const OPTIONS: &[(&str, Takes)] = &[
     ("image sign --family-id", Bytes(16)),
     ("image sign --image-id", Bytes(16)),
     ("image sign --svn", Decimal),
+    ("run --memory", MEMORY),
+    ("run --nonce", Challenge),
+    ("run --scratch", MEMORY),
 ];
 
 const VALUE_NAMES: [&str; 10] =

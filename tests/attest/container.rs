@@ -49,7 +49,8 @@ impl Job {
         let folder = folder_with_report();
         folder.hostile_kernel();
         let kernel = folder.read("hostile");
-        let mut image = LinuxImage::new(&kernel);
+        let loader = Parts::linux_loader().unwrap();
+        let mut image = LinuxImage::new(&loader, &kernel);
         image.append = GUEST_MARK;
         change(&mut image);
         fs::create_dir(folder.path("app")).unwrap();
@@ -77,7 +78,17 @@ impl Job {
             .map(|name| self.folder.read(name))
             .map(|bytes| Stream { sha256: Sha256::digest(&bytes).into(), size: bytes.len() as u64 });
         let challenge = parse_report_data("4c31").unwrap();
-        Statement::Receipt(Receipt { challenge, input, output, errors, status, memory: 256 << 20, cpus: 2 })
+        Statement::Receipt(Receipt {
+            challenge,
+            input,
+            output,
+            errors,
+            status,
+            memory: 256 << 20,
+            cpus: 2,
+            unread: 0,
+            ended_first: false,
+        })
     }
 
     /// Writes `receipt.json` as the guest would.

@@ -91,6 +91,8 @@ fn forged() -> Statement {
         status: 0,
         memory: 1,
         cpus: 1,
+        unread: 0,
+        ended_first: false,
     })
 }
 
@@ -104,6 +106,7 @@ fn containers_behave_like_processes() {
     apps.build("missing", &busybox, &["--entrypoint", "/nowhere"]);
     apps.build("network", &busybox, &["--network", "--", "timeout", "60", "sh", "-c", FETCH]);
     apps.build("probe", "apps/workload", &["--stdin", "--", "probe"]);
+    apps.build("first", "apps/workload", &["--stdin", "--", "first"]);
     for name in ["hog", "fault", "serve"] {
         apps.build(name, "apps/workload", &["--", name]);
     }
@@ -156,6 +159,8 @@ fn containers_behave_like_processes() {
     assert_eq!(results.0.value("inside-files"), files);
     apps.build("outside", "apps/workload", &words("--stdin -- filter 5"));
     assert_eq!(results.text("inside-policy"), apps.0.text("apps/outside/policy.toml"));
+    assert_eq!(results.ends("endless", 0), "one line is enough\n");
+    assert_contains(&results.text("endless-errors"), "Verified (emulated)");
     assert_eq!(results.0.value("left"), "");
 }
 

@@ -54,6 +54,10 @@ show inside-output inside.out
 show inside-errors inside.err
 echo "inside-files=$(cd proof && echo *)"
 show inside-policy proof/policy.toml
+yes | nsvsm run /apps/first --memory 192M >endless.out 2>endless.err
+echo "endless-status=$?"
+show endless-output endless.out
+show endless-errors endless.err
 wait $network
 cat network.txt
 echo "left=$(nsvsm container list | tail -n +2)$(nsvsm guest list | tail -n +2)"

@@ -105,6 +105,7 @@ int main(int count, char **words) {
         fputs("the filter is done\n", stderr);
         return atoi(words[2]);
     }
+    if (!strcmp(job, "first")) return wait_for_a_line(), puts("one line is enough") < 0;
     if (!strcmp(job, "serve")) {
         signal(SIGUSR1, on_signal);
         signal(SIGTERM, on_signal);

@@ -22,6 +22,11 @@ fn getting_started_and_running_your_own_program() {
 }
 
 #[test]
+fn containers() {
+    follow("containers", &Folder::new());
+}
+
+#[test]
 fn testing_firmware_in_ci() {
     let folder = Folder::new();
     let l1 = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap();

@@ -19,6 +19,11 @@ pub fn rows(statement: &Statement, gaps: Option<&Gaps>) -> String {
     };
     [
         stream("input", &receipt.input, gaps.map(|gaps| gaps.input)),
+        if receipt.unread > 0 {
+            row("unread", &format!("its last {} bytes", receipt.unread))
+        } else {
+            String::new()
+        },
         stream("output", &receipt.output, gaps.map(|gaps| gaps.output)),
         stream("errors", &receipt.errors, gaps.map(|gaps| gaps.errors)),
         row("status", &receipt.status.to_string()),

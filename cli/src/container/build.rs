@@ -94,6 +94,6 @@ impl Recipe<'_> {
         root.sync_all().with_context(failure)?;
         files::write_all(&Vec::from_iter(small.iter().zip(contents)))?;
         root.commit().with_context(failure)?;
-        Ok((App { folder: folder.into(), kind, initdata }, policy))
+        Ok((App { folder: folder.into(), root: folder.join(ROOT_FILE), kind, initdata }, policy))
     }
 }

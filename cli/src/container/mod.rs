@@ -2,6 +2,7 @@
 
 pub mod build;
 mod detach;
+pub mod input;
 mod inspect;
 mod manage;
 pub mod options;
@@ -63,7 +64,7 @@ pub fn run(command: Command) -> Outcome {
         Command::Remove { names } => manage::remove(&names),
         Command::Vmm(arguments) => {
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            guest::run::run(&arguments)
+            guest::run::run(&arguments, true)
         }
         Command::Relay(arguments) => relay::run(&arguments),
     }

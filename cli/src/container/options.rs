@@ -20,6 +20,9 @@ pub struct AppOptions {
     /// Sets a variable. NAME alone takes its value from here.
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// Sets the variable whose NAME=VALUE this variable holds, which other users cannot see as they can an argument.
+    #[arg(long, hide = true, value_parser = |name: &str| variable(&env::var(name).map_err(|error| error.to_string())?))]
+    env_in: Vec<(String, String)>,
     /// Runs as this user, by name or number [default: the image's].
     #[arg(short, long, value_name = "USER[:GROUP]")]
     user: Option<String>,
@@ -35,7 +38,7 @@ pub struct AppOptions {
     /// Gives it a network card and DNS, both through L1.
     #[arg(long)]
     network: bool,
-    /// Gives its writes this much room on an encrypted disk [default: half of its memory, and no disk].
+    /// Gives its writes this much room on an encrypted disk [default: they stay in its memory].
     #[arg(long, value_name = "SIZE", value_parser = scratch)]
     scratch: Option<u64>,
     /// Gives the guest a memory key of its own.
@@ -94,7 +97,7 @@ impl AppOptions {
         let mut process = built.process(&Overrides {
             entrypoint: self.entrypoint.clone(),
             args: self.arguments.clone(),
-            env: self.env.clone(),
+            env: [&self.env[..], &self.env_in].concat(),
             user: self.user.clone(),
             workdir: self.workdir.clone(),
         })?;
@@ -115,7 +118,7 @@ impl AppOptions {
 impl RunOptions {
     pub fn settings(&self) -> Result<Settings, Failure> {
         if let Some(path) = &self.scratch_disk {
-            DiskOption::from(path.clone().into_os_string()).check(false)?;
+            DiskOption::check_scratch(path)?;
         }
         Ok(Settings {
             memory: self.memory,

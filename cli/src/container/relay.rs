@@ -16,12 +16,15 @@ use std::thread;
 #[derive(Args)]
 pub struct Arguments {
     app: PathBuf,
+    /// The disk that stands for the app's root.
+    #[arg(long)]
+    root: PathBuf,
     #[command(flatten)]
     options: RunOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let app = App::open(&arguments.app)?;
+    let app = App { root: arguments.root.clone(), ..App::open(&arguments.app)? };
     let settings = arguments.options.settings()?;
     let channel = File::options().read(true).write(true).open("/dev/channel")?;
     let mut requests = BufReader::new(channel.try_clone()?);
@@ -39,7 +42,6 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let ending = supervise::supervise(&app, &settings, &mut record, streams, signals, |progress, _| {
         // If the port is broken, the last report fails too.
         let _ = protocol::send(&channel, &Report::Progress(progress));
-        false
     });
     protocol::send(&channel, &Report::Ended(ending))?;
     let _ = listener.join();

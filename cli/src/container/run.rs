@@ -1,8 +1,7 @@
 //! `nsvsm container run`.
 
 use super::options::RunOptions;
-use super::supervise::{self, Unread};
-use super::{detach, manage};
+use super::{detach, input, manage, supervise};
 use crate::failure::{OrBadInput, Outcome};
 use crate::files::{self, Output};
 use anyhow::Context;
@@ -65,7 +64,7 @@ fn serve(Arguments { app: folder, name, detach, json, receipt, options }: &Argum
             input = File::open("/dev/null")?;
         }
     }
-    let unread = Unread::of(&input, receipt.is_some() || *detach);
+    let (input, valve) = input::open(input, receipt.is_some() || *detach);
     let streams = Streams { input: Box::new(input), outputs: [Box::new(output), Box::new(errors)] };
     let mut ending =
         supervise::supervise(&app, &settings, &mut record, streams, signals, |progress, state| {
@@ -76,7 +75,7 @@ fn serve(Arguments { app: folder, name, detach, json, receipt, options }: &Argum
                     state.name.clone()
                 });
             }
-            progress == Progress::Exited && unread == Unread::Drop
+            valve.note(progress);
         });
 
     if let Some(text) = ending.as_ref().ok().and_then(|finished| finished.receipt.as_deref().ok()) {

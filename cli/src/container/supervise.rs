@@ -9,7 +9,7 @@ use container_run::{App, Finished, Handle, Progress, Settings, Streams, Supervis
 use rustix::process::Signal;
 use signal_hook::iterator::Signals;
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{self, Receiver};
 use std::{process, thread};
@@ -22,8 +22,12 @@ pub type Ending = Result<Finished, container_run::Failure>;
 
 /// From here on, the signals that a workload takes no longer end this process.
 pub fn catch_signals() -> io::Result<Receiver<u8>> {
-    let passed =
-        Description::SIGNALS.map(i32::from).into_iter().filter(|&number| number != Signal::KILL.as_raw());
+    let facts = std::fs::read_to_string("/proc/self/status")?;
+    let ignored = facts.lines().find_map(|line| text::hex_number(line.strip_prefix("SigIgn:")?).ok());
+    // Under nohup, a hang-up must not reach the workload.
+    let spared = [Some(Signal::KILL), ignored.filter(|mask| mask & 1 == 1).map(|_| Signal::HUP)];
+    let passed = Description::SIGNALS.map(i32::from).into_iter();
+    let passed = passed.filter(|&number| !spared.contains(&Signal::from_named_raw(number)));
     let mut signals = Signals::new(passed.chain([STOP_REQUEST, KILL_REQUEST].map(Signal::as_raw)))?;
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || signals.forever().try_for_each(|number| sender.send(number as u8)));
@@ -34,19 +38,6 @@ pub fn catch_signals() -> io::Result<Receiver<u8>> {
 pub fn standard_files() -> io::Result<[File; 3]> {
     let own = |stream: BorrowedFd<'_>| stream.try_clone_to_owned().map(File::from);
     Ok([own(io::stdin().as_fd())?, own(io::stdout().as_fd())?, own(io::stderr().as_fd())?])
-}
-
-/// What to do about input that the workload left unread. A receipt is over all of it, but a pipe may never end.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unread {
-    Drop,
-    Read,
-}
-
-impl Unread {
-    pub fn of(input: &File, keeps_receipt: bool) -> Self {
-        if keeps_receipt && !input.is_terminal() { Self::Read } else { Self::Drop }
-    }
 }
 
 /// Reserves `name`, or one that is made up.
@@ -70,29 +61,24 @@ pub fn record(app: &App, settings: &Settings, name: Option<&str>, detached: bool
     })
 }
 
-/// Runs the app in this L1. `report` says whether standard input should end at once.
+/// Runs the app in this L1.
 pub fn supervise(
     app: &App,
     settings: &Settings,
     record: &mut Record,
     streams: Streams,
     signals: Receiver<u8>,
-    mut report: impl FnMut(Progress, &State) -> bool,
+    mut report: impl FnMut(Progress, &State),
 ) -> Ending {
     let supervisor = Supervisor::start(&vm::this_program()?, app, settings, &record.state().folder())?;
     let handle = supervisor.handle();
     let stop_signal = app.initdata.description().process.stop_signal;
-    thread::spawn({
-        let handle = handle.clone();
-        move || signals.iter().for_each(|number| pass_on(&handle, number, stop_signal))
-    });
+    thread::spawn(move || signals.iter().for_each(|number| pass_on(&handle, number, stop_signal)));
     supervisor.run(streams, |progress| {
         if let Err(error) = record.update(|state| state.phase = Phase::Running) {
             Failure::from(error).report();
         }
-        if report(progress, record.state()) {
-            handle.end_input();
-        }
+        report(progress, record.state());
     })
 }
 

@@ -1,7 +1,7 @@
 //! The value of `--disk`. A disk's name decides its format, never its contents: a guest could make a raw disk look
 //! like a qcow2 file that refers to any file of this machine.
 
-use super::protect;
+use super::claims::{Identity, Role, claim, protect};
 use crate::failure::{Failure, OrBadInput};
 use anyhow::{bail, ensure};
 use std::ffi::{OsStr, OsString};
@@ -49,6 +49,12 @@ impl DiskOption {
     pub fn check(&self, takes_qcow2: bool) -> Result<Disk, Failure> {
         protect(&self.path)?;
         self.examine(takes_qcow2).or_cannot("use the disk", &self.path)
+    }
+
+    /// The same for a disk that is overwritten, and so may be none of the command's other files.
+    pub fn check_scratch(path: &Path) -> Result<Disk, Failure> {
+        claim(Identity::of_path(path), Role::Output, path)?;
+        Self { path: path.into(), read_only: false }.examine(false).or_cannot("use the disk", path)
     }
 
     fn examine(&self, takes_qcow2: bool) -> anyhow::Result<Disk> {

@@ -32,7 +32,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> Outcome {
     match command {
-        Command::Run(arguments) => run::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments, false),
         Command::Dump(arguments) => dump::run(&arguments),
         Command::Init(command) => init::run(command),
         Command::List => list(),

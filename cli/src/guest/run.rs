@@ -76,17 +76,27 @@ struct Keyed {
     append: Option<String>,
 }
 
-pub fn run(arguments: &Arguments) -> Outcome {
+/// An image that is not relocatable may ask for more memory than `--memory` gives, so an app's must be.
+pub fn run(arguments: &Arguments, is_for_app: bool) -> Outcome {
+    let require = |is_relocatable: bool| {
+        if is_for_app && !is_relocatable {
+            bad_input("the app's guest is not a relocatable image")
+        } else {
+            Ok(())
+        }
+    };
     let Arguments { board, keyed, .. } = arguments;
     let evidence = arguments.evidence.as_deref().map(Output::new).transpose()?;
     let file = files::read_image(&arguments.image)?;
     let ending = if keyed.keyed {
         let image =
             KeyedImage::from_file(file, board.memory, board.cpus).or_cannot("run", &arguments.image)?;
+        require(image.board().is_some_and(|board| board.relocatable))?;
         let firmware = keyed.firmware(&image)?;
         nested_vmm::run_keyed(&image, firmware, arguments.config(&image, evidence)?, &mut io::stdout())
     } else {
         let image = board.fit(file).or_cannot("run", &arguments.image)?;
+        require(image.is_relocatable())?;
         nested_vmm::run(&image, arguments.config(&image, evidence)?, &mut io::stdout())
     };
     match ending {

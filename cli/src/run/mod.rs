@@ -4,15 +4,17 @@ mod proof;
 mod tap;
 
 use crate::boot;
+use crate::container::input::{self, Valve};
 use crate::container::options::{AppOptions, RunOptions};
-use crate::container::supervise::{self, Unread, say};
+use crate::container::supervise::{self, say};
 use crate::failure::{OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, Log, Output};
+use anyhow::anyhow;
 use artifacts::Scratch;
 use clap::{Args, ValueEnum};
+use container_abi::Statement;
 use container_run::{Finished, Progress, Settings, Streams};
 use igvm_images::Plan;
-use nsvsm_attest::Policy;
 use proof::{Proof, Subject};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -89,11 +91,11 @@ fn perform(arguments: &Arguments) -> Outcome {
     if !takes_input && input.metadata().is_ok_and(|facts| facts.is_file() && facts.len() > 0) {
         say(quiet, "note: the workload's standard input is empty without --stdin");
     }
-    let unread = Unread::of(&input, arguments.out.is_some());
+    let (input, valve) = input::open(input, arguments.out.is_some());
     let tallies: [Tally; 3] = Default::default();
     let streams =
         Streams { input: tallies[0].tap(input), outputs: [tallies[1].tap(output), tallies[2].tap(errors)] };
-    let report = reporter(quiet, unread, takes_input.then(|| tallies[0].clone()));
+    let report = reporter(quiet || !takes_input, valve.clone());
     let signals = supervise::catch_signals()?;
     let ending = match parts.as_ref().zip(emulator) {
         Some((parts, emulator)) => {
@@ -114,15 +116,20 @@ fn perform(arguments: &Arguments) -> Outcome {
         return exit_with(READER_LEFT);
     }
     if let Ok(Finished { status, receipt: Ok(receipt), .. }) = &ending {
-        let input = (tallies[0].has_ended() || !takes_input).then(|| tallies[0].sum());
-        proof.verify(receipt, |policy| {
+        let verified = proof.verify(receipt, |policy| {
+            let [input, output, errors] = tallies.each_ref().map(Tally::sum);
             let policy = policy.expect_report_data(settings.challenge).expect_status(*status);
-            input
-                .into_iter()
-                .fold(policy, Policy::expect_input)
-                .expect_output(tallies[1].sum())
-                .expect_errors(tallies[2].sum())
+            policy.expect_input(input).expect_output(output).expect_errors(errors)
         })?;
+        // L1 could leave input where it is, or have it cut by saying too soon that the workload has ended.
+        let ended_first =
+            matches!(verified.container(), Some((_, Statement::Receipt(run))) if run.ended_first);
+        if takes_input && !(valve.has_ended() && (ended_first || !valve.was_cut())) {
+            return Err(anyhow!(
+                "do not trust this run's output: the workload was given only part of the input"
+            )
+            .into());
+        }
         let how = if proof.is_emulated() { " (emulated)" } else { "" };
         say(
             quiet,
@@ -133,20 +140,20 @@ fn perform(arguments: &Arguments) -> Outcome {
     supervise::conclude(&ending, arguments.out.is_some())
 }
 
-/// Follows the run, and says when its input should end. `input` is there if the app takes any.
-fn reporter(quiet: bool, unread: Unread, input: Option<Tally>) -> impl Fn(Progress) -> bool + Send {
+/// Follows the run, and says why it goes on after the workload.
+fn reporter(quiet: bool, input: Valve) -> impl Fn(Progress) + Send {
     move |progress| {
-        if let Some(input) = input.clone().filter(|_| progress == Progress::Exited && unread == Unread::Read)
-        {
+        input.note(progress);
+        if progress == Progress::Exited {
+            let input = input.clone();
             thread::spawn(move || {
-                thread::sleep(Duration::from_secs(2));
+                thread::sleep(Duration::from_secs(5));
                 say(
                     quiet || input.has_ended(),
                     "The workload has ended. Its receipt waits for the end of the input",
                 );
             });
         }
-        progress == Progress::Exited && unread == Unread::Drop
     }
 }
 

@@ -23,7 +23,7 @@ const ROOT_FILE: &str = "emulator-root.pem";
 /// What is to run.
 pub enum Subject {
     Source(Source),
-    Built(App),
+    Built(Box<App>),
 }
 
 impl Subject {
@@ -39,7 +39,7 @@ impl Subject {
                 "this app is built already, and its arguments and options are part of its identity",
             );
         }
-        App::open(path).or_cannot("run", path).map(Self::Built)
+        App::open(path).or_cannot("run", path).map(|app| Self::Built(app.into()))
     }
 }
 
@@ -77,7 +77,7 @@ impl<'a> Proof<'a> {
                 let guest = Plan::from_igvm(&guest).or_cannot("run", &path)?;
                 let policy = container_policy(&svsm, &guest, &app.initdata).or_cannot("run", &path)?;
                 output(POLICY_FILE)?.write(policy.as_bytes())?;
-                (app, policy)
+                (*app, policy)
             }
         };
         receipt.clear()?;

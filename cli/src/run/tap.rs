@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 #[derive(Default)]
 struct Seen {
     digester: Digester,
-    has_ended: bool,
     is_broken: bool,
 }
 
@@ -30,11 +29,6 @@ impl Tally {
         self.seen().digester.clone().finish()
     }
 
-    /// Whether an input was read to its end.
-    pub fn has_ended(&self) -> bool {
-        self.seen().has_ended
-    }
-
     /// Whether an output's reader has left.
     pub fn is_broken(&self) -> bool {
         self.seen().is_broken
@@ -44,9 +38,7 @@ impl Tally {
 impl<T: Read> Read for Tap<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
-        let mut seen = self.1.seen();
-        seen.digester.update(&buffer[..length]);
-        seen.has_ended |= length == 0;
+        self.1.seen().digester.update(&buffer[..length]);
         Ok(length)
     }
 }

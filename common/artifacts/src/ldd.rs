@@ -9,6 +9,21 @@ pub fn listing(program: &Path) -> Result<String> {
     tool::output(tool::isolated("ldd").arg(program))
 }
 
+/// The same for a program that needs these `libraries`, and looks in these `folders` first. The loader is not shown
+/// the program itself, which could name code for it to run.
+pub fn listing_of(libraries: &[String], folders: &str) -> Result<String> {
+    const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+    let mut command = tool::isolated(LOADER);
+    command.args(["--library-path", folders, "--preload", &libraries.join(":"), "/bin/true"]);
+    let mut listing = tool::output(command.env("LD_TRACE_LOADED_OBJECTS", "1"))?;
+    for name in libraries {
+        if !listing.split_whitespace().any(|word| word == name || word == LOADER && LOADER.ends_with(name)) {
+            listing += &format!("{} => not found\n", name.escape_default());
+        }
+    }
+    Ok(listing)
+}
+
 /// The libraries in a listing that this machine lacks.
 pub fn missing(listing: &str) -> Vec<String> {
     listing.lines().filter_map(|line| line.trim().strip_suffix(" => not found")).map(str::to_owned).collect()

@@ -25,8 +25,12 @@ const LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// The writes have `room` bytes.
-pub fn assemble(Root { hash, blocks }: Root, room: u64) -> Result<()> {
+/// More than any guest's memory. A full file system would give an error that a workload can pass over, at a point that L1
+/// chooses. A full memory is noticed.
+const NO_LIMIT: u64 = 256 << 30;
+
+/// `scratch` is the size of the disk for the writes.
+pub fn assemble(Root { hash, blocks }: Root, scratch: Option<u64>) -> Result<()> {
     let size = Root::BLOCK_SIZE;
     let tree = blocks + 1;
     let table = format!("1 {DISK} {DISK} {size} {size} {blocks} {tree} sha256 {} -", hex::encode(hash));
@@ -34,6 +38,7 @@ pub fn assemble(Root { hash, blocks }: Root, room: u64) -> Result<()> {
         mapper::create("verity", blocks * size, &table).context("the root's disk is missing or too short")?;
     mount_from(&device, "erofs", "/image", MountFlags::RDONLY, "")?;
 
+    let room = scratch.unwrap_or(NO_LIMIT);
     mount("tmpfs", "/writes", MountFlags::empty(), &format!("size={room},nr_inodes=0"))?;
     ["/writes/upper", "/writes/work"].iter().try_for_each(fs::create_dir)?;
     // An overlay's top folder looks like its upper one.
@@ -64,7 +69,7 @@ fn fill_dev(dev: &str, plain: MountFlags) -> Result<()> {
     }
     LINKS.iter().try_for_each(|(name, target)| symlink(target, format!("{dev}/{name}")))?;
     mount("devpts", &format!("{dev}/pts"), plain - MountFlags::NODEV, "ptmxmode=0666,mode=0620,gid=5")?;
-    mount("tmpfs", &format!("{dev}/shm"), plain, "size=25%")
+    mount("tmpfs", &format!("{dev}/shm"), plain, &format!("size={NO_LIMIT},nr_inodes=0"))
 }
 
 /// Removes a file or a link, if there is one.

@@ -1,19 +1,19 @@
 //! One run, from L1's first word to the receipt.
 
 use crate::failure::Failure;
-use crate::streams::{self, Input};
 use crate::watch::{self, Watch};
 use crate::workload::{self, Workload};
-use crate::{attest, link, network, root, scratch, system};
+use crate::{attest, link, network, root, scratch, streams, system};
 use anyhow::{Result, anyhow};
 use container_abi::protocol::{self, Event, OUT_OF_MEMORY, Order};
-use container_abi::{Description, Initdata, Receipt, Statement, Stream};
+use container_abi::{Description, Receipt, Statement, Stream};
 use rustix::fs::Mode;
 use rustix::mm::MlockAllFlags;
 use socket2::Socket;
 use std::io::{self, BufReader, PipeReader, PipeWriter};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -92,7 +92,7 @@ impl Run<'_> {
         let initdata = forever(attest::check(text)?);
         let description = initdata.description();
         description.scratch.map(scratch::attach).transpose()?;
-        root::assemble(description.root, description.scratch.unwrap_or(system::memory() / 2))?;
+        root::assemble(description.root, description.scratch)?;
         network::set_up(description)?;
         system::seal()?;
         attest::serve(initdata)?;
@@ -102,18 +102,21 @@ impl Run<'_> {
         let (errors_end, errors) = streams::pipe()?;
         let source = description.stdin.then(|| link::connect(protocol::STDIN)).transpose()?;
         let sinks = [link::connect(protocol::STDOUT)?, link::connect(protocol::STDERR)?].map(forever);
-        let workload = Workload::start(initdata, input, [output, errors])?;
+        system::limit_workload()?;
+        let workload = Workload::start(initdata, &input, [output, errors])?;
         started.send((description, workload.orders()?)).map_err(|_| anyhow!("L1 has gone"))?;
         self.tell(Event::Started)?;
-        let input = self.feed(source, input_end);
+        let is_fed = forever(AtomicBool::new(false));
+        let feeder = self.feed(source, input_end, is_fed);
         let output = self.drain(output_end, sinks[0]);
         let errors = self.drain(errors_end, sinks[1]);
 
-        let status = workload.wait()?;
+        let status = workload.wait();
+        let ended_first = !is_fed.load(SeqCst);
         let output = finish(output)?;
         let errors = finish(errors)?;
         if watch::ran_out_of_memory()? {
-            if status == OUT_OF_MEMORY {
+            if status.as_ref().ok().is_none_or(|&status| status == OUT_OF_MEMORY) {
                 let mib = system::memory() >> 20;
                 let message = format!(
                     "the workload ran out of memory: Linux had {mib} MiB. Give it more with --memory"
@@ -122,10 +125,28 @@ impl Run<'_> {
             }
             self.watch.spoil(NO_MEMORY);
         }
+        let status = status?;
         self.tell(Event::Exited)?;
         network::wait_for_answers();
-        let input = finish(input)?;
-        let receipt = self.receipt(initdata, [input, output, errors], status)?;
+        let unread = io::copy(&mut &input, &mut io::sink())?;
+        let input = finish(feeder)?;
+        let receipt = Receipt {
+            challenge: self.challenge,
+            input,
+            output,
+            errors,
+            status,
+            memory: system::memory(),
+            cpus: rustix::thread::sched_getaffinity(None)?.count() as u16,
+            unread,
+            ended_first: ended_first && description.stdin,
+        };
+        let receipt = match self.watch.check()? {
+            Some(reason) => Err(reason.into()),
+            None => {
+                attest::attest(initdata, Statement::Receipt(receipt)).map_err(|error| format!("{error:#}"))
+            }
+        };
         Ok(Event::Finished { status, sent: [output.size, errors.size], receipt })
     }
 
@@ -133,14 +154,21 @@ impl Run<'_> {
         self.events.send(event).map_err(|_| anyhow!("L1 has gone"))
     }
 
-    fn feed(&self, source: Option<Socket>, pipe: PipeWriter) -> JoinHandle<Stream> {
+    fn feed(
+        &self,
+        source: Option<Socket>,
+        pipe: PipeWriter,
+        is_fed: &'static AtomicBool,
+    ) -> JoinHandle<Stream> {
         let watch = self.watch;
         thread::spawn(move || {
             let (stream, result) = match source {
-                Some(source) => streams::copy(source, Input(pipe)),
-                None => streams::copy(io::empty(), Input(pipe)),
+                Some(source) => streams::copy(source, &pipe),
+                None => streams::copy(io::empty(), &pipe),
             };
             result.unwrap_or_else(|_| watch.spoil(CUT));
+            // Before the pipe closes, and the workload can see its end.
+            is_fed.store(true, SeqCst);
             stream
         })
     }
@@ -155,21 +183,6 @@ impl Run<'_> {
             let _ = sink.shutdown(Shutdown::Write);
             stream
         })
-    }
-
-    fn receipt(
-        &self,
-        initdata: &Initdata,
-        [input, output, errors]: [Stream; 3],
-        status: u8,
-    ) -> Result<Result<String, String>, Failure> {
-        if let Some(reason) = self.watch.check()? {
-            return Ok(Err(reason.into()));
-        }
-        let cpus = rustix::thread::sched_getaffinity(None)?.count() as u16;
-        let memory = system::memory();
-        let receipt = Receipt { challenge: self.challenge, input, output, errors, status, memory, cpus };
-        Ok(attest::attest(initdata, Statement::Receipt(receipt)).map_err(|error| format!("{error:#}")))
     }
 }
 

@@ -30,19 +30,3 @@ pub fn copy(mut from: impl Read, mut to: impl Write) -> (Stream, io::Result<()>)
     let result = copy();
     (digester.finish(), result)
 }
-
-/// The workload's standard input. What the workload does not want is still part of the input.
-pub struct Input(pub PipeWriter);
-
-impl Write for Input {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self.0.write(bytes) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(bytes.len()),
-            result => result,
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}

@@ -6,7 +6,7 @@ use rustix::mount::MountFlags;
 use std::ffi::CString;
 use std::fs::{self, File};
 
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 10] = [
     // The kernel starts no helper, which would have all privileges.
     ("kernel/modprobe", "\n"),
     ("kernel/core_pattern", "core"),
@@ -16,11 +16,17 @@ const SETTINGS: [(&str, &str); 9] = [
     // It makes sockets without a system call that the filter could see.
     ("kernel/io_uring_disabled", "2"),
     ("user/max_user_namespaces", "0"),
+    // L1 chooses the size of the memory. So no call may fail for want of it, which a workload could pass over.
+    ("vm/overcommit_memory", "1"),
     // As under Docker.
     ("net/ipv4/ip_unprivileged_port_start", "0"),
     ("net/ipv4/ping_group_range", "0 2147483647"),
     ("net/ipv6/conf/default/disable_ipv6", "1"),
 ];
+
+const GROUP: &str = "/groups/workload";
+/// The bytes that the workload leaves to init, which must be able to say that memory ran out.
+const RESERVE: u64 = 12 << 20;
 
 /// Makes the folder if there is none.
 pub fn mount(kind: &str, folder: &str, flags: MountFlags, options: &str) -> Result<()> {
@@ -67,6 +73,22 @@ pub fn load_module(name: &str, parameters: &str) -> Result<()> {
 pub fn seal() -> Result<()> {
     set("kernel/modules_disabled", "1")?;
     Ok(fs::remove_dir_all("/modules")?)
+}
+
+/// Makes a control group that may have the memory that is still free. What the workload writes counts, too.
+pub fn limit_workload() -> Result<()> {
+    mount("cgroup2", "/groups", MountFlags::empty(), "")?;
+    fs::write("/groups/cgroup.subtree_control", "+memory")?;
+    fs::create_dir(GROUP)?;
+    let facts = fs::read_to_string("/proc/meminfo")?;
+    let mut words = facts.split_whitespace().skip_while(|&word| word != "MemAvailable:");
+    let kib: u64 = words.nth(1).context("Linux does not say how much memory is free")?.parse()?;
+    Ok(fs::write(format!("{GROUP}/memory.max"), (kib << 10).saturating_sub(RESERVE).to_string())?)
+}
+
+/// Puts this process in that group.
+pub fn join_workload() -> Result<()> {
+    Ok(fs::write(format!("{GROUP}/cgroup.procs"), "0")?)
 }
 
 /// The bytes of RAM that Linux has.

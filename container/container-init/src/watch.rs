@@ -66,7 +66,11 @@ impl Watch {
                 Ok(length) => judge(&String::from_utf8_lossy(&record[..length])),
                 Err(Errno::AGAIN) => break,
                 Err(Errno::PIPE) => Some(Finding::Spoils(OVERRUN)),
-                Err(error) => return Err(error.into()),
+                // A failed read may have used up a record.
+                Err(_) => {
+                    findings.fatal.get_or_insert(OVERRUN);
+                    break;
+                }
             };
             match finding {
                 Some(Finding::Fatal(reason)) => findings.fatal = findings.fatal.or(Some(reason)),

@@ -3,7 +3,7 @@
 //! When the keeper ends, so does every process of the workload.
 
 use crate::failure::Failure;
-use crate::{confine, sys};
+use crate::{confine, sys, system};
 use anyhow::{Context, Result, anyhow};
 use container_abi::protocol::{self, Event, FAILED, NOT_EXECUTABLE, NOT_FOUND, Order};
 use container_abi::{Initdata, Process};
@@ -13,7 +13,7 @@ use std::io::{self, BufReader, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode};
 use std::thread;
 
@@ -23,12 +23,12 @@ pub const ROLE: &str = "keep";
 /// Init's side.
 pub struct Workload {
     keeper: Child,
-    orders: UnixStream,
+    link: BufReader<UnixStream>,
 }
 
 impl Workload {
     /// Returns once its program runs.
-    pub fn start(initdata: &Initdata, input: PipeReader, outputs: [PipeWriter; 2]) -> Result<Self, Failure> {
+    pub fn start(initdata: &Initdata, input: &PipeReader, outputs: [PipeWriter; 2]) -> Result<Self, Failure> {
         let (orders, far_end) = UnixStream::pair()?;
         let [output, errors] = outputs;
         // Else `/dev/stdout` could not be opened.
@@ -41,8 +41,9 @@ impl Workload {
         let spawner = thread::spawn(move || sys::new_process_namespace().and_then(|()| command.spawn()));
         let keeper = spawner.join().map_err(|_| anyhow!("cannot start a process"))??;
         protocol::send(&orders, &initdata.text())?;
-        match protocol::receive(&mut BufReader::new(&orders)).context("the workload's keeper died")? {
-            Event::Started => Ok(Self { keeper, orders }),
+        let mut link = BufReader::new(orders);
+        match protocol::receive(&mut link).context("the workload's keeper died")? {
+            Event::Started => Ok(Self { keeper, link }),
             Event::Failed { status, message } => Err(Failure { status, message }),
             _ => Err(Failure::new(FAILED, "the workload's keeper is confused")),
         }
@@ -50,13 +51,14 @@ impl Workload {
 
     /// Takes [`Order::Signal`]s.
     pub fn orders(&self) -> io::Result<UnixStream> {
-        self.orders.try_clone()
+        self.link.get_ref().try_clone()
     }
 
     /// Returns when none of its processes is left, with its status as a shell gives it.
-    pub fn wait(mut self) -> io::Result<u8> {
-        let status = self.keeper.wait()?;
-        Ok(shell_status(status.code(), status.signal()))
+    pub fn wait(mut self) -> Result<u8> {
+        self.keeper.wait()?;
+        // The keeper's own status could be that of a failure, which L1 can bring about.
+        protocol::receive(&mut self.link).ok().context("the workload's keeper died before the workload did")
     }
 }
 
@@ -66,13 +68,9 @@ pub fn kill_all() {
     let _ = process::kill_process_group(Pid::INIT, Signal::KILL);
 }
 
-fn shell_status(code: Option<i32>, signal: Option<i32>) -> u8 {
-    code.or(signal.map(|signal| 128 + signal)).map_or(FAILED, |status| status as u8)
-}
-
 /// The keeper's side. Its standard input is its link to init.
 pub fn keep() -> ExitCode {
-    let keep = || -> Result<u8> {
+    let keep = || -> Result<()> {
         let link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         let mut orders = BufReader::new(link.try_clone()?);
         let initdata = Initdata::parse(protocol::receive(&mut orders)?)?;
@@ -81,8 +79,8 @@ pub fn keep() -> ExitCode {
             &link,
             &started.as_ref().map_or_else(|failure| failure.clone().event(), |_| Event::Started),
         )?;
-        let Ok(first) = started else { return Ok(FAILED) };
-        // Init reads nothing more from here. Images log to /proc/1/fd/1.
+        let Ok(first) = started else { return Ok(()) };
+        // All that init will read from here is the status, which the workload chooses anyway. Images log to /proc/1/fd/1.
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
         thread::spawn(move || {
             while let Ok(Order::Signal(number)) = protocol::receive(&mut orders) {
@@ -92,15 +90,17 @@ pub fn keep() -> ExitCode {
         });
         loop {
             if let Some((_, status)) = process::wait(WaitOptions::empty())?.filter(|(pid, _)| *pid == first) {
-                return Ok(shell_status(status.exit_status(), status.terminating_signal()));
+                let status = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                return Ok(protocol::send(&link, &status.context("it has no status")?)?);
             }
         }
     };
-    keep().unwrap_or(FAILED).into()
+    if keep().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn start(initdata: &Initdata) -> Result<Pid, Failure> {
     let input = File::open(std::env::args_os().nth(2).context("the keeper has no input")?)?;
+    system::join_workload()?;
     confine::enter(initdata.description())?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let Process { args, env, .. } = &initdata.description().process;

@@ -5,13 +5,11 @@ use crate::store::Store;
 use crate::tree::{self, Kind, Node, Tree};
 use anyhow::{Context, Result, ensure};
 use artifacts::ldd;
+use elf::ElfStream;
+use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, PT_INTERP};
+use elf::endian::LittleEndian;
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-
-/// The type of the segment that names the loader.
-const PT_INTERP: u32 = 3;
 
 /// Adds the program as `/bin/NAME`, and returns the settings that run it.
 pub fn read(program: &Path, tree: &mut Tree, store: &mut Store) -> Result<Settings> {
@@ -26,8 +24,10 @@ pub fn read(program: &Path, tree: &mut Tree, store: &mut Store) -> Result<Settin
     };
     add(&path, program)?;
     let mut settings = Settings { entrypoint: Some(vec![path]), ..Settings::default() };
-    if is_dynamic(&File::open(program)?).context("its ELF headers are cut short")? {
-        let listing = ldd::listing(&program.canonicalize()?).context("cannot find its libraries")?;
+    if let Some(Needs { libraries, folders }) = needs(program).context("cannot read its ELF headers")? {
+        let home = program.canonicalize()?.with_file_name("").display().to_string();
+        let folders = folders.join(":").replace("${ORIGIN}", &home).replace("$ORIGIN", &home);
+        let listing = ldd::listing_of(&libraries, &folders).context("cannot find its libraries")?;
         let missing = ldd::missing(&listing);
         ensure!(missing.is_empty(), "it needs {}, which this machine lacks", missing.join(" and "));
         ldd::libraries(&listing).try_for_each(|(path, source)| add(&path, Path::new(source)))?;
@@ -37,17 +37,30 @@ pub fn read(program: &Path, tree: &mut Tree, store: &mut Store) -> Result<Settin
     Ok(settings)
 }
 
-fn is_dynamic(elf: &File) -> io::Result<bool> {
-    fn field<const N: usize>(file: &File, offset: u64) -> io::Result<[u8; N]> {
-        let mut bytes = [0; N];
-        file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+/// What a dynamically linked program asks its loader for.
+#[derive(Default)]
+struct Needs {
+    libraries: Vec<String>,
+    folders: Vec<String>,
+}
+
+/// `None` for a static program.
+fn needs(program: &Path) -> Result<Option<Needs>> {
+    let mut elf = ElfStream::<LittleEndian, _>::open_stream(File::open(program)?)?;
+    if !elf.segments().iter().any(|segment| segment.p_type == PT_INTERP) {
+        return Ok(None);
     }
-    let table = u64::from_le_bytes(field(elf, 32)?);
-    let entry_size = u64::from(u16::from_le_bytes(field(elf, 54)?));
-    for index in 0..u64::from(u16::from_le_bytes(field(elf, 56)?)) {
-        if u32::from_le_bytes(field(elf, table.saturating_add(index * entry_size))?) == PT_INTERP {
-            return Ok(true);
-        }
+    let entries = Vec::from_iter(elf.dynamic()?.into_iter().flatten());
+    let (_, names) =
+        elf.dynamic_symbol_table()?.context("it is linked dynamically, and has no section headers")?;
+    let mut needs = Needs::default();
+    for entry in entries {
+        let list = match entry.d_tag {
+            DT_NEEDED => &mut needs.libraries,
+            DT_RPATH | DT_RUNPATH => &mut needs.folders,
+            _ => continue,
+        };
+        list.push(names.get(entry.d_val() as usize)?.into());
     }
-    Ok(false)
+    Ok(Some(needs))
 }

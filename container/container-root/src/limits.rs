@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use std::cell::Cell;
+use std::io::{self, Read};
 
 /// Linux's limit on a path or a link's target, in bytes.
 pub const MAX_PATH: usize = 4095;
@@ -28,6 +29,9 @@ pub struct Budget {
     steps: Cell<u64>,
     data: Cell<u64>,
     stored: Cell<Option<u64>>,
+    /// The bytes of layers that have been read, as they are stored and as they expand.
+    packed: Cell<u64>,
+    expanded: Cell<u64>,
 }
 
 fn add(counter: &Cell<u64>, amount: u64) -> u64 {
@@ -62,12 +66,41 @@ impl Budget {
     pub fn data(&self, size: u64) -> Result<()> {
         let total = add(&self.data, size);
         ensure!(total <= MAX_DATA, "it unpacks to more than {}", amount(MAX_DATA));
-        ensure!(
-            self.stored.get().is_none_or(|stored| total.saturating_sub(FREE_DATA) / MAX_RATIO <= stored),
-            "it unpacks to more than {} plus {MAX_RATIO} times its own size",
-            amount(FREE_DATA)
-        );
-        Ok(())
+        self.stored.get().map_or(Ok(()), |stored| check_ratio(total, stored))
+    }
+
+    /// Counts what is read of a stored layer. Its size is only the manifest's word until it has all come.
+    pub fn packed<R>(&self, reader: R) -> Metered<'_, R> {
+        Metered { reader, counter: &self.packed, source: None }
+    }
+
+    /// Holds what a layer expands to against that.
+    pub fn expanded<R>(&self, reader: R) -> Metered<'_, R> {
+        Metered { reader, counter: &self.expanded, source: Some(&self.packed) }
+    }
+}
+
+fn check_ratio(unpacked: u64, stored: u64) -> Result<()> {
+    ensure!(
+        unpacked.saturating_sub(FREE_DATA) / MAX_RATIO <= stored,
+        "it unpacks to more than {} plus {MAX_RATIO} times its own size",
+        amount(FREE_DATA)
+    );
+    Ok(())
+}
+
+pub struct Metered<'a, R> {
+    reader: R,
+    counter: &'a Cell<u64>,
+    source: Option<&'a Cell<u64>>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.reader.read(buffer)?;
+        let total = add(self.counter, length as u64);
+        self.source.map_or(Ok(()), |source| check_ratio(total, source.get())).map_err(io::Error::other)?;
+        Ok(length)
     }
 }
 

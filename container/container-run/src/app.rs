@@ -39,6 +39,8 @@ struct Label {
 pub struct App {
     /// It has the [`Self::FILES`].
     pub folder: PathBuf,
+    /// The root's file, or a disk with the same contents.
+    pub root: PathBuf,
     /// Which of the two generic guests it has.
     pub kind: Kind,
     /// Its identity.
@@ -65,6 +67,12 @@ impl App {
     pub fn open(folder: &Path) -> Result<Self> {
         fs::metadata(folder)?;
         ensure!(Self::is_in(folder), "it is not a folder that `nsvsm container build` wrote");
+        // The app may be a stranger's, whose guest would be given whatever a link leads to.
+        for name in Self::FILES {
+            let facts =
+                fs::symlink_metadata(folder.join(name)).with_context(|| format!("cannot read its {name}"))?;
+            ensure!(facts.is_file(), "its {name} is a link, or otherwise not a regular file");
+        }
         let read = |name: &str| {
             let mut bytes = Vec::new();
             let limit = Initdata::MAX_SIZE as u64 + 1;
@@ -78,9 +86,6 @@ impl App {
         let text = String::from_utf8(read(INITDATA_FILE)?).ok();
         let text = text.filter(|text| !text.contains(['\r', '\0']) && !text.starts_with('\u{feff}'));
         let initdata = Initdata::parse(text.context(exact).context(INITDATA_FILE)?).context(INITDATA_FILE)?;
-        for name in [GUEST_FILE, ROOT_FILE] {
-            File::open(folder.join(name)).with_context(|| format!("cannot read its {name}"))?;
-        }
-        Ok(Self { folder: folder.into(), kind, initdata })
+        Ok(Self { folder: folder.into(), root: folder.join(ROOT_FILE), kind, initdata })
     }
 }

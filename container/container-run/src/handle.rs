@@ -42,8 +42,7 @@ impl Handle {
         self.tell(News::Signal(number));
     }
 
-    /// Ends standard input where it is.
-    pub fn end_input(&self) {
+    fn end_input(&self) {
         self.tell(News::EndInput);
     }
 

@@ -5,7 +5,7 @@ use crate::outcome::printable;
 use crate::ports::Ports;
 use crate::vmm::{self, Settings, Vmm};
 use crate::{App, Failure, Finished, Handle, Progress, network};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use container_abi::protocol::{self, Event, Order};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use std::fs::{self, Permissions};
@@ -17,6 +17,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
+
+const INTERRUPT: u8 = Signal::INT.as_raw() as u8;
 
 /// The workload's standard streams.
 pub struct Streams {
@@ -43,6 +45,14 @@ impl<'a> Supervisor<'a> {
     ///
     /// The guest ends with the calling thread.
     pub fn start(nsvsm: &Path, app: &'a App, settings: &Settings, folder: &Path) -> Result<Self> {
+        let is_closed =
+            |above: &&Path| above.metadata().is_ok_and(|facts| facts.permissions().mode() & 1 == 0);
+        if let Some(above) = folder.ancestors().find(is_closed) {
+            bail!(
+                "the VMM gives up root, and then could not reach its sockets: run `chmod o+x {}`",
+                above.display()
+            );
+        }
         let vsock = folder.join("vsock");
         let ports = Ports::listen(&settings.publish, &vsock)?;
         let listen = |name: String| -> io::Result<_> {
@@ -95,6 +105,7 @@ impl<'a> Supervisor<'a> {
         let mut progress = None;
         let mut drained = [None; 2];
         let mut signalled = false;
+        let mut was_interrupted = false;
         let mut input_is_over = false;
         let mut is_answered = false;
         let mut ending = None;
@@ -152,8 +163,12 @@ impl<'a> Supervisor<'a> {
                 }
                 News::Drained(index, count) => drained[index] = Some(count),
                 News::Answered => is_answered = true,
-                News::Signal(number) if progress == Some(Progress::Started) => {
+                // A second Ctrl-C ends a guest that does not heed the first.
+                News::Signal(number)
+                    if progress == Some(Progress::Started) && !(number == INTERRUPT && was_interrupted) =>
+                {
                     signalled = true;
+                    was_interrupted |= number == INTERRUPT;
                     order(&control, &Order::Signal(number));
                 }
                 News::Signal(number) => return Err(Failure::interrupted(number)),

@@ -2,8 +2,8 @@
 
 use crate::{App, Kind, Publish};
 use anyhow::{Context, Result, ensure};
+use container_abi::GUEST_FILE;
 use container_abi::protocol::SCRATCH_PER_MEMORY;
-use container_abi::{GUEST_FILE, ROOT_FILE};
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -70,7 +70,7 @@ pub fn start(
     command.args(["--memory", &format!("{}M", settings.memory >> 20), "--cpus", &settings.cpus.to_string()]);
     command.args((app.kind == Kind::Keyed).then_some("--keyed"));
     let place = std::path::absolute(&app.folder)?;
-    let mut root = OsString::from(place.join(ROOT_FILE));
+    let mut root = OsString::from(std::path::absolute(&app.root)?);
     root.push(":ro");
     command.arg("--disk").arg(root).arg("--vsock").arg(vsock);
 

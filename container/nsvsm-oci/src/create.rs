@@ -161,7 +161,17 @@ fn build(rootfs: &Path, app: &Path, arguments: &[String]) -> Result<App> {
     let mut source = OsString::from("rootfs:");
     source.push(rootfs);
     let mut command = Command::new(nsvsm()?);
-    command.args(["container", "build"]).arg(source).arg("--out").arg(app).args(arguments);
+    command.args(["container", "build"]).arg(source).arg("--out").arg(app);
+    let mut arguments = arguments.iter();
+    for (index, word) in arguments.by_ref().take_while(|word| *word != "--").enumerate() {
+        // Every user of L1 can read a process's arguments.
+        let name = format!("NSVSM_VARIABLE_{index}");
+        match word.strip_prefix("--env=") {
+            Some(variable) => command.args(["--env-in", &name]).env(&name, variable),
+            None => command.arg(word),
+        };
+    }
+    command.arg("--").args(arguments);
     let output = command.stdin(Stdio::null()).output().context("cannot run nsvsm")?;
     let words = String::from_utf8_lossy(&output.stderr);
     let cause = words.split_once("error: ").map_or(&*words, |(_progress, cause)| cause).trim();

@@ -69,6 +69,10 @@ pub struct Receipt {
     pub memory: u64,
     /// The vCPUs that L1 gave it.
     pub cpus: u16,
+    /// How many bytes at the end of the input the workload did not read.
+    pub unread: u64,
+    /// Whether the workload ended before its input did, so that it cannot have seen the input's end.
+    pub ended_first: bool,
 }
 
 /// What the leaf of a container's evidence commits to.
@@ -86,7 +90,17 @@ impl Statement {
     pub fn report_data(&self) -> [u8; 64] {
         let hash = match self {
             Self::Workload(data) => Sha512::new_with_prefix(WORKLOAD_TAG).chain_update(data),
-            Self::Receipt(Receipt { challenge, input, output, errors, status, memory, cpus }) => {
+            Self::Receipt(Receipt {
+                challenge,
+                input,
+                output,
+                errors,
+                status,
+                memory,
+                cpus,
+                unread,
+                ended_first,
+            }) => {
                 let mut hash = Sha512::new_with_prefix(RECEIPT_TAG).chain_update(challenge);
                 for Stream { sha256, size } in [input, output, errors] {
                     hash.update(sha256);
@@ -95,6 +109,8 @@ impl Statement {
                 hash.chain_update([*status])
                     .chain_update(memory.to_le_bytes())
                     .chain_update(cpus.to_le_bytes())
+                    .chain_update(unread.to_le_bytes())
+                    .chain_update([u8::from(*ended_first)])
             }
         };
         hash.finalize().into()

@@ -78,7 +78,17 @@ fn only_a_named_apps_workload_gets_it_and_a_receipt_never_does() {
     let workload = |data: &[u8; 64]| container(Statement::Workload(*data));
     let receipt = |&challenge: &[u8; 64]| {
         let [input, output, errors] = [Digester::default().finish(); 3];
-        let receipt = Receipt { challenge, input, output, errors, status: 0, memory: 1 << 28, cpus: 1 };
+        let receipt = Receipt {
+            challenge,
+            input,
+            output,
+            errors,
+            status: 0,
+            memory: 1 << 28,
+            cpus: 1,
+            unread: 0,
+            ended_first: false,
+        };
         container(Statement::Receipt(receipt))
     };
     let guest = Policy::template(&[SVSM, GUEST], None) + "container = true\n";

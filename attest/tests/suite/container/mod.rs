@@ -54,6 +54,8 @@ fn receipt_with(change: impl FnOnce(&mut Receipt)) -> Statement {
         status: 0,
         memory: 256 << 20,
         cpus: 2,
+        unread: 0,
+        ended_first: false,
     };
     change(&mut receipt);
     Statement::Receipt(receipt)

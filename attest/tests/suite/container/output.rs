@@ -49,7 +49,7 @@ fn the_largest_description_fits_in_a_file() {
 
 #[test]
 fn the_statements_have_the_layout_of_the_manual() {
-    let mut bytes = [0; 227];
+    let mut bytes = [0; 236];
     let mut put = |offset: usize, field: &[u8]| bytes[offset..][..field.len()].copy_from_slice(field);
     put(0x00, b"nested-svsm container receipt 1");
     put(0x20, &NONCE);
@@ -62,9 +62,13 @@ fn the_statements_have_the_layout_of_the_manual() {
     put(0xd8, &[7]);
     put(0xd9, &[0, 0, 0, 0x10]);
     put(0xe1, &[2]);
+    put(0xe3, &[2]);
+    put(0xeb, &[1]);
     let receipt = receipt_with(|run| {
         run.errors = stream("oops!");
         run.status = 7;
+        run.unread = 2;
+        run.ended_first = true;
     });
     assert_eq!(receipt.report_data()[..], Sha512::digest(bytes)[..]);
     let bytes = [&b"nested-svsm workload's data 1"[..], &[0; 3], &NONCE].concat();

@@ -44,6 +44,8 @@ fn another_runs_receipt_is_refused_and_so_is_one_that_was_edited() {
         // These two are L1's to choose, and the receipt only records them.
         (|run| run.memory *= 2, &[]),
         (|run| run.cpus = 8, &[]),
+        (|run| run.unread = 1, &[]),
+        (|run| run.ended_first = true, &[]),
     ];
     for kind in KINDS {
         let policy = for_receipt(kind);

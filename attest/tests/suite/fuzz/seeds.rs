@@ -31,6 +31,8 @@ pub const STATEMENTS: [Statement; 2] = [
         status: 0,
         memory: 256 << 20,
         cpus: 1,
+        unread: 1,
+        ended_first: true,
     }),
 ];
 

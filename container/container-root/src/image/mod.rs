@@ -93,8 +93,9 @@ fn read_layer(
     budget: &Budget,
 ) -> Result<Layer> {
     let mut stored = Hashed::new(blobs.open(blob)?.take(blob.size.saturating_add(1)), blob.digest.as_ref());
-    let layer = compression::expand(&mut stored).and_then(|plain| {
-        let mut plain = BufReader::with_capacity(CHUNK / 4, Hashed::new(plain, Some(diff_id)));
+    let layer = compression::expand(budget.packed(&mut stored)).and_then(|plain| {
+        let mut plain =
+            BufReader::with_capacity(CHUNK / 4, Hashed::new(budget.expanded(plain), Some(diff_id)));
         let layer = Layer::read(&mut plain, store, budget)?;
         plain.into_inner().check(diff_id).context("it does not match its diff_id")?;
         Ok(layer)

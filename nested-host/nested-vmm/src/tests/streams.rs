@@ -176,6 +176,15 @@ fn data_fills_the_guests_buffers_in_order_and_leaves_the_rest() {
 
 #[test]
 fn a_reader_that_stalls_loses_nothing() {
+    stall(false);
+}
+
+#[test]
+fn a_reader_that_stalls_loses_nothing_when_the_guest_resets_the_connection() {
+    stall(true);
+}
+
+fn stall(resets: bool) {
     with_stream(0, |guest, mut stream| {
         // The guest goes on until the VMM has stopped giving it credit, and so holds data back.
         let mut sent = Vec::new();
@@ -190,6 +199,11 @@ fn a_reader_that_stalls_loses_nothing() {
                 forwarded = guest.read::<u32>(REPLY + 40) as usize;
                 guest.offer(RECEIVE, REPLY, 2048, WRITE);
             }
+        }
+        if resets {
+            guest.write(DATA, &[3, 0, 2, 0, 50, PORT, 0, 3 << 16 | 1, 0, WINDOW, 0]);
+            guest.offer(TRANSMIT, DATA, 44, 0);
+            guest.register(0x50, TRANSMIT);
         }
         stream.set_nonblocking(true).unwrap();
         let mut received = Vec::new();

@@ -84,7 +84,8 @@ impl<'a> Ring<'a> {
         self.budget -= 1;
         let head = descriptors.head_index();
         let mut chain = Chain { head, input: Buffers::default(), output: Buffers::default() };
-        let mut descriptors = descriptors.peekable();
+        // The library would follow an indirect table, which can be far longer.
+        let mut descriptors = descriptors.take(self.queue.size().into()).peekable();
         while let Some(mut last) = descriptors.next() {
             let start = last.addr();
             let mut length = last.len() as usize;

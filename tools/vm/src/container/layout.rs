@@ -18,9 +18,9 @@ const WAY_OUT: &str = "10.0.2";
 pub fn arrange(machine: &mut Machine, app: &App, settings: &Settings, scratch: &Path) -> Result<Job> {
     let description = app.initdata.description();
     let Settings { memory, cpus, challenge, publish, scratch_disk } = settings;
-    let mut script = format!("set -e\nln -s /dev/vda {ROOT_FILE}\n");
+    let mut script = format!("set -e\n: >{ROOT_FILE}\n");
     let mut options = format!("--memory {}M --cpus {cpus} --nonce {}", memory >> 20, hex::encode(challenge));
-    machine.disks.push(Disk { path: app.folder.join(ROOT_FILE), qcow2: false, read_only: true });
+    machine.disks.push(Disk { path: app.root.clone(), qcow2: false, read_only: true });
     if let Some(size) = description.scratch {
         let path = scratch_disk.clone().unwrap_or_else(|| scratch.join("scratch"));
         if scratch_disk.is_none() {
@@ -62,7 +62,7 @@ pub fn arrange(machine: &mut Machine, app: &App, settings: &Settings, scratch: &
         writeln!(script, "ip route add prohibit {WAY_OUT}.2")?;
     }
 
-    let mut job = Job::new(format!("{script}exec nsvsm container relay {options} ."));
+    let mut job = Job::new(format!("{script}exec nsvsm container relay --root /dev/vda {options} ."));
     job.add_file(App::LABEL_FILE, App::label(app.kind).into())?;
     job.add_file(INITDATA_FILE, app.initdata.text().into())?;
     job.add_file(GUEST_FILE, fs::read(app.folder.join(GUEST_FILE)).context("cannot read the app's guest")?)?;

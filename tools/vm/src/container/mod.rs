@@ -16,7 +16,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 const FRAME_SIZE: usize = 256 << 10;
@@ -40,34 +40,13 @@ struct Shared {
     cancel: AtomicBool,
     /// Why the VM was cancelled.
     cause: OnceLock<Failure>,
-    /// The pipe for standard input, until that has ended.
-    input: Mutex<Option<Arc<File>>>,
+    has_signalled: AtomicBool,
 }
 
 impl Shared {
     fn abort(&self, failure: Failure) {
         self.cause.get_or_init(|| failure);
         self.cancel.store(true, SeqCst);
-    }
-
-    /// Returns whether the input goes on. No bytes end it.
-    fn feed(&self, bytes: &[u8]) -> io::Result<bool> {
-        let mut input = self.input.lock().unwrap_or_else(PoisonError::into_inner);
-        input.as_deref().map(|pipe| send_frame(pipe, bytes)).transpose()?;
-        input.take_if(|_| bytes.is_empty());
-        Ok(input.is_some())
-    }
-
-    fn feed_all(&self, mut input: impl Read) -> io::Result<()> {
-        let mut buffer = vec![0; FRAME_SIZE];
-        loop {
-            match input.read(&mut buffer) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-                Ok(length) if !self.feed(&buffer[..length])? => return Ok(()),
-                Ok(_) => {}
-            }
-        }
     }
 
     /// Before the workload has started, a signal ends the VM. So does a second Ctrl-C.
@@ -79,7 +58,19 @@ impl Shared {
             if !is_forwarded || protocol::send(requests, &Request::Signal(number)).is_err() {
                 self.abort(Failure::interrupted(number));
             }
+            self.has_signalled.store(true, SeqCst);
             was_interrupted |= is_interrupt;
+        }
+    }
+}
+
+fn feed(mut input: impl Read, pipe: &File) -> io::Result<()> {
+    let mut buffer = vec![0; FRAME_SIZE];
+    loop {
+        match input.read(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(0) => return send_frame(pipe, &[]),
+            length => send_frame(pipe, &buffer[..length?])?,
         }
     }
 }
@@ -91,13 +82,13 @@ fn pipe(path: &Path) -> Result<File> {
 }
 
 impl ContainerVm<'_> {
-    /// Boots the VM and returns when it is gone. `report` says whether standard input should end at once.
+    /// Boots the VM and returns when it is gone.
     pub fn run(
         mut self,
         parts: &Parts,
         streams: Streams,
         signals: Receiver<u8>,
-        mut report: impl FnMut(Progress) -> bool + Send + 'static,
+        mut report: impl FnMut(Progress) + Send + 'static,
     ) -> Result<Finished, Failure> {
         let Self { app, settings, .. } = self;
         let description = app.initdata.description();
@@ -117,16 +108,18 @@ impl ContainerVm<'_> {
         let requests = Arc::new(pipe(&channel.with_extension("in"))?);
         let mut reports = BufReader::new(pipe(&channel.with_extension("out"))?);
         // What is in a pipe is lost once nobody has it open.
-        let feed = Arc::new(pipe(&input)?);
-        let shared = Arc::new(Shared { input: Some(feed.clone()).into(), ..Shared::default() });
-        if description.stdin {
+        let input_pipe = Arc::new(pipe(&input)?);
+        let shared = Arc::new(Shared::default());
+        // OVMF opens the ports too, and would swallow what came before L1 is there.
+        let mut feeder = description.stdin.then(|| {
             let shared = shared.clone();
-            thread::spawn(move || {
-                if let Err(error) = shared.feed_all(streams.input) {
+            let pipe = input_pipe.clone();
+            move || {
+                if let Err(error) = feed(streams.input, &pipe) {
                     shared.abort(anyhow!(error).context("cannot read standard input").into());
                 }
-            });
-        }
+            }
+        });
         thread::spawn({
             let shared = shared.clone();
             let requests = requests.clone();
@@ -140,9 +133,8 @@ impl ContainerVm<'_> {
                     match protocol::receive(&mut reports)? {
                         Report::Progress(progress) => {
                             shared.has_started.store(true, SeqCst);
-                            if report(progress) {
-                                shared.feed(&[])?;
-                            }
+                            feeder.take().map(thread::spawn);
+                            report(progress);
                         }
                         Report::Ended(result) => {
                             ended.send(result).map_err(|_| ErrorKind::BrokenPipe)?;
@@ -165,6 +157,10 @@ impl ContainerVm<'_> {
             return Err(cause.clone());
         }
         let status = status?;
-        ending.try_recv().ok().with_context(|| format!("the supervisor in L1 failed with status {status}"))?
+        let ending = ending.try_recv().ok();
+        let finished =
+            ending.with_context(|| format!("the supervisor in L1 failed with status {status}"))??;
+        // By its own word, L1 could excuse any missing receipt.
+        Ok(Finished { interrupted: shared.has_signalled.load(SeqCst), ..finished })
     }
 }

@@ -134,7 +134,9 @@ impl Connection {
                 Err(_) => self.failed = true,
             }
         }
-        if (self.forwarded - self.reported).0 as usize >= MAX_PAYLOAD {
+        if (self.forwarded - self.reported).0 as usize
+            >= (self.guest_buffer_size as usize / 2).clamp(1, MAX_PAYLOAD)
+        {
             self.due = self.due.or(Some(Operation::CREDIT_UPDATE));
         }
         if self.backlog.is_empty() && self.guest_shutdown & WILL_NOT_SEND != 0 {
