@@ -20,8 +20,10 @@ die() {
     exit 1
 }
 
-# Installs what is missing, builds the program and sets $nsvsm to its path.
+# Installs what is missing, builds the program and sets $nsvsm to its path. $NSVSM names one that is built.
 build_nsvsm() {
+    nsvsm=${NSVSM:+$(realpath "$NSVSM")}
+    [ -z "$nsvsm" ] || return 0
     scripts/setup
     say "Building nsvsm"
     cargo build --release --locked --package nsvsm

@@ -32,7 +32,7 @@ fn a_receipt_and_a_workloads_data_verify_from_both_kinds_of_guest() {
 #[test]
 fn another_runs_receipt_is_refused_and_so_is_one_that_was_edited() {
     type Change = fn(&mut Receipt);
-    let cases: [(Change, &[Check]); 10] = [
+    let cases: [(Change, &[Check]); 12] = [
         (|run| run.input = stream("abd"), &[Input]),
         (|run| run.input.size += 1, &[Input]),
         (|run| run.output = stream("AB"), &[Output]),
