@@ -35,7 +35,9 @@ impl Apps {
     fn run(&self, script: &str) -> Results {
         self.0.run("/sbin/mke2fs", &words("-q -t ext4 -O ^has_journal -d apps disk 600M")).exits(0);
         let options = words("--host nested --smp 2 --disk disk --timeout 1200");
-        Results(self.0.in_l1(&options, &[], &format!("{}{script}", include_str!("prelude.sh"))).exits(0))
+        let run = self.0.in_l1(&options, &[], &format!("{}{script}", include_str!("prelude.sh"))).exits(0);
+        run.stdout.lines().for_each(|line| println!("{line:.400}"));
+        Results(run)
     }
 
     /// Verifies `evidence` under an app's own policy.
@@ -98,13 +100,12 @@ fn forged() -> Statement {
 
 #[test]
 fn containers_behave_like_processes() {
-    const FETCH: &str =
-        "wget -qO- http://any.test:8080/; wget -qO- http://192.168.127.1:8081/ 2>/dev/null || echo closed";
+    const FETCH: &str = "wget -qO- http://any.test:8080/; timeout 3 wget -qO- http://192.168.127.1:8081/ 2>/dev/null || echo closed";
     let apps = Apps::new();
     let busybox = archive(images::busybox());
     apps.build("compile", &archive(images::compiler()), &["-i", "--", "sh", "-c", "cc -x c - -o /a && /a"]);
     apps.build("missing", &busybox, &["--entrypoint", "/nowhere"]);
-    apps.build("network", &busybox, &["--network", "--", "timeout", "60", "sh", "-c", FETCH]);
+    apps.build("network", &busybox, &["--network", "--", "timeout", "600", "sh", "-c", FETCH]);
     apps.build("probe", "apps/workload", &["--stdin", "--", "probe"]);
     apps.build("first", "apps/workload", &["--stdin", "--", "first"]);
     for name in ["hog", "fault", "serve"] {

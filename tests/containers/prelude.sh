@@ -12,7 +12,7 @@ show() {
 try() {
     local name="$1" app="$2"
     shift 2
-    nsvsm container run "/apps/$app" --name "$name" --memory 192M --nonce 4c31 --receipt "$name.json" "$@" \
+    nsvsm container run "/apps/$app" --name "$name" --memory "${memory:-144M}" --nonce 4c31 --receipt "$name.json" "$@" \
         >"$name.out" 2>"$name.err"
     echo "$name-status=$?"
     show "$name-output" "$name.out"

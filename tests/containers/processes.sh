@@ -1,7 +1,7 @@
 # shellcheck shell=dash
 # Containers as processes. Two run at a time where the case does not need the machine to itself.
 
-try compile compile --memory 256M </apps/hello.c >compile.txt &
+memory=256M try compile compile </apps/hello.c >compile.txt &
 try missing missing
 try hog hog
 try fault fault

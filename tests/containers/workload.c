@@ -20,7 +20,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define HELD (4 << 20)
+/* Most of the scratch disk, so that a second round has to use the same blocks again. */
+#define HELD (12 << 20)
+#define STEP (1 << 20)
 
 static void copy(int from, int to) {
     static char buffer[1 << 18];
@@ -66,6 +68,20 @@ static int probe(void) {
     return 0;
 }
 
+/* Linux keeps a copy of what it has written out until memory is short, so this takes memory until most are gone. */
+static void push_out(char *held) {
+    static unsigned char is_resident[HELD / 4096];
+    char *ballast = mmap(0, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(held, HELD, MADV_PAGEOUT);
+    for (size_t taken = 0, resident = HELD; resident > HELD / 4; taken += STEP) {
+        madvise(ballast + taken, STEP, MADV_POPULATE_WRITE);
+        if (mincore(held, HELD, is_resident)) exit(99);
+        resident = 0;
+        for (size_t page = 0; page < sizeof is_resident; page++) resident += 4096 * (is_resident[page] & 1);
+    }
+    munmap(ballast, 1 << 30);
+}
+
 /* Keeps a marker, which is in no file of the image, in memory and in a file that it pushes out to the scratch disk. */
 static int hold(void) {
     static volatile char marker[] = "l`qjdq,hm,sgd,ftdrs";
@@ -76,8 +92,7 @@ static int hold(void) {
     char *held = mmap(0, HELD, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     for (int round = 0; round < 2; round++) {
         for (size_t at = 0; at < HELD; at++) held[at] = at % 4096 ? marker[at % size] : round;
-        /* A page goes only once it has been written, and Linux has looked at it again. */
-        for (int pass = 0; pass < 3; pass++, usleep(300000)) madvise(held, HELD, MADV_PAGEOUT);
+        push_out(held);
         if (write(1, "public-line\n", 12) != 12) return 1;
         wait_for_a_line();
         /* It passes over a failed read, as a careless program would. */

@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 use vm::{ContainerGuest, Parts};
 
 pub const POLICY_FILE: &str = "policy.toml";
-pub const RECEIPT_FILE: &str = "receipt.json";
 
 #[derive(Args)]
 pub struct Arguments {

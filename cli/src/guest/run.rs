@@ -46,7 +46,7 @@ struct Board {
     /// A virtio disk: a raw image or a block device. The first is /dev/vda.
     #[arg(long, value_name = "FILE[:ro]")]
     disk: Vec<DiskOption>,
-    /// A virtio network card on this TAP interface, which is made if there is none.
+    /// A virtio network card on this TAP interface, which is made if there is none. A path is the socket of passt.
     #[arg(long, value_name = "INTERFACE")]
     net: Vec<String>,
     /// A virtio vsock device, with L1's end at this Unix socket.

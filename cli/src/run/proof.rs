@@ -1,13 +1,14 @@
 //! The folder that `nsvsm run` fills, and the check of its receipt.
 
 use crate::boot::quote;
-use crate::container::build::{self, POLICY_FILE, RECEIPT_FILE, Recipe};
+use crate::container::build::{self, POLICY_FILE, Recipe};
 use crate::container::options::AppOptions;
 use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files::{self, Output};
 use anyhow::{Context, Result, anyhow};
 use container_abi::GUEST_FILE;
 use container_root::Source;
+use container_run::records::RECEIPT_FILE;
 use container_run::{App, Publish};
 use igvm_images::Plan;
 use nsvsm_attest::{Evidence, Policy, Verified, Verifier, container_policy};

@@ -119,7 +119,7 @@ impl Run<'_> {
             if status.as_ref().ok().is_none_or(|&status| status == OUT_OF_MEMORY) {
                 let mib = system::memory() >> 20;
                 let message = format!(
-                    "the workload ran out of memory: Linux had {mib} MiB. Give it more with --memory"
+                    "the workload ran out of memory: the guest's kernel left it under {mib} MiB. Give it more with --memory"
                 );
                 return Err(Failure::new(OUT_OF_MEMORY, message));
             }

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 
 const FOLDER: &str = "/var/lib/nsvsm/containers";
 const STATE_FILE: &str = "state.json";
-const VERSION: u32 = 1;
 /// With it, the path of a socket still fits.
 const MAX_NAME: usize = 64;
 
@@ -76,7 +75,7 @@ pub struct State {
 
 impl State {
     /// The only version so far.
-    pub const VERSION: u32 = VERSION;
+    pub const VERSION: u32 = 1;
 
     /// Whether its supervisor lives.
     pub fn is_live(&self) -> bool {
@@ -117,7 +116,7 @@ fn read(name: &str) -> Result<Option<State>> {
         ),
     };
     match state {
-        Some(state) if state.version != VERSION => bail!("the record of {name} needs a newer nsvsm"),
+        Some(state) if state.version != State::VERSION => bail!("the record of {name} needs a newer nsvsm"),
         Some(state) if is_live || state.phase == Phase::Exited && state.detached => Ok(Some(state)),
         Some(state) if state.detached => Ok(Some(State { phase: Phase::Lost, ..state })),
         _ => Ok(fs::remove_dir_all(path).map(|()| None)?),
