@@ -59,7 +59,7 @@ fn mistakes_are_named_before_anything_boots_or_is_lost() {
         ("run app -- x", "built already"),
         ("run app --publish 1:80", "does not open port 80"),
         ("run app --memory 128M", "needs --memory 130M"),
-        ("container build tree --out app", "cannot"),
+        ("container build tree --out app", "there is no program to run"),
         ("container build ./program --out app --user stranger", "stranger"),
         ("container run tree", "not a folder that `nsvsm container build` wrote"),
         ("container run app --name ../x", "a name has up to 64"),
@@ -78,8 +78,10 @@ fn mistakes_are_named_before_anything_boots_or_is_lost() {
     assert_eq!([folder.text("input"), folder.text("app/initdata.toml")], ["precious", &before]);
     assert!(folder.read("program") == program && folder.folders_in("tmp") == 0);
 
-    folder.write("app/initdata.toml", before.replace('\n', "\r\n"));
-    nsvsm(&folder, "run app").exits(2).complains("an editor or git has changed");
+    for saved in [before.replace('\n', "\r\n"), format!("\u{feff}{before}"), before.trim_end().into()] {
+        folder.write("app/initdata.toml", saved);
+        nsvsm(&folder, "run app").exits(2).complains("an editor or git has changed");
+    }
     folder.write("app/initdata.toml", before);
     fs::remove_file(folder.path("app/root.img")).unwrap();
     symlink("../input", folder.path("app/root.img")).unwrap();

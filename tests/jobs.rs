@@ -38,7 +38,8 @@ impl Bench {
         fs::create_dir(folder.path("files")).unwrap();
         self.build("program", &["--job", "/bin/uname", "--evidence"]);
         self.tamper("program", "changed-program", |plan| change_a_byte(plan, b"Print certain system"));
-        self.tamper("program", "changed-acpi", |plan| change_a_byte(plan, b"VIO7"));
+        // The loader, which comes first, names the devices of the ACPI tables after this.
+        self.tamper("program", "changed-acpi", |plan| change_a_byte(plan, b"VIO"));
 
         folder.hostile_kernel();
         self.build("small", &["--kernel", "hostile"]);

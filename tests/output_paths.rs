@@ -6,17 +6,25 @@ use crate::harness::writers::{WRITERS, Writer};
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
-/// Options that name a program or a socket, or belong to a command that writes no file.
+/// Options that name a program, a socket or a folder of a guest's, or belong to a command that writes no file. And the
+/// scratch disk, which is written in place: `container_commands` has that.
 const OTHERS: &[&str] = &[
     "attest verify --cert",
     "attest verify --crl",
+    "attest verify --errors",
+    "attest verify --input",
+    "attest verify --output",
     "attest verify --policy",
     "attest verify --trust-root",
     "bench run --qemu",
     "boot --qemu",
     "confine --forward",
+    "container build --workdir",
+    "container run --scratch-disk",
     "doctor --qemu",
     "guest run --vsock",
+    "run --scratch-disk",
+    "run --workdir",
 ];
 
 /// Each option of `command` and of the commands below it whose value is a path, after the command's name.

@@ -61,6 +61,9 @@ const DEMO: Kind = Kind::Folder(&[
     "emulator-root.pem",
     "console.log",
 ]);
+const APP: Kind = Kind::Folder(&["root.img", "initdata.toml", "guest.igvm", "policy.toml", "nsvsm-app.toml"]);
+const PROOF: Kind =
+    Kind::Folder(&["receipt.json", "svsm.igvm", "emulator-root.pem", "console.log", "root.img"]);
 
 #[rustfmt::skip]
 pub const WRITERS: &[Writer] = &[
@@ -83,6 +86,9 @@ pub const WRITERS: &[Writer] = &[
     writer("boot", "tiny.igvm --run true", &[], &["--trace", "--exit-counts"], Kind::Logs, HERE),
     writer("selftest", "", &["chip"], &["--log"], Kind::Logs, HERE),
     writer("demo", "", &["chip"], OUT, DEMO, HERE),
+    writer("container build", "./guest.elf --svsm svsm.igvm", &["guest.elf", "svsm.igvm"], OUT, APP, None),
+    writer("container run", "app", &[], &["--receipt"], Kind::Whole, None),
+    writer("run", "./guest.elf", &["guest.elf"], OUT, PROOF, None),
     writer("guest run", "guest.igvm", &["guest.igvm"], EVIDENCE, Kind::Whole, L1),
     writer("guest run", "linux.igvm --disk disk --control data", &["linux.igvm", "disk", "data"], EVIDENCE, Kind::Whole, L1),
     writer("guest run", "--keyed ovmf.fd --kernel kernel --initrd initrd", &["ovmf.fd", "kernel", "initrd"], EVIDENCE, Kind::Whole, None),

@@ -42,13 +42,13 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn serve(Arguments { app: folder, name, detach, json, receipt, options }: &Arguments) -> Outcome {
+    let receipt_file = receipt.as_deref().map(Output::new).transpose()?;
     let app = App::open(folder).or_cannot("run", folder)?;
     let settings = options.settings()?;
     settings.check(&app).or_bad_input()?;
     App::FILES.iter().try_for_each(|name| files::protect(&folder.join(name)))?;
     let [mut input, mut output, mut errors] = supervise::standard_files()?;
     files::protect_stream(&input)?;
-    let receipt_file = receipt.as_deref().map(Output::new).transpose()?;
     nested_host::platform_status().context("outside L1, `nsvsm run` boots one for the app")?;
 
     let signals = supervise::catch_signals()?;

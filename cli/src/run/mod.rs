@@ -73,6 +73,7 @@ fn perform(arguments: &Arguments) -> Outcome {
     let scratch = Scratch::new("app")?;
     let folder = arguments.out.as_deref().unwrap_or(scratch.path());
     let _lock = arguments.out.as_deref().map(files::folder).transpose()?;
+    let log = Output::new(&folder.join(LOG_FILE))?;
 
     let svsm = Parts::outer_image()?;
     let parts = (!is_in_l1).then(boot::open_parts).transpose()?;
@@ -99,7 +100,7 @@ fn perform(arguments: &Arguments) -> Outcome {
     let signals = supervise::catch_signals()?;
     let ending = match parts.as_ref().zip(emulator) {
         Some((parts, emulator)) => {
-            let log = Log::start(Output::new(&folder.join(LOG_FILE))?)?;
+            let log = Log::start(log)?;
             say(quiet, "Booting the SVSM, L1 and the container's guest on the emulator");
             ContainerVm { emulator, app, settings: &settings, log: Box::new(&log) }
                 .run(parts, streams, signals, report)

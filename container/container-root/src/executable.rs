@@ -24,7 +24,9 @@ pub fn read(program: &Path, tree: &mut Tree, store: &mut Store) -> Result<Settin
     };
     add(&path, program)?;
     let mut settings = Settings { entrypoint: Some(vec![path]), ..Settings::default() };
-    if let Some(Needs { libraries, folders }) = needs(program).context("cannot read its ELF headers")? {
+    if let Some(Needs { libraries, folders }) =
+        needs(program).context("its ELF headers are cut short or damaged")?
+    {
         let home = program.canonicalize()?.with_file_name("").display().to_string();
         let folders = folders.join(":").replace("${ORIGIN}", &home).replace("$ORIGIN", &home);
         let listing = ldd::listing_of(&libraries, &folders).context("cannot find its libraries")?;

@@ -82,10 +82,13 @@ impl App {
         };
         let Label { kind } =
             text::toml(&read(Self::LABEL_FILE)?, VERSION).context(Self::LABEL_FILE)?.contents;
-        let exact = "its exact bytes are the app's identity, and an editor or git has changed their encoding or line ends";
-        let text = String::from_utf8(read(INITDATA_FILE)?).ok();
-        let text = text.filter(|text| !text.contains(['\r', '\0']) && !text.starts_with('\u{feff}'));
-        let initdata = Initdata::parse(text.context(exact).context(INITDATA_FILE)?).context(INITDATA_FILE)?;
+        let bytes = read(INITDATA_FILE)?;
+        let initdata =
+            Initdata::parse(text::decode(&bytes).unwrap_or_default().into()).context(INITDATA_FILE)?;
+        ensure!(
+            Initdata::new(initdata.description())?.text().as_bytes() == bytes,
+            "the exact bytes of {INITDATA_FILE} are the app's identity, and an editor or git has changed them"
+        );
         Ok(Self { folder: folder.into(), root: folder.join(ROOT_FILE), kind, initdata })
     }
 }

@@ -151,6 +151,8 @@ fn vsock_connects_both_ways_and_keeps_to_the_guests_credit() {
         server.write_all(b"answer").unwrap();
         assert_eq!(guest.receive_vsock(), (80, 5, b"answ".into()));
         guest.send_vsock(80, 5, 0, 8, b"question");
+        // Linux sends no more than its own buffer holds, so it is due credit already.
+        assert_eq!(guest.receive_vsock(), (80, 6, vec![]));
         assert_eq!(guest.receive_vsock(), (80, 5, b"er".into()));
         guest.send_vsock(80, 4, 3, 8, b"");
         assert_eq!((server.read_to_string(&mut text).unwrap(), guest.receive_vsock().1), (8, 3));
