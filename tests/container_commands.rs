@@ -80,7 +80,9 @@ fn mistakes_are_named_before_anything_boots_or_is_lost() {
 
     for saved in [before.replace('\n', "\r\n"), format!("\u{feff}{before}"), before.trim_end().into()] {
         folder.write("app/initdata.toml", saved);
-        nsvsm(&folder, "run app").exits(2).complains("an editor or git has changed");
+        for line in ["run app", "attest policy app"] {
+            nsvsm(&folder, line).exits(2).complains("an editor or git has changed");
+        }
     }
     folder.write("app/initdata.toml", before);
     fs::remove_file(folder.path("app/root.img")).unwrap();

@@ -292,9 +292,11 @@ fn an_image_can_hold_an_app_that_was_built_elsewhere() {
     ] {
         create(changes).exits(1).complains(cause);
     }
-    symlink(engine.0.path("tenant"), engine.0.path("rootfs/app.nsvsm/link")).unwrap();
-    create(json!({})).exits(1).complains("link is not a regular file");
-    fs::remove_file(engine.0.path("rootfs/app.nsvsm/link")).unwrap();
+    let [root, aside] = ["rootfs/app.nsvsm/root.img", "aside"].map(|name| engine.0.path(name));
+    fs::rename(&root, &aside).unwrap();
+    symlink(&aside, &root).unwrap();
+    create(json!({})).exits(1).complains("its root.img is a link");
+    fs::rename(aside, root).unwrap();
 
     create(json!({ "/process/env": ["PATH=/bin"], "/annotations/nested-svsm.nonce": "01" })).exits(0);
     assert_contains(&engine.0.text("rootfs/app.nsvsm/policy.toml"), &engine.identity("job"));

@@ -46,6 +46,16 @@ pub fn exit_with(code: impl Into<u8>) -> Outcome {
     }
 }
 
+/// Goes on after a failure, as kill(1) does.
+pub fn for_each<T>(items: &[T], action: impl Fn(&T) -> anyhow::Result<()>) -> Outcome {
+    let mut outcome = Ok(());
+    for error in items.iter().filter_map(|item| action(item).err()) {
+        Failure::from(error).report();
+        outcome = exit_with(1);
+    }
+    outcome
+}
+
 pub fn bad_input<T>(message: &'static str) -> Result<T, Failure> {
     Err(Failure::BadInput(anyhow::Error::msg(message)))
 }

@@ -58,12 +58,8 @@ fn users_and_groups_are_the_images_own() {
 }
 
 #[test]
-fn variables_ports_the_working_directory_and_the_stop_signal_follow_docker() {
-    let ports = json!({ "80": {}, "53/udp": {}, "90-92/tcp": {}, "91/tcp": {}, "0/tcp": {} });
-    let built = image(
-        json!({ "Cmd": ["sh"], "Env": ["A=1", "B=2=3", "HOME=/h"], "WorkingDir": "w", "ExposedPorts": ports }),
-    );
-    assert_eq!(built.exposed, [80, 90, 91, 92].into());
+fn variables_the_working_directory_and_the_stop_signal_follow_docker() {
+    let built = image(json!({ "Cmd": ["sh"], "Env": ["A=1", "B=2=3", "HOME=/h"], "WorkingDir": "w" }));
     let process =
         built.process(&Overrides { env: vec![("A".into(), "4".into())], ..Overrides::default() }).unwrap();
     let path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -6,6 +6,7 @@ use crate::image::LoaderOptions;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, value_parser};
 use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata};
+use container_run::App;
 use igvm_images::Plan;
 use nsvsm_attest::{
     Choices, Evidence, Expected, MAX_LINKS, Policy, levels_of_app, levels_of_evidence, levels_of_images,
@@ -65,11 +66,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn read_app(folder: &Path) -> Result<Input, Failure> {
-    let path = folder.join(INITDATA_FILE);
-    let text = String::from_utf8(files::read(&path, Initdata::MAX_SIZE as u64)?).or_cannot("use", &path)?;
-    let initdata = Initdata::parse(text).or_cannot("use", &path)?;
+    files::protect(&folder.join(INITDATA_FILE))?;
+    let initdata = App::identity(folder).or_cannot("use", folder)?;
     let path = folder.join(GUEST_FILE);
-    let guest = Plan::from_igvm(&files::read_image(&path)?).or_cannot("use", &path)?;
+    let guest = Plan::from_igvm_buffer(files::read_image(&path)?).or_cannot("use", &path)?;
     Ok(Input::App(guest, Box::new(initdata)))
 }
 

@@ -2,8 +2,8 @@
 
 use super::Format;
 use super::supervise::{KILL_REQUEST, STOP_REQUEST};
-use crate::failure::{Failure, Outcome, exit_with};
-use anyhow::{Context, Result, ensure};
+use crate::failure::{Outcome, for_each};
+use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
@@ -118,18 +118,8 @@ pub fn logs(Logs { name, follow, format }: &Logs) -> Outcome {
     }
 }
 
-/// Goes on after a failure, as kill(1) does.
-fn for_each(names: &[String], action: impl Fn(&str) -> Result<()>) -> Outcome {
-    let mut outcome = Ok(());
-    for error in names.iter().filter_map(|name| action(name).err()) {
-        Failure::from(error).report();
-        outcome = exit_with(1);
-    }
-    outcome
-}
-
 pub fn remove(names: &[String]) -> Outcome {
-    for_each(names, records::remove)
+    for_each(names, |name| records::remove(name))
 }
 
 pub fn stop(Stop { names, timeout, format }: &Stop) -> Outcome {

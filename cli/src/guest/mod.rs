@@ -4,7 +4,7 @@ mod dump;
 mod init;
 pub mod run;
 
-use crate::failure::{Failure, Outcome, exit_with};
+use crate::failure::{Outcome, for_each};
 use clap::Subcommand;
 use snp_abi::Gpa;
 use std::io::{self, Write};
@@ -37,7 +37,7 @@ pub fn run(command: Command) -> Outcome {
         Command::Init(command) => init::run(command),
         Command::List => list(),
         Command::Status => status(),
-        Command::Stop { pids } => stop(&pids),
+        Command::Stop { pids } => for_each(&pids, |pid| Ok(nested_host::stop(*pid)?)),
     }
 }
 
@@ -69,16 +69,6 @@ fn status() -> Outcome {
     writeln!(out, "Firmware ABI  {}.{}", status.api_major, status.api_minor)?;
     writeln!(out, "Guests        {}", status.guest_count)?;
     Ok(writeln!(out, "Pool          {}", nested_host::pool_status()?)?)
-}
-
-/// Goes on after a failure, as kill(1) does.
-fn stop(pids: &[u32]) -> Outcome {
-    let mut outcome = Ok(());
-    for error in pids.iter().filter_map(|pid| nested_host::stop(*pid).err()) {
-        Failure::from(error).report();
-        outcome = exit_with(1);
-    }
-    outcome
 }
 
 #[cfg(test)]

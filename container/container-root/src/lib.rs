@@ -27,7 +27,6 @@ use container_abi::{Image, Process, Root};
 use limits::Budget;
 use process::{Accounts, Settings};
 use source::Form;
-use std::collections::BTreeSet;
 use std::fs::File;
 use store::Store;
 use tree::Tree;
@@ -39,8 +38,6 @@ pub struct Built {
     pub root: Root,
     /// What identifies the source.
     pub image: Image,
-    /// The TCP ports that the image says it listens on.
-    pub exposed: BTreeSet<u16>,
     settings: Settings,
     accounts: Accounts,
 }
@@ -77,5 +74,5 @@ fn write_root(source: &Source, out: &File, progress: &mut dyn FnMut(&str)) -> Re
     let blocks = erofs::write(&tree, store).context("cannot write the root")?;
     progress(&format!("Hashing a root of {}", limits::amount(blocks * Root::BLOCK_SIZE)));
     let hash = verity::append(out, blocks).context("cannot write the root")?;
-    Ok(Built { root: Root { hash, blocks }, image, exposed: settings.exposed(), settings, accounts })
+    Ok(Built { root: Root { hash, blocks }, image, settings, accounts })
 }

@@ -6,7 +6,6 @@ use crate::tree::Tree;
 use anyhow::{Context, Result, ensure};
 use container_abi::{Process, User};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
@@ -43,7 +42,6 @@ pub struct Settings {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub stop_signal: Option<String>,
-    pub exposed_ports: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 fn given(text: &Option<String>) -> Option<&str> {
@@ -51,23 +49,6 @@ fn given(text: &Option<String>) -> Option<&str> {
 }
 
 impl Settings {
-    /// The TCP ports among `80`, `80/tcp`, `53/udp` and `8000-8010/tcp`.
-    pub fn exposed(&self) -> BTreeSet<u16> {
-        let range = |text: &String| {
-            let ports = text.strip_suffix("/tcp").or(text.strip_suffix("/TCP")).unwrap_or(text);
-            let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
-            Some((first.parse::<u16>().ok()?, last.parse::<u16>().ok()?))
-        };
-        let ranges =
-            BTreeSet::from_iter(self.exposed_ports.iter().flat_map(BTreeMap::keys).filter_map(range));
-        let mut ports = BTreeSet::new();
-        for (first, last) in ranges {
-            // Ranges that overlap are not gone through twice.
-            ports.extend(first.max(ports.last().copied().unwrap_or(1))..=last);
-        }
-        ports
-    }
-
     pub fn process(&self, overrides: &Overrides, accounts: &Accounts) -> Result<Process> {
         let mut args = match &overrides.entrypoint {
             Some(program) => vec![program.clone()],

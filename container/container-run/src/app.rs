@@ -73,22 +73,28 @@ impl App {
                 fs::symlink_metadata(folder.join(name)).with_context(|| format!("cannot read its {name}"))?;
             ensure!(facts.is_file(), "its {name} is a link, or otherwise not a regular file");
         }
-        let read = |name: &str| {
-            let mut bytes = Vec::new();
-            let limit = Initdata::MAX_SIZE as u64 + 1;
-            let file =
-                File::open(folder.join(name)).and_then(|file| file.take(limit).read_to_end(&mut bytes));
-            file.map(|_| bytes).with_context(|| format!("cannot read its {name}"))
-        };
         let Label { kind } =
-            text::toml(&read(Self::LABEL_FILE)?, VERSION).context(Self::LABEL_FILE)?.contents;
-        let bytes = read(INITDATA_FILE)?;
+            text::toml(&read(folder, Self::LABEL_FILE)?, VERSION).context(Self::LABEL_FILE)?.contents;
+        let initdata = Self::identity(folder)?;
+        Ok(Self { folder: folder.into(), root: folder.join(ROOT_FILE), kind, initdata })
+    }
+
+    /// Reads the description alone.
+    pub fn identity(folder: &Path) -> Result<Initdata> {
+        let bytes = read(folder, INITDATA_FILE)?;
         let initdata =
             Initdata::parse(text::decode(&bytes).unwrap_or_default().into()).context(INITDATA_FILE)?;
         ensure!(
             Initdata::new(initdata.description())?.text().as_bytes() == bytes,
             "the exact bytes of {INITDATA_FILE} are the app's identity, and an editor or git has changed them"
         );
-        Ok(Self { folder: folder.into(), root: folder.join(ROOT_FILE), kind, initdata })
+        Ok(initdata)
     }
+}
+
+fn read(folder: &Path, name: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let limit = Initdata::MAX_SIZE as u64 + 1;
+    let file = File::open(folder.join(name)).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+    file.map(|_| bytes).with_context(|| format!("cannot read its {name}"))
 }

@@ -109,7 +109,7 @@ fn prepare_guest(
         let folder = container.record.workspace.insert(workspace.keep()).join("app");
         // So that `delete` can clean up if the engine loses patience and kills this.
         container.save()?;
-        build(&rootfs, &folder, &workload.build_arguments(&own, has_input()?)?)?
+        build(&rootfs, &folder, &workload, &own)?
     };
     let description = app.initdata.description();
     if description.network {
@@ -145,33 +145,25 @@ fn reserve(receipts: &Path, name: &Id) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// A link or a device in an image would lead to L1's own files, so the folder may hold only regular ones.
+/// A link in an image would lead to L1's own files.
 fn built_app(rootfs: &Path) -> Result<App> {
     let app = rootfs.join(BUILT_APP.trim_start_matches('/'));
     ensure!(app.symlink_metadata()?.is_dir(), "it is not a folder");
-    for entry in app.read_dir()? {
-        let entry = entry?;
-        ensure!(entry.file_type()?.is_file(), "{} is not a regular file", entry.file_name().display());
-    }
     App::open(&app)
 }
 
 /// The standard streams are the container's, so the builder gets none of them.
-fn build(rootfs: &Path, app: &Path, arguments: &[String]) -> Result<App> {
+fn build(rootfs: &Path, app: &Path, workload: &Workload, own: &Annotations) -> Result<App> {
     let mut source = OsString::from("rootfs:");
     source.push(rootfs);
     let mut command = Command::new(nsvsm()?);
     command.args(["container", "build"]).arg(source).arg("--out").arg(app);
-    let mut arguments = arguments.iter();
-    for (index, word) in arguments.by_ref().take_while(|word| *word != "--").enumerate() {
+    for (index, (name, value)) in workload.env.iter().enumerate() {
         // Every user of L1 can read a process's arguments.
-        let name = format!("NSVSM_VARIABLE_{index}");
-        match word.strip_prefix("--env=") {
-            Some(variable) => command.args(["--env-in", &name]).env(&name, variable),
-            None => command.arg(word),
-        };
+        let carrier = format!("NSVSM_VARIABLE_{index}");
+        command.args(["--env-in", &carrier]).env(&carrier, format!("{name}={value}"));
     }
-    command.arg("--").args(arguments);
+    command.args(workload.build_arguments(own, has_input()?)?);
     let output = command.stdin(Stdio::null()).output().context("cannot run nsvsm")?;
     let words = String::from_utf8_lossy(&output.stderr);
     let cause = words.split_once("error: ").map_or(&*words, |(_progress, cause)| cause).trim();

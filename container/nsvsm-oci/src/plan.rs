@@ -19,7 +19,7 @@ const DEFAULT_CPU_PERIOD: u64 = 100_000;
 /// The workload, without what differs between two runs of it.
 pub struct Workload {
     args: Vec<String>,
-    env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
     uid: u32,
     gid: u32,
     groups: BTreeSet<u32>,
@@ -73,7 +73,8 @@ impl Workload {
         Ok(())
     }
 
-    /// What follows the source and `--out` in `nsvsm container build`. `has_input` counts if no annotation decides.
+    /// What follows the source, `--out` and the variables in `nsvsm container build`. `has_input` counts if no
+    /// annotation decides.
     pub fn build_arguments(&self, own: &Annotations, has_input: bool) -> Result<Vec<String>> {
         let (program, arguments) = self.args.split_first().context("the container has no command")?;
         let flags =
@@ -82,7 +83,6 @@ impl Workload {
             Vec::from_iter(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_string()));
         words.extend(own.ports.iter().map(|port| format!("--publish={port}")));
         words.extend(own.scratch.iter().map(|size| format!("--scratch={size}")));
-        words.extend(self.env.iter().map(|(name, value)| format!("--env={name}={value}")));
         words.push(format!("--user={}:{}", self.uid, self.gid));
         words.extend(self.groups.iter().map(|group| format!("--group-add={group}")));
         words.extend([format!("--workdir={}", self.workdir), format!("--entrypoint={program}"), "--".into()]);

@@ -10,6 +10,7 @@ use crate::limits::{MAX_DOCUMENT, quoted};
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -130,7 +131,8 @@ impl Registry {
             ]);
             self.client.post(&realm, &fields)?
         } else {
-            let query = Vec::from_iter(fields.iter().map(|(key, value)| format!("{key}={}", escaped(value))));
+            let pair = |(key, value): &(&str, &str)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+            let query = Vec::from_iter(fields.iter().map(pair));
             let separator = if realm.query().is_some() { '&' } else { '?' };
             self.client
                 .get(&format!("{realm}{separator}{}", query.join("&")).parse()?, basic.as_deref(), 0)?
@@ -158,14 +160,6 @@ impl Blobs for Registry {
 fn small_body(response: Response<Body>) -> Result<Vec<u8>> {
     let body = response.into_body().into_with_config().limit(MAX_DOCUMENT);
     body.read_to_vec().context("cannot read the registry's answer")
-}
-
-fn escaped(text: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
 }
 
 /// The parameters of `Bearer key="value",key=value`.
