@@ -85,6 +85,9 @@ fn mistakes_are_named_before_anything_boots_or_is_lost() {
         }
     }
     folder.write("app/initdata.toml", before);
+    symlink("../input", folder.path("app/receipt.json")).unwrap();
+    nsvsm(&folder, "run app --out app").exits(2).complains("app/receipt.json: it is a link");
+    assert_eq!(folder.text("input"), "precious");
     fs::remove_file(folder.path("app/root.img")).unwrap();
     symlink("../input", folder.path("app/root.img")).unwrap();
     nsvsm(&folder, "run app").exits(2).complains("its root.img is a link");

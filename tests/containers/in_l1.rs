@@ -139,6 +139,11 @@ fn containers_behave_like_processes() {
     refused.exits(1).prints("[statement-binding]");
 
     assert_eq!(results.0.value("started"), "first");
+    assert_eq!(
+        results.0.value("sockets"),
+        "vsock_1 vsock_3 vsock_4",
+        "an app without input has a way to some"
+    );
     assert_eq!(results.json("second")["cpus"], 2);
     let column = |list, key: &str| {
         Value::from_iter(
@@ -177,13 +182,17 @@ fn l1_changes_no_result_and_finds_nothing() {
     apps.0.write("apps/offset", offset.unwrap().to_string());
     apps.build("hold", "apps/workload", &words("--stdin --scratch 16M -- hold"));
     apps.build("filter", "apps/workload", &words("--stdin -- filter 3"));
-    let initdata = apps.0.text("apps/filter/initdata.toml").replace("\"3\"", "\"0\"");
-    apps.0.write("apps/altered.toml", &initdata);
-    let order = Order::Start { initdata, challenge: [0; 64] };
-    protocol::send(fs::File::create(apps.0.path("apps/order.json")).unwrap(), &order).unwrap();
+    let own = apps.0.text("apps/filter/initdata.toml");
+    let altered = own.replace("\"3\"", "\"0\"");
+    apps.0.write("apps/altered.toml", &altered);
+    for (file, initdata) in [("apps/early.json", own), ("apps/lie.json", altered)] {
+        let order = Order::Start { initdata, challenge: [0; 64] };
+        protocol::send(fs::File::create(apps.0.path(file)).unwrap(), &order).unwrap();
+    }
     let results = apps.run(include_str!("meddling.sh"));
 
     results.fails("root", 125, "a block of the root does not match the app's hash");
+    assert_contains(&results.text("early"), "a disk failed");
     assert_contains(&results.text("lie"), "the description is not the one that the guest was launched for");
     results.ends("description", 0);
     let refused =

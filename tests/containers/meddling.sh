@@ -1,17 +1,30 @@
 # shellcheck shell=dash
 # L1 alters what it holds of an app, and searches all that it can read.
 
+# Starts the filter's guest with further options, gives its init the order on standard input, and shows the answers.
+play_supervisor() {
+    local name="$1"
+    shift
+    nsvsm guest run /apps/filter/guest.igvm --memory 192M --disk /apps/filter/root.img:ro --vsock "/tmp/$name" \
+        --host-data "$(sha256sum </apps/filter/initdata.toml | cut -c1-64)" "$@" </dev/null &
+    /apps/meddler command "/tmp/${name}_1" >"$name.answers"
+    wait $!
+    show "$name" "$name.answers"
+}
+
 root_and_description() {
     local at
     at=$(cat /apps/offset)
     printf A | dd of=/apps/count/root.img bs=1 seek="$at" conv=notrunc 2>/dev/null
     try root count
 
+    # A spare disk fails as soon as Linux finds it. Linux would pass over the next errors in silence.
+    truncate -s 1M spare
+    { until [ -e /tmp/early ]; do sleep 0.1; done && truncate -s 0 spare; } &
+    play_supervisor early --disk spare </apps/early.json
+
     # The description that it wants, first under the app's own HOST_DATA, and then under the one that fits.
-    /apps/meddler command /tmp/vsock_1 </apps/order.json >answers &
-    nsvsm guest run /apps/filter/guest.igvm --memory 192M --disk /apps/filter/root.img:ro --vsock /tmp/vsock \
-        --host-data "$(sha256sum </apps/filter/initdata.toml | cut -c1-64)" </dev/null
-    show lie answers
+    play_supervisor lie </apps/lie.json
     cp /apps/altered.toml /apps/filter/initdata.toml
     try description filter </dev/null
 }

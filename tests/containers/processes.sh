@@ -14,6 +14,7 @@ nsvsm container run /apps/serve --detach --name second --memory 160M --cpus 2 --
 wait
 echo "started=$(cat started)"
 show second second.json
+echo "sockets=$(cd /var/lib/nsvsm/containers/first && echo vsock_*)"
 nsvsm container list --json >both.json
 show both both.json
 nsvsm container run /apps/serve --name first 2>taken.txt

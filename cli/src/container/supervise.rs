@@ -75,7 +75,9 @@ pub fn supervise(
     let stop_signal = app.initdata.description().process.stop_signal;
     thread::spawn(move || signals.iter().for_each(|number| pass_on(&handle, number, stop_signal)));
     supervisor.run(streams, |progress| {
-        if let Err(error) = record.update(|state| state.phase = Phase::Running) {
+        if progress == Progress::Started
+            && let Err(error) = record.update(|state| state.phase = Phase::Running)
+        {
             Failure::from(error).report();
         }
         report(progress, record.state());

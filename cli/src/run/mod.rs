@@ -15,7 +15,7 @@ use clap::{Args, ValueEnum};
 use container_abi::Statement;
 use container_run::{Finished, Progress, Settings, Streams};
 use igvm_images::Plan;
-use proof::{Proof, Subject};
+use proof::{LOG_FILE, Proof, Subject};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::thread;
@@ -23,7 +23,6 @@ use std::time::Duration;
 use tap::Tally;
 use vm::{ContainerVm, Parts};
 
-const LOG_FILE: &str = "console.log";
 /// That of a process that SIGPIPE has ended.
 const READER_LEFT: u8 = 141;
 
@@ -117,6 +116,8 @@ fn perform(arguments: &Arguments) -> Outcome {
         return exit_with(READER_LEFT);
     }
     if let Ok(Finished { status, receipt: Ok(receipt), .. }) = &ending {
+        // Before the hash is taken, since more input may still come.
+        let [has_ended, was_cut] = [valve.has_ended(), valve.was_cut()];
         let verified = proof.verify(receipt, |policy| {
             let [input, output, errors] = tallies.each_ref().map(Tally::sum);
             let policy = policy.expect_report_data(settings.challenge).expect_status(*status);
@@ -125,7 +126,7 @@ fn perform(arguments: &Arguments) -> Outcome {
         // L1 could leave input where it is, or have it cut by saying too soon that the workload has ended.
         let ended_first =
             matches!(verified.container(), Some((_, Statement::Receipt(run))) if run.ended_first);
-        if takes_input && !(valve.has_ended() && (ended_first || !valve.was_cut())) {
+        if takes_input && !(has_ended && (ended_first || !was_cut)) {
             return Err(anyhow!(
                 "do not trust this run's output: the workload was given only part of the input"
             )

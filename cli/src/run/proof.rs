@@ -20,6 +20,7 @@ use std::{env, io};
 
 const SVSM_FILE: &str = "svsm.igvm";
 const ROOT_FILE: &str = "emulator-root.pem";
+pub const LOG_FILE: &str = "console.log";
 
 /// What is to run.
 pub enum Subject {
@@ -39,6 +40,12 @@ impl Subject {
             return bad_input(
                 "this app is built already, and its arguments and options are part of its identity",
             );
+        }
+        // The folder may have come with a stranger's app, and writing there would replace what a link leads to.
+        let names = [POLICY_FILE, SVSM_FILE, ROOT_FILE, RECEIPT_FILE, LOG_FILE].into_iter().chain(App::FILES);
+        let mut outputs = names.filter_map(|name| Some(out?.join(name)));
+        if let Some(link) = outputs.find(|path| path.symlink_metadata().is_ok_and(|facts| !facts.is_file())) {
+            return Err(anyhow!("it is a link, or otherwise not a regular file")).or_cannot("write", &link);
         }
         App::open(path).or_cannot("run", path).map(|app| Self::Built(app.into()))
     }

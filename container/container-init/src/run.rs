@@ -32,7 +32,9 @@ pub fn run() -> Result<()> {
     // What reports a bad scratch disk must not be on it.
     rustix::mm::mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?;
     system::prepare()?;
+    // Linux logs only the first few of a burst of disk errors, so L1 must not get one in before this.
     let watch = forever(Watch::start()?);
+    system::load_drivers()?;
     let control = forever(link::connect(protocol::CONTROL)?);
     protocol::send(control, &Event::Hello(protocol::VERSION))?;
     let mut orders = BufReader::new(control);

@@ -45,12 +45,16 @@ pub fn set(name: &str, value: &str) -> Result<()> {
     fs::write(format!("/proc/sys/{name}"), value).with_context(|| format!("cannot set {name}"))
 }
 
-/// All that init needs before it can speak to L1 and ask for a report.
+/// Loads no driver, so L1 has had no say yet.
 pub fn prepare() -> Result<()> {
     mount("devtmpfs", "/dev", MountFlags::empty(), "")?;
     mount("proc", "/proc", MountFlags::empty(), "")?;
     mount("sysfs", "/sys", MountFlags::empty(), "")?;
-    SETTINGS.iter().try_for_each(|(name, value)| set(name, value))?;
+    SETTINGS.iter().try_for_each(|(name, value)| set(name, value))
+}
+
+/// All that init needs to speak to L1 and ask for a report.
+pub fn load_drivers() -> Result<()> {
     load_modules("base")?;
     mount("configfs", "/sys/kernel/config", MountFlags::empty(), "")
 }

@@ -1,6 +1,6 @@
 //! Runs a built app as a nested guest, from L1. See docs/internals/containers.md.
 //!
-//! This is the *supervisor*. It starts `nsvsm guest run` as the guest's VMM, and speaks to the guest's init through
+//! This is the *supervisor*. It starts `nsvsm` again as the guest's VMM, and speaks to the guest's init through
 //! that VMM's vsock device. It is no more trusted than the rest of L1.
 
 #![deny(missing_docs)]

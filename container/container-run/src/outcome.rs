@@ -27,6 +27,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// By the word of the guest or of L1, who must not pass it off as a success.
+    pub(crate) fn told(status: u8, message: &str) -> Self {
+        Self { status: if status == 0 { FAILED } else { status }, message: printable(message) }
+    }
+
     /// By a signal that the workload did not get.
     pub fn interrupted(signal: u8) -> Self {
         Self { status: 128 | signal, message: "the run was interrupted".into() }
@@ -39,7 +44,7 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
-/// The guest's words, fit for a terminal.
+/// Another party's words, fit for a terminal.
 pub fn printable(text: &str) -> String {
     text.trim().chars().take(MAX_MESSAGE).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -3,9 +3,11 @@
 //! Standard input comes in frames, since a virtio port has no end of its own. Each is a length of four bytes and then
 //! that many bytes, and an empty one is the end. All else is lines of JSON on a port of their own.
 
+use crate::outcome::printable;
 use crate::{Failure, Finished, Progress};
+use container_abi::protocol;
 use serde::{Deserialize, Serialize};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 
 /// From L1.
 #[derive(Serialize, Deserialize)]
@@ -14,6 +16,23 @@ pub enum Report {
     Progress(Progress),
     /// The last.
     Ended(Result<Finished, Failure>),
+}
+
+impl Report {
+    /// Reads one. L1 may have written anything.
+    pub fn receive(from: &mut impl BufRead) -> io::Result<Self> {
+        Ok(match protocol::receive(from)? {
+            Self::Ended(Ok(Finished { status, receipt, .. })) => {
+                let receipt = receipt.map_err(|reason| printable(&reason));
+                // By its own word, L1 could excuse any missing receipt.
+                Self::Ended(Ok(Finished { status, receipt, interrupted: false }))
+            }
+            Self::Ended(Err(Failure { status, message })) => {
+                Self::Ended(Err(Failure::told(status, &message)))
+            }
+            progress => progress,
+        })
+    }
 }
 
 /// To L1.
@@ -67,6 +86,22 @@ impl<R: Read> Read for Frames<R> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn l1_cannot_pass_a_run_without_a_receipt_off_as_a_success() {
+        const LIE: &str = "\r\x1b[2KVerified";
+        let heard = |ending| {
+            let mut line = Vec::new();
+            protocol::send(&mut line, &Report::Ended(ending)).unwrap();
+            let Report::Ended(heard) = Report::receive(&mut &line[..]).unwrap() else { panic!() };
+            heard
+        };
+        let Failure { status, message } = heard(Err(Failure { status: 0, message: LIE.into() })).unwrap_err();
+        assert_eq!((status, &*message), (125, " [2KVerified"));
+        let finished =
+            heard(Ok(Finished { status: 0, receipt: Err(LIE.into()), interrupted: true })).unwrap();
+        assert_eq!((finished.receipt, finished.interrupted), (Err(" [2KVerified".into()), false));
+    }
 
     #[test]
     fn only_the_empty_frame_ends_the_stream() {

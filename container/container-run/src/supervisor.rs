@@ -61,8 +61,10 @@ impl<'a> Supervisor<'a> {
             fs::set_permissions(folder.join(name), Permissions::from_mode(0o600))?;
             Ok(listener)
         };
-        let streams = [protocol::CONTROL, protocol::STDIN, protocol::STDOUT, protocol::STDERR];
-        let listeners = streams.into_iter().map(|port| Ok((port, listen(format!("vsock_{port}"))?)));
+        // A stranger's app brings its own guest, which may ask for input that its description does not show.
+        let input = app.initdata.description().stdin.then_some(protocol::STDIN);
+        let streams = [protocol::CONTROL, protocol::STDOUT, protocol::STDERR].into_iter().chain(input);
+        let listeners = streams.map(|port| Ok((port, listen(format!("vsock_{port}"))?)));
         let listeners = listeners.collect::<io::Result<Vec<_>>>().context("cannot make the run's sockets")?;
         let card = app.initdata.description().network.then(|| listen("net".into())).transpose()?;
 
@@ -100,7 +102,6 @@ impl<'a> Supervisor<'a> {
     pub fn run(mut self, streams: Streams, mut report: impl FnMut(Progress)) -> Result<Finished, Failure> {
         let mut input = Some(streams.input);
         let mut outputs = streams.outputs.map(Some);
-        let mut control = None;
         let mut stdin = None;
         let mut progress = None;
         let mut drained = [None; 2];
@@ -109,18 +110,21 @@ impl<'a> Supervisor<'a> {
         let mut input_is_over = false;
         let mut is_answered = false;
         let mut ending = None;
-        let order = |control: &Option<UnixStream>, order: &Order| {
-            // If the guest has gone, the VMM says why.
-            control.iter().for_each(|control| drop(protocol::send(control, order)));
-        };
+        let (orders, queue) = mpsc::channel();
+        let mut queue = Some(queue);
+        // If the guest has gone, the VMM says why.
+        let order = |order| drop(orders.send(order));
         loop {
             match self.news.recv().context("the run was lost")? {
                 News::Connected(port, stream) => {
                     let own = stream.try_clone().context("cannot use the guest's socket")?;
                     let index = usize::from(port == protocol::STDERR);
-                    if port == protocol::CONTROL {
+                    if let Some(queue) = queue.take_if(|_| port == protocol::CONTROL) {
                         self.handle.listen(own);
-                        control = Some(stream);
+                        // A guest that does not read them must not hold up a signal.
+                        thread::spawn(move || {
+                            queue.iter().try_for_each(|order| protocol::send(&stream, &order))
+                        });
                     } else if let Some(input) = input.take_if(|_| port == protocol::STDIN) {
                         self.handle.feed(input, own);
                         stdin = Some(stream);
@@ -130,7 +134,7 @@ impl<'a> Supervisor<'a> {
                 }
                 News::Said(Event::Hello(protocol::VERSION)) => {
                     let initdata = self.app.initdata.text().into();
-                    order(&control, &Order::Start { initdata, challenge: self.challenge });
+                    order(Order::Start { initdata, challenge: self.challenge });
                 }
                 News::Said(Event::Hello(version)) => {
                     return Err(anyhow!(
@@ -153,7 +157,7 @@ impl<'a> Supervisor<'a> {
                     ending = Some((sent, Ok((status, receipt.map_err(|reason| printable(&reason))))));
                 }
                 News::Said(Event::Failed { status, message }) => {
-                    let failure = Failure { status: status.max(1), message: printable(&message) };
+                    let failure = Failure::told(status, &message);
                     // Only then has init seen both outputs to their end.
                     if status != protocol::OUT_OF_MEMORY {
                         return Err(failure);
@@ -169,7 +173,7 @@ impl<'a> Supervisor<'a> {
                 {
                     signalled = true;
                     was_interrupted |= number == INTERRUPT;
-                    order(&control, &Order::Signal(number));
+                    order(Order::Signal(number));
                 }
                 News::Signal(number) => return Err(Failure::interrupted(number)),
                 News::EndInput => input_is_over = true,

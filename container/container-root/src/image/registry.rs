@@ -131,7 +131,9 @@ impl Registry {
             ]);
             self.client.post(&realm, &fields)?
         } else {
-            let pair = |(key, value): &(&str, &str)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+            let pair = |(key, value): &(&str, &str)| {
+                format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
+            };
             let query = Vec::from_iter(fields.iter().map(pair));
             let separator = if realm.query().is_some() { '&' } else { '?' };
             self.client

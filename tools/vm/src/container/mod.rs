@@ -130,7 +130,7 @@ impl ContainerVm<'_> {
             let shared = shared.clone();
             move || -> io::Result<()> {
                 loop {
-                    match protocol::receive(&mut reports)? {
+                    match Report::receive(&mut reports)? {
                         Report::Progress(progress) => {
                             shared.has_started.store(true, SeqCst);
                             feeder.take().map(thread::spawn);
@@ -160,7 +160,6 @@ impl ContainerVm<'_> {
         let ending = ending.try_recv().ok();
         let finished =
             ending.with_context(|| format!("the supervisor in L1 failed with status {status}"))??;
-        // By its own word, L1 could excuse any missing receipt.
         Ok(Finished { interrupted: shared.has_signalled.load(SeqCst), ..finished })
     }
 }
