@@ -61,6 +61,8 @@ fn mistakes_are_named_before_anything_boots_or_is_lost() {
         ("run app --memory 128M", "needs --memory 130M"),
         ("container build tree --out app", "there is no program to run"),
         ("container build ./program --out app --user stranger", "stranger"),
+        ("container build ./program --out app --stop-signal BYE", "the stop signal \"BYE\" is unknown"),
+        ("container build ./program --out app --security-opt seccomp=unconfined", "no-new-privileges"),
         ("container run tree", "not a folder that `nsvsm container build` wrote"),
         ("container run app --name ../x", "a name has up to 64"),
     ] {

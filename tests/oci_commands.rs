@@ -178,7 +178,6 @@ fn what_a_guest_cannot_honour_is_refused_and_leaves_nothing() {
         (json!({ "/process/capabilities/ambient": ["CAP_NET_ADMIN"] }), "cannot have CAP_NET_ADMIN"),
         (json!({ "/process/capabilities": {} }), "cannot do without CAP_CHOWN"),
         (json!({ "/process/capabilities": {}, "/process/user/uid": 5 }), "/etc/su from raising"),
-        (json!({ "/process/noNewPrivileges": true, "/process/user/uid": 5 }), "/etc/su from raising"),
         (json!({ "/process/env": ["TMPDIR"] }), "TMPDIR has no value"),
         (json!({ "/process/args": [] }), "has no command"),
         (json!({ "/process/user/uid": "root" }), "/process/user/uid in config.json is wrong"),
@@ -215,7 +214,8 @@ fn what_differs_between_two_runs_is_no_part_of_the_identity() {
         engine.identity(&id)
     };
     let first = create("1", &["A=1", "B=2"]);
-    assert!(!engine.pending().1.stdin);
+    let app = engine.pending().1;
+    assert!(!app.stdin && !app.process.no_new_privileges);
     assert_eq!(create("2", &["B=2", "A=1"]), first);
     assert_ne!(create("3", &["A=1", "B=2", "HOSTNAME=0.0.0.0"]), first);
 }
@@ -254,6 +254,7 @@ fn settings_reach_the_app_and_its_run() {
     assert_eq!(app.process.env["A"], "b=c");
     assert_eq!(json!(app.process.user), json!({ "uid": 5, "gid": 6, "groups": [6, 7] }));
     assert_eq!(app.process.workdir, "/work");
+    assert!(app.process.no_new_privileges);
     assert!(app.stdin && app.network && app.scratch == Some(64 << 20));
     assert_contains(&engine.0.text(&format!("tmp/{}/app/nsvsm-app.toml", engine.names("tmp")[0])), "keyed");
 

@@ -28,6 +28,7 @@ fn description() -> Description {
             user: User::default(),
             workdir: "/".into(),
             stop_signal: 15,
+            no_new_privileges: false,
         },
         stdin: true,
         ports: [].into(),

@@ -100,12 +100,16 @@ fn forged() -> Statement {
 
 #[test]
 fn containers_behave_like_processes() {
-    const FETCH: &str = "wget -qO- http://any.test:8080/; timeout 3 wget -qO- http://192.168.127.1:8081/ 2>/dev/null || echo closed";
+    const FETCH: &str = "wget -qO- http://any.test:8080/; timeout 3 wget -qO- http://192.168.127.1:8081/ 2>/dev/null || echo closed; grep NoNewPrivs /proc/self/status";
     let apps = Apps::new();
     let busybox = archive(images::busybox());
     apps.build("compile", &archive(images::compiler()), &["-i", "--", "sh", "-c", "cc -x c - -o /a && /a"]);
     apps.build("missing", &busybox, &["--entrypoint", "/nowhere"]);
-    apps.build("network", &busybox, &["--network", "--", "timeout", "600", "sh", "-c", FETCH]);
+    apps.build(
+        "network",
+        &busybox,
+        &["--network", "--security-opt=no-new-privileges:true", "--", "timeout", "600", "sh", "-c", FETCH],
+    );
     apps.build("probe", "apps/workload", &["--stdin", "--", "probe"]);
     apps.build("first", "apps/workload", &["--stdin", "--", "first"]);
     for name in ["hog", "fault", "serve"] {
@@ -123,7 +127,7 @@ fn containers_behave_like_processes() {
     results.fails("missing", 127, "the entry point \"/nowhere\" is not in the image");
     assert_eq!(results.fails("hog", 137, "the workload ran out of memory"), "before\n");
     results.fails("fault", 125, "a process died of a fault");
-    assert_eq!(results.ends("network", 0), "from the network\nclosed\n");
+    assert_eq!(results.ends("network", 0), "from the network\nclosed\nNoNewPrivs:\t1\n");
 
     // The workload gets evidence over any data, and no way to have a receipt's attested.
     let tries = results.ends("probe", 0);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 /// The app's identity, what it runs, and what L1 can feed it and see of it, as lines of printable ASCII.
 pub fn describe(initdata: &Initdata) -> String {
     let description = initdata.description();
-    let Process { args, env, user, workdir, .. } = &description.process;
+    let Process { args, env, user, workdir, no_new_privileges, .. } = &description.process;
     let mut text = row("identity", &hex::encode(initdata.host_data()));
     text += &row("image", &digest(&description.image.digest));
     text += &row("image ID", &digest(&description.image.id));
@@ -19,7 +19,7 @@ pub fn describe(initdata: &Initdata) -> String {
     for (index, (name, value)) in env.iter().enumerate() {
         text += &row(if index == 0 { "environment" } else { "" }, &quoted(&format!("{name}={value}")));
     }
-    text += &row("user", &ids(user));
+    text += &row("user", &(ids(user) + if *no_new_privileges { ", with no new privileges" } else { "" }));
     text += &row("workdir", &quoted(workdir));
     for (title, items) in [("L1 can feed:", feeds(description)), ("L1 can see:", sights(description))] {
         text += &format!("{title}\n");

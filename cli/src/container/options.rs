@@ -3,6 +3,7 @@
 use crate::failure::{Failure, OrBadInput};
 use crate::files::DiskOption;
 use clap::Args;
+use clap::builder::PossibleValue;
 use container_abi::{Description, Root};
 use container_root::{Built, Overrides};
 use container_run::{Kind, Publish, Settings};
@@ -10,6 +11,9 @@ use nested_guest_abi::board::MAX_CPUS;
 use nsvsm_attest::{parse_report_data, request};
 use std::env;
 use std::path::PathBuf;
+
+/// Docker takes these too.
+const SPELT_OUT: [&str; 2] = ["no-new-privileges=true", "no-new-privileges:true"];
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Part of the app's identity, which L1 can read")]
@@ -35,6 +39,12 @@ pub struct AppOptions {
     /// Runs this program in place of the image's.
     #[arg(long, value_name = "PROGRAM")]
     entrypoint: Option<String>,
+    /// What `container stop` sends first [default: the image's].
+    #[arg(long, value_name = "SIGNAL")]
+    stop_signal: Option<String>,
+    /// Makes set-ID bits and file capabilities give it nothing.
+    #[arg(long, value_name = "OPTION", value_parser = [PossibleValue::new("no-new-privileges").aliases(SPELT_OUT)])]
+    security_opt: Option<String>,
     /// Gives it a network card and DNS, both through L1.
     #[arg(long)]
     network: bool,
@@ -100,8 +110,10 @@ impl AppOptions {
             env: [&self.env[..], &self.env_in].concat(),
             user: self.user.clone(),
             workdir: self.workdir.clone(),
+            stop_signal: self.stop_signal.clone(),
         })?;
         process.user.groups.extend(&self.group_add);
+        process.no_new_privileges = self.security_opt.is_some();
         Ok(Description {
             version: Description::VERSION,
             image: built.image.clone(),

@@ -56,6 +56,7 @@ pub fn enter(description: &Description) -> Result<()> {
     process::setrlimit(Resource::Nofile, Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) })?;
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     sys::filter_calls(&filter()?)?;
+    description.process.no_new_privileges.then(|| thread::set_no_new_privs(true)).transpose()?;
     become_user(&description.process.user).context("cannot become the container's user")?;
     process::chdir(&description.process.workdir).context("cannot enter the working directory")
 }

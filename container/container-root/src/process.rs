@@ -30,6 +30,8 @@ pub struct Overrides {
     pub user: Option<String>,
     /// An absolute path.
     pub workdir: Option<String>,
+    /// A name or a number.
+    pub stop_signal: Option<String>,
 }
 
 /// The `config` of an image's configuration. Docker writes `null` or an empty string for what is not set.
@@ -82,10 +84,10 @@ impl Settings {
             }
             None => format!("/{}", given(&self.working_dir).unwrap_or_default().trim_start_matches('/')),
         };
-        let name = given(&self.stop_signal).unwrap_or("TERM");
+        let name = given(&overrides.stop_signal).or(given(&self.stop_signal)).unwrap_or("TERM");
         let stop_signal =
-            signal(name).with_context(|| format!("the image's stop signal {} is unknown", quoted(name)))?;
-        Ok(Process { args, env, user, workdir, stop_signal })
+            signal(name).with_context(|| format!("the stop signal {} is unknown", quoted(name)))?;
+        Ok(Process { args, env, user, workdir, stop_signal, no_new_privileges: false })
     }
 }
 

@@ -24,6 +24,7 @@ pub struct Workload {
     gid: u32,
     groups: BTreeSet<u32>,
     workdir: String,
+    no_new_privileges: bool,
 }
 
 impl Workload {
@@ -44,6 +45,7 @@ impl Workload {
             gid: config.get("/process/user/gid")?,
             groups: config.get("/process/user/additionalGids")?,
             workdir: config.get("/process/cwd")?,
+            no_new_privileges: config.get("/process/noNewPrivileges")?,
         })
     }
 
@@ -77,8 +79,12 @@ impl Workload {
     /// annotation decides.
     pub fn build_arguments(&self, own: &Annotations, has_input: bool) -> Result<Vec<String>> {
         let (program, arguments) = self.args.split_first().context("the container has no command")?;
-        let flags =
-            [("--keyed", own.keyed), ("--stdin", own.stdin.unwrap_or(has_input)), ("--network", own.network)];
+        let flags = [
+            ("--keyed", own.keyed),
+            ("--stdin", own.stdin.unwrap_or(has_input)),
+            ("--network", own.network),
+            ("--security-opt=no-new-privileges", self.no_new_privileges),
+        ];
         let mut words =
             Vec::from_iter(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_string()));
         words.extend(own.ports.iter().map(|port| format!("--publish={port}")));

@@ -39,12 +39,13 @@ pub fn check(config: &Config, rootfs: &Path) -> Result<()> {
         if let Some(dropped) = dropped {
             bail!("root in a guest cannot do without {dropped} (--cap-drop); choose another --user");
         }
-    } else if (dropped.is_some() || config.get("/process/noNewPrivileges")?)
+    } else if dropped.is_some()
+        && !config.get::<bool>("/process/noNewPrivileges")?
         && let Some(program) = privileged_program(rootfs).context("cannot read the root")?
     {
         bail!(
-            "a guest cannot keep /{} from raising its user's privileges (--cap-drop, no-new-privileges); take its \
-             set-ID bits or capabilities out of the image, or give ctr --allow-new-privs",
+            "a guest cannot keep /{} from raising its user's privileges (--cap-drop); add --security-opt \
+             no-new-privileges",
             program.strip_prefix(rootfs)?.display()
         );
     }

@@ -84,6 +84,8 @@ pub struct Process {
     pub workdir: String,
     /// What asks it to stop.
     pub stop_signal: u8,
+    /// Whether set-ID bits and file capabilities give it nothing.
+    pub no_new_privileges: bool,
 }
 
 /// By number.
@@ -112,7 +114,7 @@ impl Description {
     }
 
     fn check(&self) -> Result<(), Error> {
-        let Process { args, env, user, workdir, stop_signal } = &self.process;
+        let Process { args, env, user, workdir, stop_signal, .. } = &self.process;
         let mut texts = args.iter().chain(env.keys()).chain(env.values()).chain([workdir]);
         let problem = if args.first().is_none_or(String::is_empty) {
             "it names no program to run"
@@ -228,6 +230,7 @@ mod tests {
             user: User::default(),
             workdir: "/".into(),
             stop_signal: 15,
+            no_new_privileges: false,
         };
         Description {
             version: Description::VERSION,

@@ -25,6 +25,7 @@ fn app_with(change: impl FnOnce(&mut Description)) -> Initdata {
             user: User::default(),
             workdir: "/".into(),
             stop_signal: 15,
+            no_new_privileges: false,
         },
         stdin: true,
         ports: [].into(),
