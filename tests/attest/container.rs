@@ -226,12 +226,12 @@ fn no_policy_is_written_for_any_app_or_for_a_guest_that_could_forge_a_receipt() 
         ("svsm app/guest.igvm", "runs anybody's app"),
         ("app", "give the SVSM's image before it"),
         ("app svsm", "an app can only be the last level"),
-        ("svsm tmp", "cannot read tmp/initdata.toml"),
+        ("svsm tmp", "cannot use tmp: cannot read its initdata.toml"),
     ] {
         assert_eq!(job.attest(&format!("policy {line}")).exits(2).complains(message).stdout, "");
     }
     job.folder.write("app/initdata.toml", "version = 1");
-    job.attest("policy svsm app").exits(2).complains("cannot use app/initdata.toml");
+    job.attest("policy svsm app").exits(2).complains("cannot use app: initdata.toml");
     Job::new(|image| image.append = "")
         .attest("policy svsm app")
         .exits(2)

@@ -117,7 +117,8 @@ fn perform(arguments: &Arguments) -> Outcome {
     }
     if let Ok(Finished { status, receipt: Ok(receipt), .. }) = &ending {
         // Before the hash is taken, since more input may still come.
-        let [has_ended, was_cut] = [valve.has_ended(), valve.was_cut()];
+        let has_ended = valve.has_ended();
+        let was_cut = valve.was_cut();
         let verified = proof.verify(receipt, |policy| {
             let [input, output, errors] = tallies.each_ref().map(Tally::sum);
             let policy = policy.expect_report_data(settings.challenge).expect_status(*status);
