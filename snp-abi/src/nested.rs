@@ -56,8 +56,22 @@ wire_code! {
         TRAP_VCPU = 17,
         /// L1. Writes the [`Endorsement`](crate::keyed::Endorsement) of the `keyed` guest RCX to RDX.
         ENDORSE = 24,
+        /// L1. Has the host put L1's stub, whose VMSA is at RDX, on the plane R8 of the CPU with the APIC id RCX, in
+        /// place of whatever runs there.
+        EJECT = 32,
+        /// L1. Has the CPU with the APIC id R8 serve the guest RCX in place of L1. RDX is the VMSA of an acquired
+        /// vCPU that is to run there, or 0 if the guest will create one.
+        BIND_CPU = 33,
+        /// L1. Has all CPUs that are bound to the guest RCX serve L1 again.
+        UNBIND_CPUS = 34,
+        /// A nested guest. Answers the request for a report or a key at the start of its page RDX, in place and
+        /// without encryption. RCX is the [`MessageType`](crate::message::MessageType), and R8 the address of its VMPCK.
+        GUEST_MESSAGE = 35,
     }
 }
+
+/// The APIC id with which L1's CREATE_VCPU makes a stub: a vCPU that belongs to no CPU, and whose calls nobody serves.
+pub const STUB_APIC_ID: u32 = u32::MAX;
 
 wire_code! {
     /// Why [`NestedCall::RUN_VCPU`] returned.

@@ -4,6 +4,7 @@ use crate::chip::Chip;
 use crate::error::PageError;
 use crate::pages::{Memory, Owner, Span, Table};
 use crate::parking::SpareVmpl;
+use crate::seats::{Seat, Seats};
 use crate::state::Settings;
 use crate::vcpu::{self, Vcpu};
 use crate::{Platform, Svsm};
@@ -15,7 +16,8 @@ use snp_abi::vmsa::Vmsa;
 use snp_abi::{Frame, Gpa, PAGE_SIZE, Vmpl};
 use zerocopy::FromZeros;
 
-/// Linux makes a CPU's new VMSA before it deletes the old one, and never deletes the firmware's.
+/// Linux makes a CPU's new VMSA before it deletes the old one, and never deletes the firmware's. Stubs take
+/// up to three.
 const VMSAS_PER_CPU: usize = 8;
 
 /// The machine. `ram` and `apic_ids` may come straight from the host; the rest must be trusted.
@@ -147,13 +149,14 @@ impl<'a> Boot<'a> {
         }
         vcpu::install_boot_vmsa(self.platform, frame, vmsa, self.l1_vmpl).ok_or(BootError::Page(frame))?;
 
+        let seats = Seats(collect(self.apic_ids.iter().map(|&id| Seat::new(id, id == apic_id)))?);
         let settings = Settings {
             l1_vmpl: self.l1_vmpl,
             l1_features: vmsa.sev_features,
             apic_ids: self.apic_ids,
             memory: self.svsm,
         };
-        Svsm::new(settings, chip, self.table, vcpus, self.vmpls).ok_or(BootError::OutOfMemory)
+        Svsm::new(settings, chip, self.table, vcpus, self.vmpls, seats).ok_or(BootError::OutOfMemory)
     }
 }
 

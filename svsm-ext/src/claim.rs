@@ -108,6 +108,17 @@ impl<'a> Claim<'a> {
         self.with_guest(|memory, owner, _| Ok(Call::pending(self.cpu.platform, memory, owner, self.vcpu)))
     }
 
+    /// Serves an acquired vCPU's pending call, if it has one.
+    pub fn answer(&self, dispatch: Handler) -> Result<(), SvsmStatus> {
+        self.stop()?;
+        let served = self.pending().and_then(|call| call.map_or(Ok(()), |call| self.serve(call, dispatch)));
+        self.start().and(served)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.fate.get() != Fate::Released
+    }
+
     pub fn serve(&self, mut call: Call, dispatch: Handler) -> Result<(), SvsmStatus> {
         let result = dispatch(self.cpu, Caller::Guest(self.context), &mut call);
         if call.caller_deleted {

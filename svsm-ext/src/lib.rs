@@ -45,6 +45,7 @@ mod pages;
 mod parking;
 mod platform;
 mod protocol;
+mod seats;
 mod serve;
 mod state;
 mod vcpu;

@@ -1,6 +1,6 @@
-//! The entry point: one call of L1's vCPU on this CPU.
+//! The entry point: one call of L1's vCPU on this CPU, or all those of the guest that the CPU is bound to.
 
-use crate::state::{Caller, Cpu};
+use crate::state::{Caller, Cpu, Settings};
 use crate::vcpu::{self, Call, Vcpu, VcpuFlags};
 use crate::{Platform, Svsm, protocol};
 
@@ -9,7 +9,7 @@ use crate::{Platform, Svsm, protocol};
 pub enum Next {
     /// Ask the host to run L1's VMPL. L1 registers its own VMSAs with the host, but for the boot VMSA.
     RunL1,
-    /// L1 has no runnable vCPU here. Halt, and serve again when woken.
+    /// Nobody has a runnable vCPU here. Halt, and serve again when woken.
     Idle,
 }
 
@@ -18,6 +18,9 @@ impl Svsm {
     /// control: a spurious entry is harmless. Nested guests run inside this call.
     pub fn serve(&self, platform: &dyn Platform) -> Next {
         let cpu = Cpu { svsm: self, platform };
+        if protocol::dedicated::serve(cpu) {
+            return Next::Idle;
+        }
         match claim_caller(cpu) {
             // A vCPU that cannot resume stays claimed, and so is never served or deleted.
             Ok(vcpu) => serve_claimed(cpu, vcpu).map_or(Next::Idle, |()| Next::RunL1),
@@ -28,14 +31,25 @@ impl Svsm {
 
 fn claim_caller(cpu: Cpu<'_>) -> Result<Vcpu, Next> {
     let apic_id = cpu.platform.apic_id();
-    cpu.with_l1(|memory, l1| {
+    let (vcpu, calls) = cpu.with_l1(|memory, l1| {
         let here = |vcpu: &&mut Vcpu| vcpu.apic_id == apic_id && vcpu.flags.contains(VcpuFlags::NEWEST);
         let vcpu = l1.vcpus.iter_mut().find(here).ok_or(Next::Idle)?;
         if !vcpu.flags.contains(VcpuFlags::CLAIMED) && memory.read(l1.owner, vcpu.calling_area) != Ok(1u8) {
-            return Err(Next::RunL1);
+            return Ok((*vcpu, false));
         }
-        vcpu.claim().map_err(|_| Next::Idle)
-    })
+        vcpu.claim().map(|vcpu| (vcpu, true)).map_err(|_| Next::Idle)
+    })?;
+
+    // L1 may have created this CPU's first vCPU and not yet told the host. One that calls has run.
+    let has_plane = || cpu.svsm.seats.lock().get(apic_id).is_ok_and(|seat| seat.has_l1_plane);
+    let Settings { l1_vmpl, l1_features, .. } = cpu.svsm.settings;
+    if !calls && !has_plane() {
+        cpu.platform.attach_vmsa(vcpu.vmsa.frame(), l1_vmpl, l1_features).or(Err(Next::Idle))?;
+    }
+    if let Ok(seat) = cpu.svsm.seats.lock().get(apic_id) {
+        seat.has_l1_plane = true;
+    }
+    if calls { Ok(vcpu) } else { Err(Next::RunL1) }
 }
 
 fn serve_claimed(cpu: Cpu<'_>, vcpu: Vcpu) -> Option<()> {

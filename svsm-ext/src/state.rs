@@ -1,4 +1,4 @@
-//! The state that all CPUs share, and the one lock over it.
+//! The state that all CPUs share, and the lock over it.
 //!
 //! The lock is held for bounded steps only. Stopping a vCPU, running one, asking the AMD-SP and signing
 //! all happen outside it.
@@ -9,6 +9,7 @@ use crate::error::PageError;
 use crate::guest::{Domain, Guest};
 use crate::pages::{Memory, Owner, Table};
 use crate::parking::{SpareVmpl, SpareVmpls};
+use crate::seats::Seats;
 use crate::vcpu::{Call, Vcpu};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -25,6 +26,8 @@ pub struct Svsm {
     pub(crate) settings: Settings,
     pub(crate) chip: Chip,
     shared: SpinMutex<Shared>,
+    /// It may be taken under the other lock, and never the other way round.
+    pub(crate) seats: SpinMutex<Seats>,
 }
 
 pub struct Settings {
@@ -50,10 +53,11 @@ impl Svsm {
         table: Table,
         l1_vcpus: Vec<Vcpu>,
         vmpls: Vec<SpareVmpl>,
+        seats: Seats,
     ) -> Option<Self> {
         let context = Guest::new_box_zeroed().ok()?;
         let shared = SpinMutex::new(Shared { table, l1_vcpus, vmpls: SpareVmpls::new(vmpls), context });
-        Some(Self { settings, chip, shared })
+        Some(Self { settings, chip, shared, seats: SpinMutex::new(seats) })
     }
 }
 

@@ -21,12 +21,14 @@ bitflags::bitflags! {
     impl VcpuFlags: u32 {
         /// One CPU serves, runs or deletes this vCPU, and no other may touch its VMSA.
         const CLAIMED = 1 << 0;
-        /// Of L1's vCPUs with this APIC id, the one whose calls are served.
+        /// Of an owner's vCPUs with this APIC id, the one whose calls are served.
         const NEWEST = 1 << 1;
         /// A nested guest's host call waits for its reply.
         const IN_HOST_CALL = 1 << 2;
         /// L1 enters this nested vCPU by itself, so its EFER.SVME may be set at any time.
         const ACQUIRED = 1 << 3;
+        /// A bound CPU serves this nested vCPU, and runs it.
+        const DEDICATED = 1 << 4;
         /// With neither, a nested vCPU is stopped.
         const IN_USE = Self::CLAIMED.0 | Self::ACQUIRED.0;
     }
@@ -62,6 +64,13 @@ impl Vcpu {
 
 pub fn find(vcpus: &mut [Vcpu], vmsa: Gpa) -> Result<&mut Vcpu, SvsmStatus> {
     vcpus.iter_mut().find(|vcpu| vcpu.vmsa == vmsa && !vcpu.is_free()).ok_or(SvsmStatus::INVALID_PARAMETER)
+}
+
+/// Makes way for a newer vCPU with this APIC id.
+pub fn supersede(vcpus: &mut [Vcpu], apic_id: u32) {
+    for older in vcpus.iter_mut().filter(|vcpu| vcpu.apic_id == apic_id) {
+        older.flags.remove(VcpuFlags::NEWEST);
+    }
 }
 
 /// Some CPUs mistake a VMSA on a 2 MiB boundary for part of a large page.

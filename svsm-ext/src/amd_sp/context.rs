@@ -50,6 +50,7 @@ pub fn decommission(kind: &dyn Kind, gate: Gate<'_>, _: &AddressCommand) -> Outc
     let context = gate.context.frame();
     let must_stop_vcpu = gate.enter(|memory, vmpls, guest| -> Outcome<_> {
         guest.phase = Phase::ENDING;
+        gate.cpu.svsm.seats.lock().unbind(context);
         if guest.acquired_vcpu().is_some() {
             return Ok(true);
         }

@@ -68,8 +68,20 @@ pub trait Platform {
     /// AP Creation for this CPU: makes `vmsa` the one that the host runs here at `vmpl`, without running it.
     fn attach_vmsa(&self, vmsa: Frame, vmpl: Vmpl, features: SevFeatures) -> Result<(), Unavailable>;
 
-    /// Run VMPL for a nested guest. Returns when VMPL0 runs again, for whatever reason. The platform
-    /// bounds the wait, with a timer of its own.
+    /// AP Creation for any CPU, at once: `vmsa` takes the place of what that CPU has on `plane`, and the CPU wakes.
+    /// Without it, L1 can neither take a CPU back from a guest nor give one away.
+    fn replace_vmsa(
+        &self,
+        _apic_id: u32,
+        _vmsa: Frame,
+        _plane: Vmpl,
+        _: SevFeatures,
+    ) -> Result<(), Unavailable> {
+        Err(Unavailable)
+    }
+
+    /// Run VMPL for a nested guest. Returns when VMPL0 runs again, for whatever reason. If the host offers the #HV
+    /// timer, the platform bounds the wait with that. Otherwise L1 does, from another CPU.
     fn run_guest(&self, vmpl: Vmpl) -> Result<(), Unavailable>;
 
     /// Fills `bytes` from a generator that the host can neither see nor steer.

@@ -5,6 +5,8 @@ mod nested;
 mod page_lists;
 mod vcpus;
 
+pub use nested::dedicated;
+
 use crate::error::require;
 use crate::platform::{L1Memory, Request, Service};
 use crate::state::{Caller, Cpu, Handler};

@@ -1,9 +1,11 @@
 //! The core calls that make, move and delete vCPUs. A caller reaches only its own (rule 8).
 
+use super::dedicated;
 use crate::error::{PageError, require};
 use crate::pages::page_at;
 use crate::state::{Caller, Cpu};
 use crate::vcpu::{self, Call, SaveArea, Vcpu, VcpuFlags};
+use snp_abi::nested::STUB_APIC_ID;
 use snp_abi::svsm::{CallingArea, SvsmStatus};
 use snp_abi::{Frame, Gpa};
 use zerocopy::{FromZeros, IntoBytes};
@@ -22,8 +24,13 @@ pub fn create(cpu: Cpu<'_>, caller: Caller, call: &Call) -> Result<(), SvsmStatu
     let calling_area = page_at(Gpa(call.rdx))?;
     let apic_id = call.r8 as u32;
     require(vmsa != calling_area && vcpu::can_hold_vmsa(vmsa), SvsmStatus::INVALID_ADDRESS)?;
-    // A nested guest's APIC ids are between it and L1.
-    let known = caller != Caller::L1 || cpu.svsm.settings.apic_ids.contains(&apic_id);
+    let is_dedicated = call.vcpu.flags.contains(VcpuFlags::DEDICATED);
+    let known = match caller {
+        Caller::L1 => apic_id == STUB_APIC_ID || cpu.svsm.settings.apic_ids.contains(&apic_id),
+        Caller::Guest(context) if is_dedicated => cpu.svsm.seats.lock().get(apic_id)?.is_bound_to(context),
+        // Its APIC ids are between it and L1.
+        Caller::Guest(_) => true,
+    };
     require(known, SvsmStatus::INVALID_PARAMETER)?;
 
     cpu.with_caller(caller, |memory, domain| {
@@ -42,13 +49,15 @@ pub fn create(cpu: Cpu<'_>, caller: Caller, call: &Call) -> Result<(), SvsmStatu
         }
         memory.make_vmsa(domain.owner, page)?;
 
-        for older in domain.vcpus.iter_mut().filter(|vcpu| vcpu.apic_id == apic_id) {
-            older.flags.remove(VcpuFlags::NEWEST);
-        }
+        vcpu::supersede(domain.vcpus, apic_id);
         let slot = domain.vcpus.iter_mut().find(|vcpu| vcpu.is_free()).ok_or(SvsmStatus::INVALID_REQUEST)?;
         *slot = Vcpu::new(vmsa, calling_area, apic_id);
         Ok(())
-    })
+    })?;
+    match caller {
+        Caller::Guest(context) if is_dedicated => dedicated::start(cpu, context, vmsa),
+        _ => Ok(()),
+    }
 }
 
 pub fn delete(cpu: Cpu<'_>, caller: Caller, call: &mut Call) -> Result<(), SvsmStatus> {

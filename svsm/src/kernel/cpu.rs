@@ -49,8 +49,7 @@ impl Cpu {
         if ghcb.set_doorbell(pages.doorbell).is_err() {
             terminate(Termination::SVSM_HOST_REFUSED, "the #HV doorbell page");
         }
-        let timer = Timer::new(ghcb, features)
-            .unwrap_or_else(|_| terminate(Termination::SVSM_HOST_REFUSED, "a timer for VMPL0"));
+        let timer = Timer::new(ghcb, features);
         Self { apic_id, ghcb, timer, doorbell: Doorbell::new(pages.doorbell) }
     }
 

@@ -72,7 +72,6 @@ pub fn serve(hardware: &Hardware, svsm: &Svsm) -> ! {
     loop {
         let next = svsm.serve(hardware);
         cpu.acknowledge_events();
-        // The host may refuse to run L1 between L1's creating a vCPU and registering it.
         if next == Next::Idle || cpu.run(hardware.machine.l1_vmpl).is_err() {
             x86_64::instructions::hlt();
         }

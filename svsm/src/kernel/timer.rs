@@ -1,4 +1,4 @@
-//! VMPL0's own timer, which takes the CPU back from a nested guest.
+//! The GHCB's #HV timer, which takes the CPU back from a nested guest. KVM with planes lacks it.
 
 use crate::hw::ghcb::Ghcb;
 use snp_abi::ghcb::HypervisorFeatures;
@@ -11,38 +11,15 @@ pub const TIME_SLICE: u32 = 10_000_000;
 const LVT: u32 = 0x20;
 const DIVIDE_BY_1: u32 = 0xb;
 
-const APIC_BASE: u32 = 0x1b;
-const APIC_BASE_X2APIC: u64 = 0xc00;
-const X2APIC_SPURIOUS: u32 = 0x80f;
-const SPURIOUS_ENABLED: u64 = 0x1ff;
-const X2APIC_LVT_TIMER: u32 = 0x832;
-const X2APIC_INITIAL_COUNT: u32 = 0x838;
-const X2APIC_DIVIDE: u32 = 0x83e;
-
-pub enum Timer {
-    /// The GHCB's #HV timer.
-    Hv(Ghcb),
-    /// The same registers in VMPL0's own x2APIC, for hosts without that feature.
-    X2Apic(Ghcb),
-}
+pub struct Timer(Option<Ghcb>);
 
 impl Timer {
-    pub fn new(ghcb: Ghcb, features: HypervisorFeatures) -> Result<Self, Unavailable> {
-        if features.contains(HypervisorFeatures::RESTRICTED_INJECTION_TIMER) {
-            return Ok(Self::Hv(ghcb));
-        }
-        ghcb.write_msr(APIC_BASE, ghcb.read_msr(APIC_BASE)? | APIC_BASE_X2APIC)?;
-        ghcb.write_msr(X2APIC_SPURIOUS, SPURIOUS_ENABLED)?;
-        ghcb.write_msr(X2APIC_LVT_TIMER, LVT.into())?;
-        ghcb.write_msr(X2APIC_DIVIDE, DIVIDE_BY_1.into())?;
-        Ok(Self::X2Apic(ghcb))
+    pub fn new(ghcb: Ghcb, features: HypervisorFeatures) -> Self {
+        Self(features.contains(HypervisorFeatures::RESTRICTED_INJECTION_TIMER).then_some(ghcb))
     }
 
-    /// Asks for one event after `ticks`. Zero stops the timer.
+    /// Asks for one event after `ticks`, if the host has the timer. Zero stops it.
     pub fn set(&self, ticks: u32) -> Result<(), Unavailable> {
-        match self {
-            Self::Hv(ghcb) => ghcb.set_hv_timer(LVT, DIVIDE_BY_1, ticks),
-            Self::X2Apic(ghcb) => ghcb.write_msr(X2APIC_INITIAL_COUNT, ticks.into()),
-        }
+        self.0.map_or(Ok(()), |ghcb| ghcb.set_hv_timer(LVT, DIVIDE_BY_1, ticks))
     }
 }

@@ -1,17 +1,22 @@
-//! GUEST_REQUEST: the encrypted messages that L1 relays for a guest (56860 chapter 7).
+//! A guest's messages (56860 chapter 7): encrypted ones that L1 relays, and plain ones that the guest hands over itself.
 
 use super::{Outcome, cpuid, keys};
 use crate::amd_sp::kind::read_request;
 use crate::error::require;
 use crate::gate::Gate;
 use crate::guest::{Guest, Identity};
+use crate::pages::page_at;
 use crate::state::Cpu;
+use crate::vcpu::Call;
+use p384::elliptic_curve::subtle::ConstantTimeEq;
+use snp_abi::Gpa;
 use snp_abi::cpuid::{CpuidFunction, MAX_FUNCTIONS};
 use snp_abi::firmware::{GuestRequest, Status};
 use snp_abi::message::{
     KeyRequest, KeyResponse, MAX_PAYLOAD, Message, MessageError, MessageType, ReportRequest, ReportResponse,
 };
 use snp_abi::secrets::Vmpck;
+use snp_abi::svsm::SvsmStatus;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 const MESSAGE_VERSION: u8 = 1;
@@ -30,28 +35,45 @@ enum Request {
 struct Accepted {
     request: Request,
     guest: Identity,
-    vmpck: Vmpck,
     vmrk: [u8; 32],
-    sequence: u64,
 }
 
 pub fn guest_request(gate: Gate<'_>, command: &GuestRequest) -> Outcome {
     let cpu = gate.cpu;
     let mut message = Message::new_box_zeroed().map_err(|_| Status::RESOURCE_LIMIT)?;
     let mut buffer = u64::new_vec_zeroed(MAX_PAYLOAD / 8).map_err(|_| Status::RESOURCE_LIMIT)?;
-    let accepted = gate.enter(|memory, _, guest| -> Outcome<_> {
+    let (accepted, vmpck, sequence) = gate.enter(|memory, _, guest| -> Outcome<_> {
         read_request(cpu, memory, command, &mut message)?;
-        Ok(accept(guest, &mut message)?)
+        Ok((accept(guest, &mut message)?, guest.vmpck, guest.sequence))
     })?;
 
     let response =
         accepted.answer(cpu, &message.payload, buffer.as_mut_bytes()).ok_or(Status::INVALID_LENGTH)?;
     let kind = MessageType(message.header.message_type.0.wrapping_add(1));
     let index = message.header.vmpck;
-    message
-        .seal(&accepted.vmpck, index, accepted.sequence, kind, response)
-        .map_err(|_| Status::INVALID_LENGTH)?;
+    message.seal(&vmpck, index, sequence, kind, response).map_err(|_| Status::INVALID_LENGTH)?;
     Ok(cpu.write_l1(command.response, message.as_bytes())?)
+}
+
+/// GUEST_MESSAGE, through the caller's own gate. Nobody else sees the page, so there is no sequence number. The caller
+/// still shows its VMPCK, since a guest may wipe that to keep its later code from asking.
+pub fn plain_message(gate: Gate<'_>, call: &Call) -> Result<(), SvsmStatus> {
+    let page = page_at(Gpa(call.rdx))?.start();
+    let kind = u8::try_from(call.rcx).map(MessageType).or(Err(SvsmStatus::INVALID_PARAMETER))?;
+    let accepted = gate.enter(|memory, _, guest| {
+        let shown: Vmpck = memory.read(guest.owner(), Gpa(call.r8))?;
+        require(shown.ct_eq(&guest.vmpck).into(), SvsmStatus::INVALID_REQUEST)?;
+        let request = match kind {
+            MessageType::REPORT_REQUEST => Request::Report(memory.read(guest.owner(), page)?),
+            MessageType::KEY_REQUEST => Request::Key(memory.read(guest.owner(), page)?),
+            _ => return Err(SvsmStatus::INVALID_PARAMETER),
+        };
+        Ok(Accepted { request, guest: guest.identity, vmrk: guest.vmrk })
+    })?;
+    let mut buffer = ReportResponse::new_zeroed();
+    let response =
+        accepted.answer(gate.cpu, &[], buffer.as_mut_bytes()).ok_or(SvsmStatus::INVALID_REQUEST)?;
+    gate.enter(|memory, _, guest| Ok(memory.write(guest.owner(), page, response)?))
 }
 
 /// Opens a request and uses up its sequence number, so that no two responses ever share one.
@@ -67,7 +89,7 @@ fn accept(guest: &mut Guest, message: &mut Message) -> Result<Accepted, Status> 
     require(header.message_version == MESSAGE_VERSION, Status::INVALID_PARAM)?;
     let request = parse(header.message_type, payload).ok_or(Status::INVALID_PARAM)?;
     guest.sequence = sequence;
-    Ok(Accepted { request, guest: guest.identity, vmpck: guest.vmpck, vmrk: guest.vmrk, sequence })
+    Ok(Accepted { request, guest: guest.identity, vmrk: guest.vmrk })
 }
 
 fn parse(kind: MessageType, payload: &[u8]) -> Option<Request> {

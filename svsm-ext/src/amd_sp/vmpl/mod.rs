@@ -9,6 +9,7 @@ mod messages;
 mod policy;
 mod update;
 
+pub use messages::plain_message;
 pub use update::add_pages;
 
 use super::Outcome;

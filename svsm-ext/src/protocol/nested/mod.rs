@@ -1,5 +1,6 @@
 //! The nested protocol: the calls with which L1 runs guests. See docs/reference/nested-protocol.md.
 
+pub mod dedicated;
 mod nested_run;
 mod passthrough;
 mod run;
@@ -21,6 +22,9 @@ use snp_abi::svsm::SvsmStatus;
 pub fn dispatch(cpu: Cpu<'_>, caller: Caller, call: &mut Call) -> Result<(), SvsmStatus> {
     let context = Gpa(call.rcx);
     let running = Gate { cpu, context, kind: GuestKind::VMPL, phases: &[Phase::RUNNING] };
+    if let (NestedCall::GUEST_MESSAGE, Caller::Guest(own)) = (NestedCall(call.number), caller) {
+        return amd_sp::vmpl::plain_message(Gate { context: own.start(), ..running }, call);
+    }
     match NestedCall(call.number) {
         NestedCall::QUERY => {
             call.rcx = MAGIC;
@@ -43,6 +47,9 @@ pub fn dispatch(cpu: Cpu<'_>, caller: Caller, call: &mut Call) -> Result<(), Svs
         NestedCall::UNSHARE_MEMORY => transfer::share(running, call, false),
         NestedCall::SET_ACCESS => passthrough::set_access(running, call),
         NestedCall::TRAP_VCPU => passthrough::trap_vcpu(running, call),
+        NestedCall::EJECT => dedicated::eject(cpu, call),
+        NestedCall::BIND_CPU => dedicated::bind(running, call),
+        NestedCall::UNBIND_CPUS => dedicated::unbind(cpu, call),
         _ => Err(SvsmStatus::UNSUPPORTED_CALL),
     }
 }

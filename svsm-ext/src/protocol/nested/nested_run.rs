@@ -15,10 +15,7 @@ pub fn acquire(gate: Gate<'_>, call: &Call) -> Result<(), SvsmStatus> {
 }
 
 pub fn serve(gate: Gate<'_>, call: &Call) -> Result<(), SvsmStatus> {
-    let claim = Claim::new(gate, Gpa(call.rdx), true)?;
-    claim.stop()?;
-    let served = claim.pending().and_then(|call| call.map_or(Ok(()), |call| claim.serve(call, dispatch)));
-    claim.start().and(served)
+    Claim::new(gate, Gpa(call.rdx), true)?.answer(dispatch)
 }
 
 pub fn release(gate: Gate<'_>, call: &Call) -> Result<(), SvsmStatus> {

@@ -82,11 +82,6 @@ impl Ghcb {
             .map(drop)
     }
 
-    pub fn read_msr(self, msr: u32) -> Result<u64, Unavailable> {
-        let reply = self.call(ExitCode::MSR, [0, 0], &[(Field::Rcx, msr.into())])?;
-        Ok(reply.get(Field::Rdx)? << 32 | reply.get(Field::Rax)? & 0xffff_ffff)
-    }
-
     pub fn write_msr(self, msr: u32, value: u64) -> Result<(), Unavailable> {
         let inputs = [(Field::Rcx, msr.into()), (Field::Rax, value & 0xffff_ffff), (Field::Rdx, value >> 32)];
         self.call(ExitCode::MSR, [1, 0], &inputs).map(drop)

@@ -72,6 +72,16 @@ impl Platform for Hardware {
         self.cpu.ghcb.create_ap(ApRequest::CREATE_ON_INIT.exit_info(self.cpu.apic_id, vmpl), vmsa, features)
     }
 
+    fn replace_vmsa(
+        &self,
+        apic_id: u32,
+        vmsa: Frame,
+        plane: Vmpl,
+        features: SevFeatures,
+    ) -> Result<(), Unavailable> {
+        self.cpu.ghcb.create_ap(ApRequest::CREATE.exit_info(apic_id, plane), vmsa, features)
+    }
+
     fn run_guest(&self, vmpl: Vmpl) -> Result<(), Unavailable> {
         self.cpu.acknowledge_events();
         self.cpu.timer.set(TIME_SLICE)?;
