@@ -9,6 +9,8 @@
 #include <asm/msr.h>
 #include <asm/sev.h>
 
+#define NESTED_PROTOCOL 0x4e535600ULL
+
 /* Newer kernels have renamed native_wrmsrl(), so this uses no helper of theirs. */
 static inline void nsvsm_write_ghcb_msr(u64 value)
 {

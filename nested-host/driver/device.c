@@ -49,6 +49,9 @@ static const struct operation {
 	{ NSVSM_VCPU_RUN, nsvsm_vcpu_run, NEEDS_CONTEXT },
 	{ NSVSM_SHARE_MEMORY, nsvsm_share_memory, NEEDS_CONTEXT },
 	{ NSVSM_UNSHARE_MEMORY, nsvsm_unshare_memory, NEEDS_CONTEXT },
+	{ NSVSM_DEDICATE, nsvsm_dedicate, EXCLUSIVE },
+	{ NSVSM_DEDICATED_START, nsvsm_dedicated_start, NEEDS_CONTEXT | EXCLUSIVE },
+	{ NSVSM_RING, nsvsm_ring, NEEDS_CONTEXT },
 	{ NSVSM_KEYED_CREATE, nsvsm_keyed_create, EXCLUSIVE },
 	{ NSVSM_KEYED_MAP, nsvsm_keyed_map, NEEDS_CONTEXT | EXCLUSIVE },
 	{ NSVSM_KEYED_ADD_PAGE, nsvsm_keyed_add_page, NEEDS_CONTEXT | EXCLUSIVE },
@@ -146,13 +149,20 @@ static void device_show_fdinfo(struct seq_file *out, struct file *file)
 	up_read(&guest->lock);
 }
 
+static int device_mmap(struct file *file, struct vm_area_struct *area)
+{
+	if (area->vm_pgoff == PHYS_PFN(NSVSM_ARENA_OFFSET))
+		return nsvsm_dedication_mmap(file->private_data, area);
+	return nsvsm_shared_mmap(file, area);
+}
+
 static const struct file_operations device_fops = {
 	.owner = THIS_MODULE,
 	.open = device_open,
 	.release = device_release,
 	.unlocked_ioctl = device_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
-	.mmap = nsvsm_shared_mmap,
+	.mmap = device_mmap,
 	.show_fdinfo = device_show_fdinfo,
 };
 
@@ -169,9 +179,12 @@ static int __init device_init(void)
 	int error;
 
 	nsvsm_pool_init();
-	error = nsvsm_shared_init() ?: misc_register(&device);
-	if (error)
+	nsvsm_watch_init();
+	error = nsvsm_shared_init() ?: nsvsm_hotplug_init() ?: misc_register(&device);
+	if (error) {
+		nsvsm_hotplug_exit();
 		nsvsm_shared_exit();
+	}
 	return error;
 }
 module_init(device_init);
@@ -179,6 +192,8 @@ module_init(device_init);
 static void __exit device_exit(void)
 {
 	misc_deregister(&device);
+	nsvsm_hotplug_exit();
+	nsvsm_watch_exit();
 	nsvsm_shared_exit();
 }
 module_exit(device_exit);

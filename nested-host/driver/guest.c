@@ -292,7 +292,7 @@ int nsvsm_run(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	struct nsvsm_run_page *run_page __free(call_page) = new_page();
 	int error;
 
-	if (!guest->vmpl || !owns_page(guest, arg->run.vmsa))
+	if (!guest->vmpl || guest->dedication || !owns_page(guest, arg->run.vmsa))
 		return -EINVAL;
 	if (!run_page)
 		return -ENOMEM;
@@ -367,6 +367,14 @@ int nsvsm_destroy(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 
 	if (atomic_read(&guest->open_files))
 		return -EBUSY;
+	if (!nsvsm_dedication_end(guest)) {
+		/* The guest keeps all that it has. */
+		nsvsm_vmpl_abandon(guest);
+		guest->context = NULL;
+		guest->boot_vmsa = guest->claim_count = guest->range_count = 0;
+		guest->has_board = false;
+		return -ETIMEDOUT;
+	}
 	nsvsm_vcpus_end(guest);
 	guest->kind->end(guest);
 	for (unsigned int i = 0; i < guest->claim_count; i++)

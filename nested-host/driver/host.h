@@ -8,6 +8,7 @@
 #include <linux/cleanup.h>
 #include <linux/set_memory.h>
 
+#define NSVSM_HV_TIMER BIT_ULL(3)
 #define NSVSM_NESTED_RUN BIT_ULL(48)
 #define NSVSM_NESTED_SNP BIT_ULL(49)
 

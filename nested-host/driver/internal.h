@@ -4,6 +4,7 @@
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
+#include <linux/ktime.h>
 #include <linux/list.h>
 #include <linux/mm.h>
 #include <linux/mutex.h>
@@ -44,11 +45,16 @@ enum nsvsm_call {
 	NSVSM_CALL_SET_ACCESS = 16,
 	NSVSM_CALL_TRAP_VCPU,
 	NSVSM_CALL_ENDORSE = 24,
+	NSVSM_CALL_EJECT = 32,
+	NSVSM_CALL_BIND_CPU,
+	NSVSM_CALL_UNBIND_CPUS,
 };
 
 struct nsvsm_registers;
 
 int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct nsvsm_status *status);
+int nsvsm_svsm_core_call(u32 call, struct nsvsm_registers *regs, struct nsvsm_status *status);
+u32 nsvsm_svsm_try(enum nsvsm_call call, struct nsvsm_registers *regs);
 int nsvsm_svsm_probe(void);
 int nsvsm_svsm_command_with(enum nsvsm_command command, const void *buffer, size_t size, u64 r8,
 			    struct nsvsm_status *status);
@@ -142,6 +148,10 @@ struct nsvsm_guest {
 	bool has_board;
 	/* NSVSM_RUN enters it through nested run, which contains it. */
 	bool contained;
+	/* Or the SVSM enters it, and another CPU ends each time slice. */
+	bool watched;
+	/* From NSVSM_DEDICATE on. It changes under both locks. */
+	struct nsvsm_dedication *dedication;
 	struct nsvsm_vcpu_slot vcpus[NSVSM_MAX_VCPUS];
 	/* A keyed guest's whole claim without the C-bit. Only its shared pages may be touched. */
 	void *bytes;
@@ -170,6 +180,8 @@ union nsvsm_argument {
 	struct nsvsm_debug debug;
 	struct nsvsm_vcpu vcpu;
 	struct nsvsm_vcpu_run vcpu_run;
+	struct nsvsm_dedicate dedicate;
+	struct nsvsm_number number;
 	struct nsvsm_keyed_map keyed_map;
 	struct nsvsm_keyed_page keyed_page;
 	struct nsvsm_endorsement endorsement;
@@ -193,6 +205,7 @@ nsvsm_handler nsvsm_find_room, nsvsm_pool_status;
 int nsvsm_vmpl_start(struct nsvsm_guest *guest, const void *command, size_t size, struct nsvsm_status *status);
 int nsvsm_vmpl_own(struct nsvsm_guest *guest);
 void nsvsm_vmpl_end(struct nsvsm_guest *guest);
+void nsvsm_vmpl_abandon(struct nsvsm_guest *guest);
 int nsvsm_vmpl_enter(struct nsvsm_guest *guest);
 void nsvsm_vmpl_leave(struct nsvsm_guest *guest);
 
@@ -201,9 +214,74 @@ void nsvsm_vmpl_leave(struct nsvsm_guest *guest);
 nsvsm_handler nsvsm_host_probe, nsvsm_host_start, nsvsm_vcpu_acquire, nsvsm_vcpu_release, nsvsm_vcpu_serve,
 	nsvsm_vcpu_kick, nsvsm_vcpu_run, nsvsm_contain_probe;
 
+int nsvsm_vcpu_choose(struct nsvsm_guest *guest);
 int nsvsm_vcpu_slice(struct nsvsm_guest *guest, u64 vmsa, struct nsvsm_run_page *page, struct nsvsm_status *status);
 void nsvsm_vcpus_show(struct nsvsm_guest *guest, struct seq_file *out);
 void nsvsm_vcpus_end(struct nsvsm_guest *guest);
+
+/* stub.c: vCPUs of ours for the other planes. */
+
+/* What a stub does each time it is run. It reads these by itself. */
+struct nsvsm_stub {
+	/* It halts for good. */
+	bool must_halt, has_halted;
+	/* Or it registers its GHCB, turns the plane's x2APIC on, and runs first_vmpl. */
+	bool is_new_here;
+	u64 apic_mode;
+	u8 first_vmpl;
+	/* Or it writes the command to the ICR, if it has a GHCB, and runs next_vmpl. */
+	u64 command;
+	u8 next_vmpl;
+	struct ghcb *ghcb;
+	u64 ghcb_address;
+};
+
+struct nsvsm_stub *nsvsm_stub_create(bool rings);
+void nsvsm_stub_destroy(struct nsvsm_stub *stub);
+int nsvsm_eject(unsigned int cpu, unsigned int vmpl, struct nsvsm_stub *stub);
+
+/* watch.c: time slices on a host with planes. */
+
+struct nsvsm_slice {
+	struct list_head link;
+	unsigned int cpu, vmpl;
+	ktime_t end;
+};
+
+int nsvsm_planes_probe(void);
+struct nsvsm_stub *nsvsm_ejector(unsigned int cpu);
+int nsvsm_watch_begin(struct nsvsm_slice *slice, unsigned int vmpl);
+void nsvsm_watch_end(struct nsvsm_slice *slice);
+void nsvsm_watch_leave(unsigned int cpu);
+void nsvsm_watch_init(void);
+void nsvsm_watch_exit(void);
+
+/* hotplug.c */
+unsigned int nsvsm_spare_cpus(void);
+int nsvsm_cpu_take(void);
+int nsvsm_cpu_return(unsigned int cpu);
+int nsvsm_hotplug_init(void);
+void nsvsm_hotplug_exit(void);
+
+/* arena.c */
+
+struct nsvsm_arena {
+	struct page *pieces[NSVSM_ARENA_PIECES];
+	/* The VMPL that it may be open to, or 0. */
+	unsigned int vmpl;
+};
+
+int nsvsm_arena_alloc(struct nsvsm_arena *arena);
+int nsvsm_arena_open(struct nsvsm_arena *arena, unsigned int vmpl);
+int nsvsm_arena_mmap(struct nsvsm_arena *arena, struct vm_area_struct *area);
+void nsvsm_arena_free(struct nsvsm_arena *arena);
+
+/* dedicated.c: guests that have whole CPUs. */
+
+nsvsm_handler nsvsm_dedicate, nsvsm_dedicated_start, nsvsm_ring;
+
+int nsvsm_dedication_mmap(struct nsvsm_guest *guest, struct vm_area_struct *area);
+bool nsvsm_dedication_end(struct nsvsm_guest *guest);
 
 /* shared.c: the pages that a guest shares with its VMM. */
 

@@ -12,7 +12,7 @@
 #include <linux/types.h>
 
 /* Grows when ioctls are added. Those of earlier versions keep working. */
-#define NSVSM_API_VERSION 3
+#define NSVSM_API_VERSION 4
 
 /* The e820 type of RAM set aside for guests: memmap=SIZE%START-1+0x4e53 */
 #define NSVSM_E820_POOL 0x4e53
@@ -108,7 +108,7 @@ struct nsvsm_run_page {
 	__u8 data[4064];
 };
 
-/* While a Linux guest has the VMPL, the run succeeds as preempted, with SVSM_ERR_BUSY in its status. */
+/* While a Linux guest has the VMPL or every other CPU, the run succeeds as preempted, with SVSM_ERR_BUSY in its status. */
 struct nsvsm_run {
 	struct nsvsm_status status;
 	__u64 vmsa;
@@ -172,6 +172,26 @@ struct nsvsm_vcpu_run {
 	__u32 index;
 	__u32 reserved;
 	struct nsvsm_vcpu_state state;
+};
+
+/* Whole CPUs for one guest. See docs/internals/dedicated-vcpus.md. */
+#define NSVSM_MAX_DEDICATED 32U
+/* Of 2 MiB each. The file has them in a row at this offset, to be mapped whole. */
+#define NSVSM_ARENA_PIECES 4
+#define NSVSM_ARENA_OFFSET (1ULL << 40)
+
+struct nsvsm_dedicate {
+	struct nsvsm_status status;
+	__u32 cpus; /* 0 only asks */
+	__u16 spare; /* out: how many CPUs could be had before */
+	__u16 vmpl; /* out: L1's */
+	__u8 apic_ids[NSVSM_MAX_DEDICATED]; /* out: the boot vCPU's first */
+	__u64 arena[NSVSM_ARENA_PIECES]; /* out: the pieces' addresses */
+};
+
+struct nsvsm_number {
+	struct nsvsm_status status;
+	__u64 value;
 };
 
 /* Guests with a key of their own. See docs/guide/keyed-guests.md. */
@@ -241,6 +261,12 @@ struct nsvsm_endorsement {
 #define NSVSM_UNSHARE_MEMORY _IOWR(NSVSM_IOCTL, 40, struct nsvsm_range)
 /* Succeeds if NSVSM_RUN enters guests through nested run, and else gives EOPNOTSUPP. */
 #define NSVSM_CONTAIN_PROBE _IOWR(NSVSM_IOCTL, 42, struct nsvsm_status)
+/* Before NSVSM_CREATE: takes CPUs offline for the guest, until it is destroyed. */
+#define NSVSM_DEDICATE _IOWR(NSVSM_IOCTL, 43, struct nsvsm_dedicate)
+/* Starts the launched guest on them. The value is an eventfd, which counts the guest's doorbells. */
+#define NSVSM_DEDICATED_START _IOWR(NSVSM_IOCTL, 44, struct nsvsm_number)
+/* Sends its boot vCPU the interrupt with this vector. */
+#define NSVSM_RING _IOWR(NSVSM_IOCTL, 45, struct nsvsm_number)
 
 /* Takes the size, and returns the address of the memory that it has claimed and given up. */
 #define NSVSM_KEYED_CREATE _IOWR(NSVSM_IOCTL, 64, struct nsvsm_range)

@@ -9,7 +9,6 @@
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
 
-#define NESTED_PROTOCOL 0x4e535600ULL
 #define NESTED_VERSION 1
 #define NESTED_MAGIC 0x0050532d444d4176ULL /* "vAMD-SP" */
 
@@ -27,8 +26,9 @@
  * Repeats a call until it is complete. Only a run yields to signals, since the rest must not stop halfway,
  * and only a run waits without limit, since any number of guests may be ahead of it at its VMPL.
  */
-int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct nsvsm_status *status)
+static int repeat(u64 rax, struct nsvsm_registers *regs, struct nsvsm_status *status)
 {
+	enum nsvsm_call call = rax >> 32 == NESTED_PROTOCOL ? (u32)rax : NSVSM_CALL_QUERY;
 	unsigned long deadline = jiffies + PATIENCE;
 	bool is_run = call == NSVSM_CALL_RUN_VCPU || call == NSVSM_CALL_BEGIN_RUN;
 	struct nsvsm_registers next = *regs;
@@ -37,7 +37,7 @@ int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct n
 
 	for (;;) {
 		*regs = next;
-		result = nsvsm_call_once(NESTED_PROTOCOL << 32 | call, regs);
+		result = nsvsm_call_once(rax, regs);
 		if (result == SVSM_ERR_INCOMPLETE) {
 			deadline = jiffies + PATIENCE;
 			cond_resched();
@@ -59,6 +59,22 @@ int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct n
 	}
 	*status = (struct nsvsm_status){ .svsm = result };
 	return result ? -EIO : 0;
+}
+
+int nsvsm_svsm_call(enum nsvsm_call call, struct nsvsm_registers *regs, struct nsvsm_status *status)
+{
+	return repeat(NESTED_PROTOCOL << 32 | call, regs, status);
+}
+
+int nsvsm_svsm_core_call(u32 call, struct nsvsm_registers *regs, struct nsvsm_status *status)
+{
+	return repeat(SVSM_CORE_CALL(call), regs, status);
+}
+
+/* Once, without sleeping. Returns the SVSM's status. */
+u32 nsvsm_svsm_try(enum nsvsm_call call, struct nsvsm_registers *regs)
+{
+	return nsvsm_call_once(NESTED_PROTOCOL << 32 | call, regs);
 }
 
 int nsvsm_svsm_probe(void)

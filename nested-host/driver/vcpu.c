@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
  * The ways into a vCPU. With the host's nested run we enter every guest ourselves and get all of its exits, so it
- * reaches nothing but its own memory. Without, the SVSM enters it. See docs/reference/host-contract.md.
+ * reaches nothing but its own memory. Without, the SVSM enters it: for a time slice, or on CPUs that dedicated.c gives
+ * it. See docs/reference/host-contract.md.
  */
 
 #include "internal.h"
@@ -40,15 +41,16 @@ int nsvsm_host_probe(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 
 int nsvsm_host_start(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 {
-	int error = nsvsm_host_probe(guest, arg) ?: guest->has_board ? -EEXIST : nsvsm_vmpl_own(guest);
+	int error = guest->dedication ? 0 : nsvsm_host_probe(guest, arg);
 
+	error = error ?: guest->has_board ? -EEXIST : nsvsm_vmpl_own(guest);
 	guest->has_board |= !error;
 	return error;
 }
 
 static struct nsvsm_vcpu_slot *find_vcpu(struct nsvsm_guest *guest, const struct nsvsm_vcpu *vcpu)
 {
-	if (!guest->has_board || vcpu->reserved || vcpu->index >= NSVSM_MAX_VCPUS)
+	if (!guest->has_board || guest->dedication || vcpu->reserved || vcpu->index >= NSVSM_MAX_VCPUS)
 		return NULL;
 	return &guest->vcpus[array_index_nospec(vcpu->index, NSVSM_MAX_VCPUS)];
 }
@@ -270,12 +272,43 @@ static int contained_slice(struct nsvsm_guest *guest, struct nsvsm_vcpu_slot *vc
 	return error;
 }
 
+/* Before LAUNCH_START: how a guest without a board will be entered, and kept from holding a CPU for ever. */
+int nsvsm_vcpu_choose(struct nsvsm_guest *guest)
+{
+	int error;
+
+	guest->contained = !nsvsm_contain_probe(guest, NULL);
+	guest->watched = false;
+	if (guest->contained || guest->has_board)
+		return 0;
+	error = nsvsm_planes_probe();
+	if (error == -EPROTONOSUPPORT)
+		pr_warn_once("this SVSM is too old to take a CPU back from a guest that spins or halts\n");
+	guest->watched = !error;
+	return guest->watched && num_online_cpus() < 2 ? -ENXIO : 0;
+}
+
+static int watched_slice(struct nsvsm_guest *guest, u64 vmsa, struct nsvsm_run_page *page,
+			 struct nsvsm_status *status)
+{
+	struct nsvsm_slice slice;
+	int error = nsvsm_watch_begin(&slice, guest->vmpl);
+
+	if (error)
+		return error;
+	error = call_for_vcpu(NSVSM_CALL_RUN_VCPU, guest, vmsa, page, status);
+	nsvsm_watch_end(&slice);
+	return error;
+}
+
 /* One time slice of a cooperating guest, which has the turn at its VMPL. */
 int nsvsm_vcpu_slice(struct nsvsm_guest *guest, u64 vmsa, struct nsvsm_run_page *page, struct nsvsm_status *status)
 {
 	struct nsvsm_vcpu_slot *vcpu;
 	int error;
 
+	if (guest->watched)
+		return watched_slice(guest, vmsa, page, status);
 	if (!guest->contained)
 		return call_for_vcpu(NSVSM_CALL_RUN_VCPU, guest, vmsa, page, status);
 	vcpu = slot_for(guest, vmsa);

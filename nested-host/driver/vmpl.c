@@ -6,13 +6,12 @@
 
 #include "internal.h"
 
-#include "call.h"
+#include "rmp.h"
 
 #include <linux/cleanup.h>
 #include <linux/delay.h>
 #include <linux/mutex.h>
 
-#define LAST_VMPL 3
 /* How long a run waits for a VMPL that has an owner, before it tells its caller. */
 #define WAIT_MS 100
 
@@ -29,7 +28,7 @@ struct spare {
 #define SPARE(vmpl) [vmpl] = { .turn = __RWSEM_INITIALIZER(spares[vmpl].turn) }
 
 /* The first stands for no VMPL. A guest that is counted there never runs. */
-static struct spare spares[LAST_VMPL + 1] = { SPARE(0), SPARE(1), SPARE(2), SPARE(3) };
+static struct spare spares[NSVSM_LAST_VMPL + 1] = { SPARE(0), SPARE(1), SPARE(2), SPARE(3) };
 static DEFINE_MUTEX(spares_lock);
 
 /* Of the VMPLs without an owner, the one with the fewest guests. 0 if there is none. */
@@ -37,7 +36,7 @@ static unsigned int choose(void)
 {
 	unsigned int best = 0;
 
-	for (unsigned int vmpl = snp_vmpl + 1; vmpl <= LAST_VMPL; vmpl++)
+	for (unsigned int vmpl = snp_vmpl + 1; vmpl <= NSVSM_LAST_VMPL; vmpl++)
 		if (!spares[vmpl].owner && (!best || spares[vmpl].guests < spares[best].guests))
 			best = vmpl;
 	return best;
@@ -65,12 +64,14 @@ int nsvsm_vmpl_start(struct nsvsm_guest *guest, const void *command, size_t size
 	vmpl = choose();
 	if (!vmpl && guest->has_board)
 		return -EBUSY;
-	error = nsvsm_svsm_command_with(NSVSM_CMD_LAUNCH_START, command, size, vmpl, status) ?:
+	if (guest->dedication && !guest->has_board)
+		return -EINVAL;
+	error = (guest->vmpl ? 0 : nsvsm_vcpu_choose(guest)) ?:
+		nsvsm_svsm_command_with(NSVSM_CMD_LAUNCH_START, command, size, vmpl, status) ?:
 		nsvsm_guest_asid(guest, &vmpl, status);
-	if (error || !vmpl || vmpl > LAST_VMPL)
+	if (error || !vmpl || vmpl > NSVSM_LAST_VMPL)
 		return error ?: -EPROTO;
 	guest->vmpl = vmpl;
-	guest->contained = !nsvsm_contain_probe(guest, NULL);
 	spares[vmpl].guests++;
 	return guest->has_board ? own(guest) : 0;
 }
@@ -92,6 +93,14 @@ void nsvsm_vmpl_end(struct nsvsm_guest *guest)
 		spare->guests--;
 	if (spare->owner == guest)
 		WRITE_ONCE(spare->owner, NULL);
+	guest->vmpl = 0;
+}
+
+/* For a guest that cannot be stopped. Its VMPL keeps an owner, which no later file can be mistaken for. */
+void nsvsm_vmpl_abandon(struct nsvsm_guest *guest)
+{
+	guard(mutex)(&spares_lock);
+	WRITE_ONCE(spares[guest->vmpl].owner, ERR_PTR(-EBUSY));
 	guest->vmpl = 0;
 }
 
