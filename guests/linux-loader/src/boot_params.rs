@@ -1,7 +1,7 @@
 //! What Linux's boot protocol hands the kernel: the zero page, and the blob that names the SNP pages.
 
 use crate::efi;
-use crate::layout::{Table, UNIT, lay_out};
+use crate::layout::{SECOND_LINE, Table, UNIT, lay_out};
 use crate::machine::Machine;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -25,6 +25,7 @@ pub(crate) fn page(machine: &Machine) -> Page {
     let own = [entry(&machine.low, E820_RAM), entry(&(machine.base..machine.base + UNIT), E820_ACPI)];
     let e820: Vec<_> = own.into_iter().chain(machine.ram.iter().map(|ram| entry(ram, E820_RAM))).collect();
     let address = |table| machine.table(table).0 as u32;
+    let command_line = address(Table::CommandLine) + machine.dedication.map_or(0, |_| SECOND_LINE as u32);
     let initrd = [machine.initrd.start, machine.initrd.end - machine.initrd.start].map(|value| value as u32);
     lay_out(&[
         (0x070, machine.table(Table::Acpi).as_bytes()),
@@ -36,7 +37,7 @@ pub(crate) fn page(machine: &Machine) -> Page {
         (0x206, PROTOCOL_VERSION.as_bytes()),
         (0x210, &[UNREGISTERED_LOADER]),
         (0x218, initrd.as_bytes()),
-        (0x228, address(Table::CommandLine).as_bytes()),
+        (0x228, command_line.as_bytes()),
         (0x23c, SUBARCH_CE4100.as_bytes()),
         (0x2d0, &e820.concat()),
     ])

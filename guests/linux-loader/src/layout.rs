@@ -1,5 +1,6 @@
 //! Where the parts of a Linux image lie, counted from its first page.
 
+use nested_guest_abi::dedicated::DEDICATION_OFFSET;
 use snp_abi::{HUGE_PAGE_SIZE, PAGE_SIZE, Page};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -9,6 +10,9 @@ pub const UNIT: u64 = HUGE_PAGE_SIZE as u64;
 
 /// The virtual address at which the loader sees that first unit.
 pub const LINK_ORIGIN: u64 = 0xffff_ffff_8000_0000;
+
+/// An offset in [`Table::CommandLine`]. Linux takes no longer a line.
+pub const SECOND_LINE: usize = 2048;
 
 /// The pages of the first unit, by their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +33,7 @@ pub enum Table {
     Vmsa,
     /// Linux's zero page.
     BootParams,
-    /// It ends with a NUL.
+    /// It ends with a NUL. So does the one for dedicated vCPUs, at [`SECOND_LINE`].
     CommandLine,
     /// Names the secrets and CPUID pages to Linux.
     SnpBlob,
@@ -47,8 +51,10 @@ pub enum Table {
     Linked = 19,
     /// The units that Linux has yet to validate.
     Unaccepted,
+    /// L1 writes it, if the image can run on dedicated vCPUs. Otherwise it is measured zeros.
+    Dedication = (DEDICATION_OFFSET / PAGE_SIZE as u64) as isize,
     /// The loader's stack, which ends where the loader starts.
-    Stack = 29,
+    Stack,
     /// Its executable. `loader.ld` has this number too.
     Loader = 40,
 }

@@ -19,7 +19,7 @@ mod tests;
 
 pub use acpi::{board_tables, madt};
 pub use efi::{UnacceptedTable, write_unaccepted};
-pub use layout::{LINK_ORIGIN, Settings, Table, UNIT};
+pub use layout::{LINK_ORIGIN, SECOND_LINE, Settings, Table, UNIT};
 pub use machine::{Machine, names_only_the_board};
 
 use snp_abi::Page;
@@ -29,5 +29,5 @@ pub fn describe(machine: &Machine, mut write: impl FnMut(Table, &Page)) {
     write(Table::BootParams, &boot_params::page(machine));
     write(Table::SnpBlob, &boot_params::snp_blob(machine));
     write(Table::Efi, &efi::page(machine));
-    write(Table::Acpi, &acpi::page(machine.table(Table::Acpi), machine.cpus));
+    write(Table::Acpi, &acpi::page(machine));
 }

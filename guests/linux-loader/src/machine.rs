@@ -6,6 +6,7 @@ use core::ops::Range;
 use nested_guest_abi::board::{
     DEVICE_BASE, HIGH_RAM, HYPERVISOR_LEAF, HYPERVISOR_LEAVES, LOW_POOL, LOW_SLICE, MAX_CPUS,
 };
+use nested_guest_abi::dedicated::Dedication;
 use snp_abi::cpuid::{CpuidFunction, CpuidPage};
 use snp_abi::nested::{MAX_WINDOW_RANGES, MemoryMapPage};
 use snp_abi::{Gpa, PAGE_SIZE, Page};
@@ -28,6 +29,10 @@ pub struct Machine {
     pub(crate) initrd: Range<u64>,
     /// RAM below this is valid, and all other RAM is not.
     pub(crate) launched: u64,
+    /// `None` under nested run.
+    pub(crate) dedication: Option<Dedication>,
+    /// All that the guest owns, used or not.
+    window: Vec<Range<u64>>,
 }
 
 impl Machine {
@@ -59,7 +64,28 @@ impl Machine {
             ram: core::iter::once(base + UNIT..first.end).chain(further).collect(),
             initrd: initrd..initrd + settings.initrd_size,
             launched: base + settings.launched,
+            dedication: None,
+            window: ranges,
         })
+    }
+
+    /// The same on the vCPUs that L1 names, if it names any. `None` if they or the arena do not suit the guest.
+    ///
+    /// The guest copies between the arena and its own memory for L1. So no part of the arena may be the guest's, at
+    /// its own address or at one that differs by `c_bit`, which is a mask.
+    pub fn dedicated(self, dedication: &Dedication, c_bit: u64) -> Option<Self> {
+        if dedication.cpus == 0 {
+            return Some(self);
+        }
+        let ids = dedication.apic_ids.get(..usize::try_from(dedication.cpus).ok()?)?;
+        let is_new = |(index, id): (usize, &u8)| (1..u8::MAX).contains(id) && !ids[..index].contains(id);
+        let is_foreign = |&piece: &u64| {
+            let is_outside = |range: &Range<u64>| range.end <= piece || piece + UNIT <= range.start;
+            piece.is_multiple_of(UNIT) && piece < c_bit && self.window.iter().all(is_outside)
+        };
+        let fits = ids.len() <= self.cpus.into() && ids.iter().enumerate().all(is_new);
+        (fits && dedication.arena.iter().all(is_foreign))
+            .then_some(Self { dedication: Some(*dedication), ..self })
     }
 
     /// The guest-physical address of one of the image's pages.

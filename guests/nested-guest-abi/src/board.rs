@@ -83,6 +83,9 @@ pub struct Description {
     pub guarded: bool,
     /// Whether each launch chooses its memory and the number of its vCPUs.
     pub relocatable: bool,
+    /// Whether it has the module that lets it run on dedicated vCPUs, and a page for L1's
+    /// [`Dedication`](crate::dedicated::Dedication).
+    pub dedicable: bool,
 }
 
 impl Description {
@@ -91,13 +94,14 @@ impl Description {
     pub const VERSION: u8 = 1;
 
     /// The start of the measured page. The rest is zeros.
-    pub fn to_bytes(self) -> [u8; 29] {
-        let mut bytes = [Self::VERSION; 29];
+    pub fn to_bytes(self) -> [u8; 30] {
+        let mut bytes = [Self::VERSION; 30];
         bytes[..24].copy_from_slice(Self::TAG);
         bytes[25] = self.cpus;
         bytes[26] = self.answers.into();
         bytes[27] = self.guarded.into();
         bytes[28] = self.relocatable.into();
+        bytes[29] = self.dedicable.into();
         bytes
     }
 
@@ -116,7 +120,8 @@ impl Description {
         let (&[version, cpus, answers, guarded], rest) = page.strip_prefix(Self::TAG)?.split_first_chunk()?;
         let flag = |byte: u8| (byte <= 1).then_some(byte == 1);
         let relocatable = flag(rest.first().copied().unwrap_or(0))?;
-        let board = Self { cpus, answers: flag(answers)?, guarded: flag(guarded)?, relocatable };
+        let dedicable = flag(rest.get(1).copied().unwrap_or(0))?;
+        let board = Self { cpus, answers: flag(answers)?, guarded: flag(guarded)?, relocatable, dedicable };
         (version == Self::VERSION && (1..=MAX_CPUS).contains(&cpus)).then_some(board)
     }
 }

@@ -9,6 +9,7 @@
 #![deny(missing_docs)]
 
 pub mod board;
+pub mod dedicated;
 pub mod probe;
 
 use core::ops::Range;

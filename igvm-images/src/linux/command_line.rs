@@ -11,6 +11,11 @@ const COMMON: &str = "efi=noruntime pci=off initcall_blacklist=pci_arch_init swi
 /// the kernel go on without a task that such an exception has killed.
 const CLOSED: &str = "console=null sysctl.kernel.sysrq=0 oops=panic";
 
+/// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it, find its serial port, read its PCI
+/// bus or write its CMOS to start a CPU. Our module starts the CPUs, and stands in for the bounce buffer and `sev-guest`.
+const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce \
+                         initcall_blacklist=amd_postcore_init,snp_init_platform_device";
+
 const MAX_LENGTH: usize = 2047;
 
 /// An argument that lets L1 see into the guest or steer it, and so makes a debug image.
@@ -88,12 +93,25 @@ fn split(line: &str) -> Vec<String> {
 impl LinuxImage<'_> {
     /// All that the kernel is told.
     pub fn command_line(&self) -> String {
-        let console = match (self.is_debug(), self.keyed) {
+        format!("{} {COMMON} {}", self.console(!self.keyed), self.append).trim_end().to_owned()
+    }
+
+    /// What it is told on dedicated vCPUs, if the image can run there.
+    pub fn dedicated_command_line(&self) -> Option<String> {
+        // Ours come last, to count, but before those for init.
+        let append = format!(" {} ", self.append);
+        let (kernel, init) = append.split_at(append.find(" -- ").unwrap_or(append.len() - 1));
+        let line =
+            format!("{} {COMMON}{} {DEDICATED}{}", self.console(false), kernel.trim_end(), init.trim_end());
+        (self.has_module && !self.keyed && line.len() <= MAX_LENGTH).then_some(line)
+    }
+
+    fn console(&self, has_serial_port: bool) -> &'static str {
+        match (self.is_debug(), has_serial_port) {
             (false, _) => CLOSED,
-            (true, false) => "console=ttyS0",
-            (true, true) => "console=hvc0",
-        };
-        format!("{console} {COMMON} {}", self.append).trim_end().to_owned()
+            (true, true) => "console=ttyS0",
+            (true, false) => "console=hvc0",
+        }
     }
 
     pub(super) fn check_command_line(&self) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use crate::page_table::c_bit_mask;
 use crate::parameters::memory_map;
 use crate::{Error, Executable, Plan, PlannedPage};
 use igvm_defs::IgvmVariableHeaderType as HeaderType;
-use linux_loader::{LINK_ORIGIN, Settings, Table, UNIT};
+use linux_loader::{LINK_ORIGIN, SECOND_LINE, Settings, Table, UNIT};
 use nested_guest_abi::POOL;
 use nested_guest_abi::board::{Description, LOW_POOL, LOW_SLICE, MAX_CPUS, keyed_ram};
 use snp_abi::digest::PageType;
@@ -107,7 +107,9 @@ impl LinuxImage<'_> {
             }
         }
         let cpus = if self.relocatable { MAX_CPUS } else { self.cpus };
-        let board = Description { cpus, answers: self.answers, guarded: true, relocatable: self.relocatable };
+        let dedicable = self.dedicated_command_line().is_some();
+        let Self { answers, relocatable, .. } = *self;
+        let board = Description { cpus, answers, guarded: true, relocatable, dedicable };
         plan.push_data(self.table(Table::Board), &board.to_bytes());
 
         if self.relocatable {
@@ -136,9 +138,18 @@ impl LinuxImage<'_> {
         add(Table::CallingArea, &[0]);
         add(Table::Settings, settings.as_bytes());
         add(Table::BootParams, &[0]);
-        add(Table::CommandLine, format!("{}\0", self.command_line()).as_bytes());
+        let dedicated = self.dedicated_command_line();
+        let mut lines = self.command_line().into_bytes();
+        lines.resize(SECOND_LINE, 0);
+        lines.extend(dedicated.iter().flat_map(|line| line.bytes()));
+        add(Table::CommandLine, &lines);
         add(Table::SnpBlob, &zeros(Table::SnpBlob, Table::Vcpus));
-        add(Table::Paging, &zeros(Table::Paging, Table::Loader));
+        add(Table::Paging, &zeros(Table::Paging, Table::Dedication));
+        add(Table::Stack, &zeros(Table::Stack, Table::Loader));
+        match dedicated {
+            Some(_) => plan.push_blank(self.table(Table::Dedication), PageType::UNMEASURED),
+            None => plan.push_data(self.table(Table::Dedication), &[0]),
+        }
     }
 
     /// Without paging, nothing but RIP and RSP depends on where the image lies. There is no IDT.

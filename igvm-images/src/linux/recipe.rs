@@ -41,6 +41,8 @@ pub struct LinuxImage<'a> {
     pub policy: GuestPolicy,
     /// Tells the VMM that the initramfs attests L1's nonce.
     pub answers: bool,
+    /// The initramfs loads our module for this kernel, so a `vmpl` guest can run on dedicated vCPUs too.
+    pub has_module: bool,
     /// Its position in the first page tables: 40 to 51.
     pub c_bit: u8,
 }
@@ -60,6 +62,7 @@ impl<'a> LinuxImage<'a> {
             cpus: 2,
             policy: DEFAULT_POLICY,
             answers: false,
+            has_module: false,
             c_bit: DEFAULT_C_BIT,
         }
     }

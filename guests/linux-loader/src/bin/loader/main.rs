@@ -14,7 +14,9 @@ fn load(mut image: hw::Image) -> Termination {
         return Termination::GUEST_HYPERVISOR;
     }
     let settings = image.settings();
-    let Some(machine) = Machine::new(image.base(), settings, image.memory_map(), image.vcpus()) else {
+    let machine = Machine::new(image.base(), settings, image.memory_map(), image.vcpus());
+    let Some(machine) = machine.and_then(|machine| machine.dedicated(image.dedication(), image.c_bit()))
+    else {
         return Termination::GUEST_MACHINE;
     };
     // A `keyed` guest's slice never moves, and is launched.

@@ -8,8 +8,10 @@ use core::arch::{asm, global_asm};
 use core::ops::Range;
 use core::panic::PanicInfo;
 use core::ptr;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use linux_loader::{Settings, Table, UNIT, UnacceptedTable};
 use nested_guest_abi::board::LOW_SLICE;
+use nested_guest_abi::dedicated::Dedication;
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::ghcb::{MSR_GHCB, msr_run_vmpl};
 use snp_abi::svsm::{CORE_PROTOCOL, CoreCall, PvalidateEntry, PvalidateHeader, SvsmStatus, call_id};
@@ -30,9 +32,13 @@ global_asm!(
 );
 
 extern "C" fn start(base: u64, c_bit: u64) -> ! {
+    let image = Image { base, c_bit };
+    IS_DEDICATED.store(image.dedication().cpus != 0, Relaxed);
     heap::init();
-    terminate(crate::load(Image { base, c_bit }))
+    terminate(crate::load(image))
 }
+
+static IS_DEDICATED: AtomicBool = AtomicBool::new(false);
 
 /// The launched pages, of which the first unit is mapped to itself. They are private, and no other vCPU runs.
 pub struct Image {
@@ -54,6 +60,10 @@ impl Image {
         self.base
     }
 
+    pub fn c_bit(&self) -> u64 {
+        self.c_bit
+    }
+
     fn at<T>(&self, offset: u64) -> *mut T {
         ptr::with_exposed_provenance_mut((self.base + offset) as usize)
     }
@@ -71,6 +81,11 @@ impl Image {
     pub fn memory_map(&self) -> &Page {
         // SAFETY: the same.
         unsafe { &*self.at(Table::MemoryMap.offset()) }
+    }
+
+    pub fn dedication(&self) -> &Dedication {
+        // SAFETY: the same.
+        unsafe { &*self.at(Table::Dedication.offset()) }
     }
 
     pub fn vcpus(&self) -> u32 {
@@ -154,6 +169,11 @@ fn write_ghcb_msr(value: u64) {
 }
 
 fn terminate(reason: Termination) -> ! {
+    // There the request would reach the host, and end all of L1.
+    while IS_DEDICATED.load(Relaxed) {
+        // SAFETY: it only waits.
+        unsafe { asm!("hlt") };
+    }
     loop {
         write_ghcb_msr(reason.to_msr());
         // SAFETY: with no call pending, nobody changes a register.
