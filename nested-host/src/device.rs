@@ -54,6 +54,9 @@ pub const VCPU_RUN: Plain<VcpuRun> = plain(38);
 pub const SHARE_MEMORY: Plain<[u64; 2]> = plain(39);
 pub const UNSHARE_MEMORY: Plain<[u64; 2]> = plain(40);
 pub const CONTAIN_PROBE: Plain<()> = plain(42);
+pub const DEDICATE: Plain<Dedicate> = plain(43);
+pub const DEDICATED_START: Plain<u64> = plain(44);
+pub const RING: Plain<u64> = plain(45);
 pub const SET_ACCESS: Plain<[u64; 3]> = plain(48);
 const OPEN_MEMORY: Plain<[u64; 3]> = plain(49);
 pub const TRAP_VCPU: Plain<u64> = plain(50);
@@ -101,6 +104,17 @@ impl RunState {
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct VcpuRun(pub u64, pub RunState);
+
+/// `struct nsvsm_dedicate`.
+#[derive(Default, FromBytes)]
+#[repr(C)]
+pub struct Dedicate {
+    pub cpus: u32,
+    pub spare: u16,
+    pub vmpl: u16,
+    pub apic_ids: [u8; 32],
+    pub arena: [u64; 4],
+}
 
 /// An address and a size, as the driver takes a range.
 pub fn extent(range: &Range<Gpa>) -> [u64; 2] {

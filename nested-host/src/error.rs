@@ -30,6 +30,25 @@ pub enum Error {
     )]
     NoNestedRun,
     #[error(
+        "on this host a Linux guest runs on CPUs of its own, and this image lacks the module for that: build it \
+         again with this version's stock kernel and initramfs, or boot L1 with `nsvsm boot --host nested`"
+    )]
+    NotDedicable,
+    #[error("L1's SVSM is too old to give a guest CPUs of its own: boot L1 with this version's")]
+    NoDedication,
+    #[error("on this host a Linux guest takes CPUs from L1, which only root may allow")]
+    MayNotDedicate,
+    #[error(
+        "on this host a Linux guest takes CPUs from L1, which keeps one: the guest needs {wanted}, and L1 can spare \
+         {spare}. Give the guest fewer with --cpus, stop another, or boot L1 with more (--smp)"
+    )]
+    TooFewCpus { wanted: u8, spare: u16 },
+    #[error(
+        "on this host only another CPU can end a guest's time slice, and L1 has just one online: boot L1 with \
+         --smp 2 or more, or stop the Linux guest that has its others"
+    )]
+    OneCpu,
+    #[error(
         "a keyed guest needs the host extension \"nested SNP\", which this host does not offer: boot L1 with \
          `nsvsm boot --host nested`"
     )]
@@ -102,11 +121,12 @@ impl Error {
         }
     }
 
-    /// Names the cause, for the ioctls that need nested run or a spare VMPL.
+    /// Names the cause, for the ioctls that need nested run, a spare VMPL or a second CPU.
     pub(crate) fn of_vmpl(self) -> Self {
         match self.errno() {
             Some(Errno::OPNOTSUPP) => Self::NoNestedRun,
             Some(Errno::BUSY) => Self::NoFreeVmpl,
+            Some(Errno::NXIO) => Self::OneCpu,
             _ => self,
         }
     }

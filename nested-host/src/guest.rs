@@ -2,15 +2,16 @@
 
 use crate::device::{self, Device};
 use crate::kind::{Launch, MemoryMap};
-use crate::{Error, Image, Pool, Vcpu, cpuid};
-use snp_abi::Gpa;
+use crate::{Error, Image, Pool, Vcpu, cpuid, dedicated};
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::firmware::{GuestStatus, PlatformStatus};
 use snp_abi::message::Message;
 use snp_abi::nested_run::Range as MemoryRange;
 use snp_abi::vmsa::{SevFeatures, Vmsa};
+use snp_abi::{Gpa, PAGE_SIZE};
+use std::num::NonZeroU8;
 use std::ops::Range;
-use zerocopy::transmute;
+use zerocopy::{IntoBytes, transmute};
 
 /// What the virtual AMD-SP says about itself.
 pub fn platform_status() -> Result<PlatformStatus, Error> {
@@ -39,6 +40,8 @@ pub struct LaunchOptions {
     /// The VMM serves the exits of a cooperating guest too, with [`Guest::enter`]. The guest then keeps a VMPL to
     /// itself, as a Linux guest does.
     pub serves_exits: bool,
+    /// How many CPUs L1 gives up for a guest whose [`Image::entry`] is [`Dedicated`](crate::Entry::Dedicated).
+    pub dedicated_cpus: Option<NonZeroU8>,
 }
 
 /// A vCPU that the image starts.
@@ -57,6 +60,8 @@ pub struct LaunchedVcpu {
 #[derive(Debug)]
 pub struct Guest {
     pub(crate) device: Device,
+    /// `Some` if the guest has dedicated vCPUs.
+    pub(crate) l1_vmpl: Option<u8>,
     memory: MemoryMap,
     /// By index, and never empty.
     vcpus: Vec<LaunchedVcpu>,
@@ -68,7 +73,15 @@ impl Guest {
         let Image { plan, kind, .. } = image;
         let device = Device::open()?;
         let cpuid = transmute!(options.cpuid.as_deref().copied().unwrap_or_else(cpuid::page));
-        let launch = Launch { device: &device, pages: &plan.pages, cpuid, relocation: image.relocation };
+        let taken =
+            options.dedicated_cpus.map(|cpus| dedicated::take_cpus(&device, cpus.get())).transpose()?;
+        let dedication = taken.map(|(dedication, _)| {
+            let mut page = [0; PAGE_SIZE];
+            page[..size_of_val(&dedication)].copy_from_slice(dedication.as_bytes());
+            page
+        });
+        let launch =
+            Launch { device: &device, pages: &plan.pages, cpuid, dedication, relocation: image.relocation };
 
         let memory = kind.take_memory(&launch, image.window())?;
         if options.serves_exits || !image.cooperates() {
@@ -85,7 +98,7 @@ impl Guest {
             let index = page.vcpu.map_or(index, |index| index as u8);
             LaunchedVcpu { index, vmsa: kind.vmsa_place(&memory, page), features: vmsa.sev_features }
         });
-        Ok(Self { vcpus: vcpus.collect(), memory, device })
+        Ok(Self { vcpus: vcpus.collect(), l1_vmpl: taken.map(|(_, vmpl)| vmpl), memory, device })
     }
 
     /// What the AMD-SP says of the guest.

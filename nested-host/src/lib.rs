@@ -20,6 +20,7 @@
 
 mod console;
 mod cpuid;
+mod dedicated;
 mod device;
 mod error;
 mod exits;
@@ -36,6 +37,7 @@ mod serve;
 mod vcpu;
 
 pub use console::Decoder as ConsoleDecoder;
+pub use dedicated::{Arena, Entry};
 pub use device::RunState;
 pub use error::Error;
 pub use guest::{Guest, LaunchOptions, LaunchedVcpu, find_room, platform_status, pool_status};

@@ -42,7 +42,7 @@ pub enum Exit<'a> {
     },
     /// Its time slice ended, or the SVSM served a call of its own.
     Preempted,
-    /// It has not run for a moment, since a Linux guest has its VMPL. That lasts until the Linux guest ends.
+    /// It has not run for a moment, since a Linux guest has its VMPL or L1's other CPUs. That lasts until the Linux guest ends.
     Waiting,
 }
 

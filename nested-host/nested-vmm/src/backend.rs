@@ -4,6 +4,7 @@ use nested_host::{Error, Guest, RunState};
 use snp_abi::Gpa;
 use snp_abi::message::Message;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 
 /// The methods are those of [`Guest`].
 pub trait Backend: Sync {
@@ -15,6 +16,8 @@ pub trait Backend: Sync {
     fn set_shared(&self, pages: Range<Gpa>, shared: bool) -> Result<(), Error>;
     fn smash(&self, page: Gpa) -> Result<(), Error>;
     fn guest_request(&self, request: &Message) -> Result<Message, Error>;
+    fn start_dedicated(&self, doorbell: BorrowedFd<'_>) -> Result<(), Error>;
+    fn ring(&self, vector: u8) -> Result<(), Error>;
 }
 
 impl Backend for Guest {
@@ -48,5 +51,13 @@ impl Backend for Guest {
 
     fn guest_request(&self, request: &Message) -> Result<Message, Error> {
         self.request(request)
+    }
+
+    fn start_dedicated(&self, doorbell: BorrowedFd<'_>) -> Result<(), Error> {
+        Guest::start_dedicated(self, doorbell)
+    }
+
+    fn ring(&self, vector: u8) -> Result<(), Error> {
+        Guest::ring(self, vector)
     }
 }

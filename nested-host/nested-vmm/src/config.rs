@@ -3,7 +3,7 @@
 use crate::ending::Error;
 use crate::mailbox::Challenge;
 use crate::sys;
-use crate::virtio::{self, Block, Console, Net, Vsock};
+use crate::virtio::{self, Block, Net, Vsock};
 use nested_guest_abi::board::VIRTIO_SLOTS;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -47,7 +47,7 @@ pub struct Config {
     pub cpus: Option<u8>,
     /// The guest finds them in this order.
     pub devices: Vec<Device>,
-    /// What the serial port receives.
+    /// What the serial port receives, or on dedicated vCPUs the virtio console.
     pub input: Option<OwnedFd>,
     /// Lines that debug a guest: `sysrq KEY`, `nmi` and `exception`.
     pub control: Option<OwnedFd>,
@@ -57,11 +57,10 @@ pub struct Config {
     pub host_data: [u8; 32],
 }
 
-pub(crate) fn with_console(devices: Vec<Device>) -> Result<Vec<Box<dyn virtio::Device>>, Error> {
-    let mut devices: Vec<_> = devices.into_iter().map(|device| device.0).collect();
-    devices.push(Box::new(Console));
-    if devices.len() > VIRTIO_SLOTS.into() {
+/// Leaves a slot for the console.
+pub(crate) fn checked(devices: Vec<Device>) -> Result<Vec<Box<dyn virtio::Device>>, Error> {
+    if devices.len() >= VIRTIO_SLOTS.into() {
         return Err(Error::TooManyDevices(VIRTIO_SLOTS - 1));
     }
-    Ok(devices)
+    Ok(devices.into_iter().map(|device| device.0).collect())
 }

@@ -11,9 +11,8 @@ const EXTENDED: u32 = 0x8000_0000;
 const LAST_EXTENDED: u32 = 0x8000_0021;
 
 /// EAX, EBX, ECX and EDX. In L1 the instruction reads the table that the AMD-SP checked.
-fn registers(leaf: u32, subleaf: u32, cpus: u8) -> [u32; 4] {
+fn registers(leaf: u32, subleaf: u32, cpus: u8, id_bits: u32) -> [u32; 4] {
     let CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(leaf, subleaf);
-    let id_bits = cpus.next_power_of_two().ilog2();
     let cpus = u32::from(cpus);
     match (leaf, subleaf) {
         (0, _) => [eax.min(XSAVE), ebx, ecx, edx],
@@ -39,12 +38,21 @@ fn registers(leaf: u32, subleaf: u32, cpus: u8) -> [u32; 4] {
 
 /// The guest takes a leaf that is absent as zeros.
 pub fn page(cpus: u8) -> Box<CpuidPage> {
+    page_with(cpus, cpus.next_power_of_two().ilog2())
+}
+
+/// For dedicated vCPUs, which keep their APIC ids. Whichever those are, they lie in one package.
+pub fn page_for_any_ids(cpus: u8) -> Box<CpuidPage> {
+    page_with(cpus, u8::BITS)
+}
+
+fn page_with(cpus: u8, id_bits: u32) -> Box<CpuidPage> {
     let plain = [0, FEATURES, 6, 7, HYPERVISOR, HYPERVISOR + 1, LEAF_ENCRYPTION, LAST_EXTENDED];
     let plain = plain.into_iter().chain(EXTENDED..=0x8000_0008).map(|leaf| (leaf, 0));
     let has_xsave = __cpuid_count(0, 0).eax >= XSAVE;
     let components = (0..32).filter(|&index| has_xsave && __cpuid_count(XSAVE, index).eax != 0);
     let leaves = plain.chain((0..3).map(|at| (TOPOLOGY, at))).chain(components.map(|at| (XSAVE, at)));
-    Box::new(hypervisor::cpuid::page(leaves, |leaf, subleaf| registers(leaf, subleaf, cpus)))
+    Box::new(hypervisor::cpuid::page(leaves, |leaf, subleaf| registers(leaf, subleaf, cpus, id_bits)))
 }
 
 /// The answer to a vCPU's request. It trusts the VMM only for its APIC id.

@@ -2,21 +2,22 @@
 
 use crate::certificates;
 use crate::clock::{Clock, moment};
-use crate::config::{Config, with_console};
+use crate::config::{self, Config};
 use crate::ending::{Ending, Error};
 use crate::kind::Kind;
 use crate::machine::{Machine, Parts, PortDevice};
 use crate::mailbox::{Challenge, Mailbox};
 use crate::memory::{Memory, Region};
-use nested_host::{Event, Guest, Image, LaunchOptions};
+use nested_guest_abi::dedicated::ARENA_SIZE;
+use nested_host::{Arena, Event, Guest, Image, LaunchOptions};
 use nsvsm_attest::{Evidence, request};
-use snp_abi::PAGE_SIZE;
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::keyed::Endorsement;
+use snp_abi::{Gpa, PAGE_SIZE};
 use std::io::{self, Write};
 use vm_memory::{FileOffset, GuestAddress, MmapRegion};
 
-/// The machine of a guest whose exits the VMM serves, as its kind supplies it.
+/// The machine of a guest that has devices, as its kind supplies it.
 pub struct Board {
     pub kind: Box<dyn Kind>,
     pub cpus: u8,
@@ -35,7 +36,7 @@ pub fn pipeline(
     launch: impl FnOnce(LaunchOptions) -> Result<(Guest, Option<Board>), Error>,
 ) -> Result<Ending, Error> {
     let Config { devices, input, control, challenge, host_data, .. } = config;
-    let devices = with_console(devices)?;
+    let devices = config::checked(devices)?;
     let is_attested = !image.cooperates() || challenge.evidence.is_some();
     let anchor = is_attested.then(|| request::anchor(&challenge.nonce)).transpose()?;
 
@@ -48,10 +49,12 @@ pub fn pipeline(
 
     let ending = match (board, anchor) {
         (Some(Board { kind, cpus, cpuid, port_devices, endorsement }), Some(anchor)) => {
+            let arena = guest.arena()?;
             let parts = Parts {
                 backend: &guest,
                 kind: &*kind,
-                memory: map_memory(image, &guest)?,
+                l1_vmpl: arena.as_ref().map(|arena| arena.l1_vmpl),
+                memory: arena.map_or_else(|| map_memory(image, &guest), map_arena)?,
                 cpus,
                 vmsas: guest.launched_vcpus().iter().map(|vcpu| (vcpu.index, vcpu.vmsa)).collect(),
                 cpuid,
@@ -68,6 +71,13 @@ pub fn pipeline(
     };
     guest.destroy()?;
     Ok(ending)
+}
+
+/// All of it is the VMM's to touch, and its addresses are offsets.
+fn map_arena(arena: Arena) -> Result<Memory, Error> {
+    let mapping = MmapRegion::from_file(FileOffset::new(arena.file, arena.offset), ARENA_SIZE);
+    let mapping = mapping.map_err(io::Error::other).map_err(Error::io("map the guest's arena"))?;
+    Ok(Memory(vec![Region::new(GuestAddress(0), Gpa(0), mapping).shared_but([])]))
 }
 
 fn map_memory(image: &Image, guest: &Guest) -> Result<Memory, Error> {
@@ -97,19 +107,22 @@ fn serve_host_calls(
         written.map_err(|error| io::Error::other(Error::io(action)(error)))
     };
     let mut has_answered = false;
-    let status =
-        nested_host::serve(guest, &nonce, |event| match (event, evidence.as_mut().zip(anchor.as_ref())) {
+    let status = nested_host::serve(guest, &nonce, |event| {
+        match (event, evidence.as_mut().zip(anchor.as_ref())) {
             (Event::Text(text), _) => deliver(output, text, "write the guest's output"),
             (Event::Report(report), Some((sink, anchor))) => {
                 has_answered = true;
                 deliver(sink, &anchor.clone().with_vmpl_guest(report).to_json(), "write the evidence")
             }
             (Event::Waiting, _) => {
-                eprintln!("note: a Linux guest has this guest's VMPL, so it waits until that one ends");
+                eprintln!(
+                    "note: a Linux guest has this guest's VMPL or L1's other CPUs, so it waits until that one ends"
+                );
                 Ok(())
             }
             _ => Ok(()),
-        })?;
+        }
+    })?;
     match status {
         0 if evidence.is_some() && !has_answered => Err(Error::NoEvidence),
         0 => Ok(Ending::PoweredOff),

@@ -17,6 +17,7 @@
 
 #![deny(missing_docs)]
 
+mod arena;
 mod backend;
 mod certificates;
 mod clock;

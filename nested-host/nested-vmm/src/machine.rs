@@ -1,5 +1,6 @@
 //! The board: what its threads have in common, and its buses.
 
+use crate::arena::Doorbell;
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::console::{Output, Serial};
@@ -10,7 +11,7 @@ use crate::kind::Kind;
 use crate::mailbox::Mailbox;
 use crate::memory::Memory;
 use crate::reminder::Reminder;
-use crate::virtio::{self, Context, Transport};
+use crate::virtio::{self, Console, Context, Transport};
 use crate::{cpuid, lock};
 use hypervisor::apic::Message;
 use nested_guest_abi::board::{
@@ -22,6 +23,7 @@ use snp_abi::Gpa;
 use snp_abi::cpuid::CpuidPage;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 use virtio_bindings::virtio_mmio::VIRTIO_MMIO_STATUS;
@@ -48,6 +50,8 @@ pub trait PortDevice: Send {
 pub struct Parts<'a> {
     pub backend: &'a dyn Backend,
     pub kind: &'a dyn Kind,
+    /// `Some` for a guest on dedicated vCPUs, whose `memory` is its arena.
+    pub l1_vmpl: Option<u8>,
     pub memory: Memory,
     pub cpus: u8,
     /// The index of each vCPU that the launch gave a VMSA, and L1's address of that.
@@ -56,6 +60,7 @@ pub struct Parts<'a> {
     pub clock: Clock,
     /// The certificate table of an extended guest request.
     pub certificates: Vec<u8>,
+    /// The console follows them.
     pub devices: Vec<Box<dyn virtio::Device>>,
     pub port_devices: Vec<Box<dyn PortDevice>>,
     pub mailbox: Mailbox,
@@ -67,7 +72,12 @@ pub struct Machine<'a> {
     pub backend: &'a dyn Backend,
     pub kind: &'a dyn Kind,
     pub memory: RwLock<Memory>,
+    /// Those whose exits the VMM serves.
     pub cpus: Vec<Cpu>,
+    /// A guest on dedicated vCPUs has none of those, and rings this.
+    pub doorbell: Option<Doorbell>,
+    /// Nor has it a serial port, so its input goes to the console.
+    pub keyboard: Option<UnixStream>,
     pub clock: Clock,
     pub certificates: Vec<u8>,
     cpuid: Box<CpuidPage>,
@@ -86,7 +96,12 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(parts: Parts<'a>) -> io::Result<Self> {
+    pub fn new(mut parts: Parts<'a>) -> io::Result<Self> {
+        let doorbell =
+            parts.l1_vmpl.map(|vmpl| Doorbell::new(&parts.memory, vmpl, &parts.certificates)).transpose()?;
+        let (console, keyboard) = doorbell.as_ref().map(|_| Console::with_keyboard()).transpose()?.unzip();
+        parts.devices.push(Box::new(console.unwrap_or_default()));
+        let served_cpus = if doorbell.is_some() { 0 } else { parts.cpus };
         let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let ended = eventfd(0, EventfdFlags::CLOEXEC)?;
         epoll::add(&events, &ended, epoll::EventData::new_u64(u64::MAX), epoll::EventFlags::IN)?;
@@ -98,7 +113,9 @@ impl<'a> Machine<'a> {
             backend: parts.backend,
             kind: parts.kind,
             memory: RwLock::new(parts.memory),
-            cpus: (0..parts.cpus).map(|id| Cpu::new(id, vmsa_of(id))).collect(),
+            cpus: (0..served_cpus).map(|id| Cpu::new(id, vmsa_of(id))).collect(),
+            doorbell,
+            keyboard,
             clock: parts.clock,
             certificates: parts.certificates,
             cpuid: parts.cpuid,
@@ -255,15 +272,26 @@ impl<'a> Machine<'a> {
         due.try_for_each(|slot| self.serve_device(slot))
     }
 
+    pub fn awaits_batch(&self) -> bool {
+        self.reminders.iter().any(Reminder::is_set)
+    }
+
     pub fn serve_device(&self, slot: usize) -> Result<(), Error> {
         let Some(mut transport) = self.virtio.get(slot).map(lock) else { return Ok(()) };
         let memory = self.shared();
         let mut context = Context { memory: &memory, events: self.events.as_fd(), slot, text: Vec::new() };
-        let interrupt = transport.serve(&mut context, || self.reminders[slot].set(self.clock.now()));
+        let interrupt = transport.serve(&mut context, || {
+            self.reminders[slot].set(self.clock.now());
+            self.doorbell.iter().for_each(Doorbell::ring);
+        });
         let text = context.text;
         drop(memory);
         self.print(&text)?;
-        if interrupt { self.pulse(VIRTIO_FIRST_IRQ + slot as u8) } else { Ok(()) }
+        match self.doorbell {
+            _ if !interrupt => Ok(()),
+            Some(_) => self.ring_guest(slot),
+            None => self.pulse(VIRTIO_FIRST_IRQ + slot as u8),
+        }
     }
 }
 

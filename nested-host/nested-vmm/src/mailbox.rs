@@ -3,28 +3,50 @@
 use crate::ending::{Ending, Error, Stop};
 use crate::sys;
 use nested_guest_abi::board::{EVIDENCE_PORT, NONCE_PORTS, STATUS_PORT};
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 
 /// Above the 16 KiB of certificates that a guest can be given, with its own link.
 const MAX_EVIDENCE: usize = 64 << 10;
+
+/// On dedicated vCPUs the instructions would reach the host, so the guest's module has this file. Its offsets are ports.
+const FORWARDED: &str = "/dev/nested-ports";
+
+fn forwarder() -> io::Result<Option<File>> {
+    match File::options().read(true).write(true).open(FORWARDED) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+fn read_port(port: u16) -> io::Result<u8> {
+    let Some(file) = forwarder()? else { return sys::read_port(port) };
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, port.into()).map(|()| byte[0])
+}
+
+fn write_port(port: u16, bytes: &[u8]) -> io::Result<()> {
+    forwarder()?.map_or_else(|| sys::write_port(port, bytes), |file| file.write_all_at(bytes, port.into()))
+}
 
 /// In the guest, as root: the nonce that L1 wants attested.
 pub fn read_nonce() -> io::Result<[u8; 64]> {
     let mut nonce = [0; 64];
     for (byte, port) in nonce.iter_mut().zip(NONCE_PORTS) {
-        *byte = sys::read_port(port)?;
+        *byte = read_port(port)?;
     }
     Ok(nonce)
 }
 
 /// In the guest, as root: gives L1 an evidence file.
 pub fn write_evidence(evidence: &str) -> io::Result<()> {
-    sys::write_port(EVIDENCE_PORT, format!("{evidence}\0").as_bytes())
+    write_port(EVIDENCE_PORT, format!("{evidence}\0").as_bytes())
 }
 
 /// In the guest, as root: tells L1 how the job ended.
 pub fn write_status(status: u8) -> io::Result<()> {
-    sys::write_port(STATUS_PORT, &[status])
+    write_port(STATUS_PORT, &[status])
 }
 
 /// What L1 asks a guest to attest.

@@ -25,7 +25,7 @@ impl Region {
         Self { start, backing, shared: vec![false; mapping.size() / PAGE_SIZE], mapping }
     }
 
-    /// The region of a `keyed` guest, all of which starts out shared but for the pages of its launch.
+    /// For a region that starts out shared, as a `keyed` guest's does but for the pages of its launch.
     pub fn shared_but(mut self, private: impl IntoIterator<Item = GuestAddress>) -> Self {
         self.shared.fill(true);
         for page in private {

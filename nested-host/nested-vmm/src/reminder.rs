@@ -15,6 +15,10 @@ impl Reminder {
         self.0.store((now + PATIENCE).as_micros() as u64, SeqCst);
     }
 
+    pub fn is_set(&self) -> bool {
+        self.0.load(SeqCst) != 0
+    }
+
     /// Clears it if it is due, and returns whether it was.
     pub fn take(&self, now: Duration) -> bool {
         let is_due = |due: u64| due != 0 && Duration::from_micros(due) <= now;

@@ -1,4 +1,4 @@
-//! The threads of a running machine: one for each vCPU, one for the devices, and one for each input.
+//! The threads of a running machine: one for each vCPU or one for the arena, one for the devices, and one for each input.
 
 use crate::console::Serial;
 use crate::control::Command;
@@ -9,7 +9,7 @@ use crate::vcpu::Vcpu;
 use hypervisor::apic::Message;
 use hypervisor::event::UNDEFINED_OPCODE;
 use rustix::event::epoll;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,6 +18,9 @@ use std::time::Duration;
 
 /// How long typed input waits for room in the serial port before it tries again.
 const INPUT_RETRY: Duration = Duration::from_millis(20);
+
+/// Ctrl-O, which Linux's virtio console takes as a serial port takes a break.
+const CONSOLE_SYSRQ: u8 = 0x0f;
 
 impl Machine<'_> {
     /// Runs the guest to its end. `input` feeds its serial port, and `control` gives [`Command`]s.
@@ -42,6 +45,9 @@ impl Machine<'_> {
             }
             if let Some(control) = control {
                 start("control".into(), Box::new(move || machine.obey(control)));
+            }
+            if let Some(doorbell) = &machine.doorbell {
+                start("arena".into(), Box::new(|| machine.serve_arena(doorbell)));
             }
             for index in 0..machine.cpus.len() as u8 {
                 start(format!("vcpu {index}"), Box::new(move || Vcpu::new(machine, index).run()));
@@ -74,7 +80,11 @@ impl Machine<'_> {
 
     fn type_in(&self, mut rest: &[u8]) -> Result<(), Error> {
         while !rest.is_empty() && !self.has_ended() {
-            match self.with_serial(|serial| serial.receive(rest))? {
+            let taken = match self.keyboard.as_ref() {
+                Some(mut keyboard) => keyboard.write(rest).unwrap_or(0),
+                None => self.with_serial(|serial| serial.receive(rest))?,
+            };
+            match taken {
                 0 => thread::sleep(INPUT_RETRY),
                 taken => rest = &rest[taken..],
             }
@@ -86,6 +96,12 @@ impl Machine<'_> {
         let input = Input::new(control, &self.ended).map_err(Error::io("read the commands"))?;
         for command in Command::all_in(input) {
             match command {
+                Ok(Command::SysRq(key)) if self.keyboard.is_some() => self.type_in(&[CONSOLE_SYSRQ, key])?,
+                Ok(Command::Nmi | Command::Exception) if self.cpus.is_empty() => {
+                    eprintln!(
+                        "warning: only nested run can inject an event, and this guest has dedicated vCPUs"
+                    );
+                }
                 Ok(Command::SysRq(key)) => {
                     while !self.has_ended() && !self.with_serial(Serial::receive_break)? {
                         thread::sleep(INPUT_RETRY);

@@ -5,8 +5,9 @@ use crate::cpuid;
 use crate::ending::{Ending, Error};
 use crate::kind::VmplKind;
 use crate::launch::{Board, pipeline};
-use nested_host::{Guest, Image};
+use nested_host::{Entry, Guest, Image};
 use std::io::Write;
+use std::num::NonZeroU8;
 
 /// Launches the guest, runs it to its end and tears it down. Its console goes to `output`, without control
 /// characters.
@@ -18,6 +19,7 @@ pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Re
     let told =
         cpus.filter(|_| image.is_relocatable()).map(|cpus| image.clone().with_cpus(cpus)).transpose()?;
     let image = told.as_ref().unwrap_or(image);
+    let entry = image.entry()?;
     pipeline(image, config, output, |mut options| {
         if image.cooperates() {
             return Ok((Guest::launch(image, &options)?, None));
@@ -26,7 +28,12 @@ pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Re
         let most = board.cpus;
         let cpus =
             Some(cpus.unwrap_or(most)).filter(|cpus| (1..=most).contains(cpus)).ok_or(Error::Cpus(most))?;
-        let cpuid = options.cpuid.insert(cpuid::page(board.listed_cpus(cpus))).clone();
+        options.dedicated_cpus = NonZeroU8::new(cpus).filter(|_| entry == Some(Entry::Dedicated));
+        let cpuid = match options.dedicated_cpus {
+            Some(_) => cpuid::page_for_any_ids(cpus),
+            None => cpuid::page(board.listed_cpus(cpus)),
+        };
+        options.cpuid = Some(cpuid.clone());
         let board =
             Board { kind: Box::new(VmplKind), cpus, cpuid, port_devices: Vec::new(), endorsement: None };
         Ok((Guest::launch(image, &options)?, Some(board)))

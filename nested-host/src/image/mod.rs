@@ -4,9 +4,9 @@ mod keyed;
 
 pub use keyed::KeyedImage;
 
-use crate::Error;
-use crate::device::{self, Device};
+use crate::device::Device;
 use crate::kind::{Kind, Relocation, Window};
+use crate::{Entry, Error};
 use igvm_images::{Plan, PlannedPage, Role};
 use nested_guest_abi::board::{DEFAULT_MEMORY, Description, MAX_CPUS, MAX_MEMORY};
 use snp_abi::digest::{Measurement, PageType};
@@ -124,13 +124,23 @@ impl Image {
         self.cooperates
     }
 
-    /// Fails outside L1, and with [`Error::NoNestedRun`] if the guest needs that and the host lacks it.
+    /// Fails outside L1, and on a host that has no way to run this guest.
     pub fn require_host(&self) -> Result<(), Error> {
-        let device = Device::open()?;
-        if !self.cooperates {
-            device.call(device::HOST_PROBE, "ask for the host's features", ()).map_err(Error::of_vmpl)?;
+        self.entry().map(drop)
+    }
+
+    /// How this host would enter the guest. `None` if it cooperates, and so has time slices.
+    pub fn entry(&self) -> Result<Option<Entry>, Error> {
+        if self.cooperates {
+            return Device::open().map(|_| None);
         }
-        Ok(())
+        match Entry::of_host()? {
+            Entry::Dedicated if self.kind.starts_shared() => Err(Error::NoNestedRun),
+            Entry::Dedicated if !self.board().is_some_and(|board| board.dedicable) => {
+                Err(Error::NotDedicable)
+            }
+            entry => Ok(Some(entry)),
+        }
     }
 
     /// What a Linux image says of its machine, if this version understands it.

@@ -10,6 +10,7 @@ use crate::Error;
 use crate::device::{self, Device};
 use crate::pool::Pool;
 use igvm_images::PlannedPage;
+use nested_guest_abi::dedicated::DEDICATION_OFFSET;
 use snp_abi::digest::PageType;
 use snp_abi::nested_run::Range as MemoryRange;
 use snp_abi::{Gpa, PAGE_SIZE, Page, PageSize};
@@ -36,6 +37,7 @@ pub struct Launch<'a> {
     pub device: &'a Device,
     pub pages: &'a [PlannedPage],
     pub cpuid: Page,
+    pub dedication: Option<Page>,
     pub relocation: Option<Relocation>,
 }
 
@@ -55,9 +57,14 @@ impl Launch<'_> {
         pool.map_or_else(|error| error, |pool| Error::PoolFull { size, low, pool })
     }
 
-    /// An image leaves its CPUID page to the VMM.
+    /// An image leaves its CPUID page to the VMM, and the one that names its dedicated vCPUs.
     fn contents<'a>(&'a self, page: &'a PlannedPage) -> &'a Page {
-        if page.page_type == PageType::CPUID { &self.cpuid } else { page.contents() }
+        let offset = page.frame.start().0.wrapping_sub(self.pages[0].frame.start().0);
+        match (page.page_type, &self.dedication) {
+            (PageType::CPUID, _) => &self.cpuid,
+            (PageType::UNMEASURED, Some(dedication)) if offset == DEDICATION_OFFSET => dedication,
+            _ => page.contents(),
+        }
     }
 }
 

@@ -174,7 +174,7 @@ fn random_requests_neither_panic_nor_reach_private_memory() {
     let codes = [0x72, 0x7b, 0x7c, 0x8000_0001, 0x8000_0002, 0x8000_0011, 0x8000_0012, 0x8000_0013];
     let near =
         [0, 8, 0x800, 0x838, SERIAL_OUT, PAGE, PRIVATE, RAM.end, 0x4b56_4d00, 0xfe00_0040, 0xfec0_0010];
-    let text = with_guest(vec![Box::new(crate::virtio::Console)], |guest| {
+    let text = with_guest(vec![], |guest| {
         let mut answered = 0;
         for _ in 0..20_000 {
             let fields = [ExitInfo1, ExitInfo2, Scratch, Rax, Rbx, Rcx, Rdx].map(|field| {

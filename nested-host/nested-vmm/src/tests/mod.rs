@@ -22,6 +22,7 @@ use snp_abi::{Gpa, PAGE_SIZE};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 use vm_memory::{FileOffset, GuestAddress, MmapRegion};
@@ -39,6 +40,7 @@ const EVIDENCE: [u8; 5000] = [b'e'; _];
 struct FakeBackend {
     shared: Mutex<BTreeSet<u64>>,
     served: Mutex<u32>,
+    rung: Mutex<Vec<u8>>,
 }
 
 impl Backend for FakeBackend {
@@ -72,6 +74,15 @@ impl Backend for FakeBackend {
         Ok(())
     }
 
+    fn start_dedicated(&self, _: BorrowedFd<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn ring(&self, vector: u8) -> Result<(), Error> {
+        lock(&self.rung).push(vector);
+        Ok(())
+    }
+
     fn smash(&self, _: Gpa) -> Result<(), Error> {
         Ok(())
     }
@@ -99,6 +110,7 @@ fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&m
     let file = FileOffset::new(ram.try_clone().unwrap(), 0);
     let mapping = MmapRegion::from_file(file, (RAM.end - RAM.start) as usize).unwrap();
     let machine = Machine::new(Parts {
+        l1_vmpl: None,
         mailbox: Default::default(),
         backend: &backend,
         memory: Memory(vec![Region::new(GuestAddress(RAM.start), Gpa(BACKING), mapping)]),

@@ -177,7 +177,7 @@ fn random_chains_neither_panic_nor_reach_private_memory() {
     let folder = tempfile::tempdir().unwrap();
     let (file, block) = disk();
     let vsock = Box::new(Vsock::bind(&folder.path().join("vsock")).unwrap());
-    for device in [block as Box<dyn crate::virtio::Device>, vsock, Box::new(Console)] {
+    for device in [block as Box<dyn crate::virtio::Device>, vsock, Box::<Console>::default()] {
         let text = with_guest(vec![device], |guest| {
             let mut pick = |choices: &[u64]| choices[random.next_u32() as usize % choices.len()];
             let mut used = 0;

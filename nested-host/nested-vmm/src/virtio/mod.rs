@@ -2,12 +2,14 @@
 
 mod block;
 mod buffers;
+mod console;
 mod net;
 mod ring;
 mod transport;
 mod vsock;
 
 pub use block::Block;
+pub use console::Console;
 pub use net::Net;
 pub use transport::{Transport, read_empty_slot};
 pub use vsock::Vsock;
@@ -16,7 +18,6 @@ use crate::memory::Memory;
 use ring::Ring;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use std::os::fd::BorrowedFd;
-use virtio_bindings::virtio_ids::VIRTIO_ID_CONSOLE;
 
 const ALL_NEWS: EventFlags = EventFlags::IN.union(EventFlags::OUT);
 
@@ -73,24 +74,5 @@ impl Context<'_> {
     /// Says which news of a file that is watched the device needs. The rest would wake a thread in vain.
     fn wait_for(&self, file: BorrowedFd<'_>, news: EventFlags) -> rustix::io::Result<()> {
         epoll::modify(self.events, file, EventData::new_u64(self.slot as u64), news | EventFlags::ET)
-    }
-}
-
-/// `/dev/hvc0`: output at the cost of a few exits for each write, where the serial port takes one a byte.
-pub struct Console;
-
-impl Device for Console {
-    fn describe(&self) -> Description {
-        Description { id: VIRTIO_ID_CONSOLE, queues: 2, ..Description::default() }
-    }
-
-    fn serve(&mut self, rings: &mut [Ring<'_>], context: &mut Context<'_>) -> Result<(), Broken> {
-        const MAX_TEXT: usize = 1 << 20;
-        let transmit = &mut rings[1];
-        while let Some(chain) = transmit.pop(MAX_TEXT - context.text.len())? {
-            context.text.extend(chain.input.to_vec());
-            transmit.finish(chain, &[])?;
-        }
-        Ok(())
     }
 }
