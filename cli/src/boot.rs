@@ -23,11 +23,20 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_COPIED_BYTES: u64 = 256 << 20;
 const MEMORY_PER_COPIED_BYTE: u64 = 16;
 
+/// For the commands that need SEV-SNP.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Profile {
+    /// The emulator: SEV-SNP as KVM with planes offers it. A Linux guest gets vCPUs of its own.
+    Standard,
+    /// The emulator, with the extensions that contain a guest's kernel and that keyed guests need.
+    Nested,
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum HostName {
-    /// The emulator: SEV-SNP as KVM offers it to an SVSM.
+    /// The emulator: SEV-SNP as KVM with planes offers it. A Linux guest gets vCPUs of its own.
     Standard,
-    /// The emulator, with the extensions that Linux guests and keyed guests need.
+    /// The emulator, with the extensions that contain a guest's kernel and that keyed guests need.
     Nested,
     /// QEMU alone, with no SEV-SNP.
     Plain,
@@ -54,9 +63,9 @@ pub struct Arguments {
     /// A virtio disk: raw, or qcow2 if so named. The firmware boots it if nothing else is asked for.
     #[arg(long, value_name = "FILE[:ro]")]
     disk: Vec<DiskOption>,
-    /// The number of vCPUs.
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
-    smp: u16,
+    /// The number of vCPUs [default: 2 for our SVSM on the standard profile, else 1].
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    smp: Option<u16>,
     /// The size of RAM, such as 512M or 6G.
     #[arg(long, value_name = "SIZE", default_value = "1536M", value_parser = |text: &str| text::memory(text, Machine::MEMORY))]
     memory: u64,
@@ -69,6 +78,9 @@ pub struct Arguments {
     /// Puts a file in the command's working directory.
     #[arg(long, value_name = "FILE", requires = "run")]
     copy: Vec<PathBuf>,
+    /// Gives the stock L1 what it needs to build and run containers. With --host nested it has that anyway.
+    #[arg(long, conflicts_with_all = ["kernel", "initrd"])]
+    containers: bool,
     /// Saves the serial console, and with --run the kernel's whole log.
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -116,11 +128,15 @@ pub fn run(arguments: Arguments) -> Outcome {
     let parts = open_parts()?;
 
     let own_image = firmware.as_ref().map(|(bytes, _)| bytes.clone());
+    // Without nested run, only another vCPU can take one back from a guest.
+    let is_svsm = firmware.as_ref().is_none_or(|(_, plan)| plan.boot_parameters().is_some());
+    let is_standard = arguments.host == HostName::Standard && !arguments.hardware;
+    let vcpus = arguments.smp.unwrap_or(if is_svsm && is_standard { 2 } else { 1 });
     let mut machine = Machine::new(match hardware {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
     });
-    machine.vcpus = arguments.smp;
+    machine.vcpus = vcpus;
     machine.memory = arguments.memory;
     machine.disks = disks;
     machine.qemu_arguments.clone_from(&arguments.qemu_arguments);
@@ -167,12 +183,14 @@ fn start(
 
     let needs_l1 = arguments.kernel.is_none() && (arguments.initrd.is_some() || arguments.boots_stock_l1());
     let mut l1 = needs_l1.then(|| stock_l1(parts)).transpose()?;
-    if let (Some(l1), Host::Emulated(emulator)) = (&mut l1, &machine.host)
-        && emulator.options.nested
-        && machine.memory >= Machine::DEFAULT_MEMORY
+    let has_room = machine.memory >= Machine::DEFAULT_MEMORY;
+    if let Some(l1) = &mut l1
+        && (arguments.containers || (arguments.host == HostName::Nested && has_room))
     {
+        let root =
+            if let Host::Emulated(emulator) = &machine.host { Some(emulator.root_pem()) } else { None };
         l1.add_network(parts)?;
-        l1.add_builder(&own_image.map_or_else(|| parts.svsm_image(), Ok)?, &emulator.root_pem())?;
+        l1.add_builder(&own_image.map_or_else(|| parts.svsm_image(), Ok)?, root.as_deref())?;
     }
     if let Some((l1, job)) = l1.as_ref().zip(job) {
         return exit_with(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?);
@@ -240,7 +258,10 @@ impl Arguments {
                 "--hardware launches as QEMU does, so it takes neither --loader file nor --zero-pages native"
             );
         } else {
-            ensure!(u32::from(self.smp) <= MAX_VCPUS, "--smp takes at most {MAX_VCPUS} without --hardware");
+            ensure!(
+                self.smp.is_none_or(|vcpus| u32::from(vcpus) <= MAX_VCPUS),
+                "--smp takes at most {MAX_VCPUS} without --hardware"
+            );
             ensure!(
                 self.memory <= MAX_MEMORY,
                 "--memory takes at most {}G without --hardware",
@@ -283,7 +304,7 @@ impl Arguments {
                 // That QEMU judges for itself what it can launch.
                 self.loader.predict(image, &bytes)?
             } else if !igvm_images::is_igvm(&bytes) {
-                Plan::from_ovmf(&bytes, self.smp).context("it is not an IGVM file")?
+                Plan::from_ovmf(&bytes, self.smp.unwrap_or(1)).context("it is not an IGVM file")?
             } else if self.host == HostName::Plain {
                 bail!("--host plain takes OVMF, not an IGVM file")
             } else {

@@ -1,7 +1,7 @@
 //! `nsvsm demo`: from the source to a verified chain of evidence, on the emulator.
 
-use crate::boot;
-use crate::failure::{Outcome, exit_with};
+use crate::boot::{self, Profile};
+use crate::failure::{Outcome, bad_input, exit_with};
 use crate::files::{self, Log, Output};
 use anyhow::{Result, ensure};
 use artifacts::step;
@@ -25,7 +25,7 @@ const LOG: &str = "console.log";
 enum Guest {
     /// A small no_std program that asks for a report over the nonce.
     Sample,
-    /// Debian's own kernel with 2 vCPUs, on the `nested` host.
+    /// Debian's own kernel with 2 vCPUs.
     Linux,
     /// The same with a memory key of its own.
     Keyed,
@@ -38,6 +38,9 @@ pub struct Arguments {
     /// The nested guest.
     #[arg(long, value_enum, default_value = "sample")]
     guest: Guest,
+    /// What runs the VM [default: standard, or nested for a guest with a key of its own].
+    #[arg(long, value_enum, value_name = "PROFILE")]
+    host: Option<Profile>,
     /// The folder for the images, the evidence, the policy, the emulator's root and the log.
     #[arg(long, value_name = "DIR", default_value = "nsvsm-demo")]
     out: PathBuf,
@@ -46,12 +49,16 @@ pub struct Arguments {
     nonce: Option<[u8; 64]>,
 }
 
-pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
+pub fn run(Arguments { guest, host, out, nonce }: Arguments) -> Outcome {
     let nonce = nonce.map_or_else(request::random_nonce, Ok)?;
     let demo = Demo {
         linux: matches!(guest, Guest::Linux | Guest::Keyed),
         keyed: matches!(guest, Guest::Keyed | Guest::ThreeLevel),
     };
+    if demo.keyed && host == Some(Profile::Standard) {
+        return bad_input("a guest with a key of its own needs --host nested");
+    }
+    let is_nested = demo.keyed || host == Some(Profile::Nested);
     let parts = boot::open_parts()?;
     let _folder = files::folder(&out)?;
     let output = |name| Output::new(&out.join(name));
@@ -70,13 +77,13 @@ pub fn run(Arguments { guest, out, nonce }: Arguments) -> Outcome {
     let choices = Choices { allow_keyed: demo.keyed, ..Choices::default() };
     let policy = Policy::write(&levels_of_images(&plans, choices)?, Some(&nonce));
     let mut emulator = parts.emulator(svsm)?;
-    emulator.options.nested = demo.is_nested();
+    emulator.options.nested = is_nested;
     let root = emulator.root_pem();
     let contents = [&svsm_image[..], &guest_image, policy.as_bytes(), root.as_bytes()];
     files::write_all(&inputs.iter().zip(contents).collect::<Vec<_>>())?;
 
     let mut machine = Machine::new(Host::Emulated(Box::new(emulator)));
-    machine.vcpus = if demo.linux { 2 } else { 1 };
+    machine.vcpus = demo.vcpus(is_nested);
     let evidence = collect_evidence(&parts, &machine, demo, guest_image, &nonce, &Log::start(log)?)?;
     evidence_file.write(&evidence)?;
 
@@ -112,7 +119,8 @@ fn collect_evidence(
     let mut session = Session::new(machine);
     session.timeout = Some(boot::DEFAULT_TIMEOUT);
     // A kernel's log is too long for the terminal.
-    let mut console: Box<dyn Write> = if demo.is_nested() { Box::new(log) } else { Box::new(io::stderr()) };
+    let mut console: Box<dyn Write> =
+        if demo.linux || demo.keyed { Box::new(log) } else { Box::new(io::stderr()) };
     session.log = Box::new(log);
 
     let mut evidence = Vec::new();

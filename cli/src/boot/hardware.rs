@@ -33,7 +33,7 @@ impl Arguments {
             }
         };
         hardware.device_plane = self.device_plane;
-        match hardware.vmsa_problem(self.smp, &self.qemu_arguments) {
+        match hardware.vmsa_problem(self.smp.unwrap_or(1), &self.qemu_arguments) {
             Some(problem) if self.dry_run => eprintln!("warning: {problem}"),
             Some(problem) => bail!("{problem}. --dry-run prints the command line all the same"),
             None => {}

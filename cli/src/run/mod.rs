@@ -4,14 +4,15 @@ mod proof;
 mod tap;
 
 use crate::boot;
+use crate::boot::Profile;
 use crate::container::input::{self, Valve};
 use crate::container::options::{AppOptions, RunOptions};
 use crate::container::supervise::{self, say};
-use crate::failure::{OrBadInput, Outcome, bad_input, exit_with};
+use crate::failure::{OrBadInput, Outcome, exit_with};
 use crate::files::{self, Log, Output};
 use anyhow::anyhow;
 use artifacts::Scratch;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use container_abi::Statement;
 use container_run::{Finished, Progress, Settings, Streams};
 use igvm_images::Plan;
@@ -26,22 +27,14 @@ use vm::{ContainerVm, Parts};
 /// That of a process that SIGPIPE has ended.
 const READER_LEFT: u8 = 141;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum HostName {
-    /// The emulator: SEV-SNP as KVM offers it to an SVSM. It runs no Linux guest.
-    Standard,
-    /// The emulator, with the extensions that Linux guests need.
-    Nested,
-}
-
 #[derive(Args)]
 pub struct Arguments {
     /// oci-archive:FILE, docker-archive:FILE, an OCI layout, an image in a registry, a folder, one executable, or a
     /// built app.
     source: OsString,
     /// What runs the VM that is booted for the app, unless this is one already.
-    #[arg(long, value_enum, value_name = "PROFILE", default_value = "nested")]
-    host: HostName,
+    #[arg(long, value_enum, value_name = "PROFILE", default_value = "standard")]
+    host: Profile,
     /// Keeps the app, the SVSM's image, the policy, the receipt and the emulator's root in this folder.
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -61,9 +54,6 @@ pub fn run(arguments: Arguments) -> Outcome {
 fn perform(arguments: &Arguments) -> Outcome {
     let &Arguments { quiet, .. } = arguments;
     let is_in_l1 = !matches!(nested_host::platform_status(), Err(nested_host::Error::NoDriver));
-    if !is_in_l1 && arguments.host != HostName::Nested {
-        return bad_input("a container is a Linux guest, which needs --host nested");
-    }
     let subject = Subject::find(&arguments.source, &arguments.app, arguments.out.as_deref())?;
     let settings = arguments.options.settings()?;
     settings.publish.iter().try_for_each(|publish| publish.listen().map(drop))?;
@@ -76,7 +66,10 @@ fn perform(arguments: &Arguments) -> Outcome {
 
     let svsm = Parts::outer_image()?;
     let parts = (!is_in_l1).then(boot::open_parts).transpose()?;
-    let emulator = parts.as_ref().map(|parts| parts.emulator(Plan::from_igvm(&svsm)?)).transpose()?;
+    let mut emulator = parts.as_ref().map(|parts| parts.emulator(Plan::from_igvm(&svsm)?)).transpose()?;
+    if let Some(emulator) = &mut emulator {
+        emulator.options.nested = arguments.host == Profile::Nested;
+    }
     let root = emulator
         .as_ref()
         .map_or_else(Parts::emulator_root, |emulator| Ok(Some(emulator.root_pem().into())))?;

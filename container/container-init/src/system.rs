@@ -67,7 +67,7 @@ pub fn load_modules(set: &str) -> Result<()> {
 pub fn load_module(name: &str, parameters: &str) -> Result<()> {
     let file = File::open(format!("/modules/{name}.ko"))?;
     match rustix::system::finit_module(file, &CString::new(parameters)?, 0) {
-        // Another set had it, or it speeds up a cipher with instructions that this CPU lacks.
+        // Another set had it, or it is for instructions or a device that this machine lacks.
         Err(Errno::EXIST | Errno::NODEV) => Ok(()),
         result => result.with_context(|| format!("cannot load the module {name}")),
     }

@@ -23,9 +23,9 @@ impl Demo {
         self.keyed && !self.linux
     }
 
-    /// Whether it needs the `nested` host.
-    pub fn is_nested(self) -> bool {
-        self.keyed || self.linux
+    /// How many vCPUs L1 needs. Without nested run, it keeps one for itself.
+    pub fn vcpus(self, has_nested_run: bool) -> u16 {
+        1 + u16::from(self.linux) + u16::from(!has_nested_run)
     }
 
     /// The innermost guest's.

@@ -17,6 +17,8 @@ pub struct LinuxRecipe<'a> {
     pub kernel: Option<Vec<u8>>,
     /// In place of the stock guest's, which a kernel of the user's gets only with a job.
     pub initrd: Option<Vec<u8>>,
+    /// That initramfs loads our module for dedicated vCPUs, as the stock one does.
+    pub has_module: bool,
     /// What the stock initramfs runs. Without one, it gives L1 a shell.
     pub job: Option<Job>,
     /// Follows the kernel arguments that every guest needs.
@@ -100,6 +102,7 @@ impl LinuxRecipe<'_> {
         image.base = self.base.unwrap_or(image.base);
         image.keyed = self.keyed;
         image.answers = self.answers;
+        image.has_module = self.is_stock() || self.has_module;
         image.policy = self.check()?;
         let initrd = match self.initrd.as_deref() {
             None if self.needs_stock() => {
@@ -123,6 +126,7 @@ impl LinuxRecipe<'_> {
             "memory_mib": is_fixed.then_some(image.memory >> 20),
             "cpus": is_fixed.then_some(image.cpus),
             "command_line": image.command_line(),
+            "dedicated_command_line": image.dedicated_command_line(),
         });
         let mut inputs = BTreeMap::from([
             ("loader", sha256(&loader)),

@@ -3,7 +3,7 @@
 
 use crate::image::{Built, Recipe};
 use crate::{ChipFile, Emulator};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use artifacts::{Cache, Key, bare_metal_elf, source_root, tool};
 use igvm_images::Plan;
 use std::path::{Path, PathBuf};
@@ -52,10 +52,18 @@ pub(crate) fn read_packaged(name: &str) -> Option<Result<Vec<u8>>> {
     packaged().map(|folder| folder.join(name)).filter(|path| path.exists()).map(|path| read(&path))
 }
 
+/// Fails in a stock L1, which can neither fetch nor build what it was not booted with.
+pub(crate) fn require_builder() -> Result<()> {
+    let is_stock_l1 = packaged().is_some_and(|folder| folder == Path::new("/").join(PACKAGED));
+    ensure!(!is_stock_l1, "this L1 lacks the parts for containers: boot it with `nsvsm boot --containers`");
+    Ok(())
+}
+
 impl Parts {
     /// The SVSM's image that a policy names by default. In the stock L1 it is the one that the VM booted.
     pub fn outer_image() -> Result<Vec<u8>> {
-        read_packaged(OUTER_IMAGE).unwrap_or_else(|| Self::open()?.svsm_image())
+        read_packaged(OUTER_IMAGE)
+            .unwrap_or_else(|| require_builder().and_then(|()| Self::open()?.svsm_image()))
     }
 
     /// In the stock L1, the root of the emulator that runs it.

@@ -38,6 +38,7 @@ impl ContainerGuest {
                 "{ARGUMENTS} {SECURITY_MODULES} initcall_blacklist={} {GUEST_MARK}",
                 SKIPPED.join(",")
             ),
+            has_module: true,
             keyed,
             relocatable: true,
             ..LinuxRecipe::default()

@@ -23,7 +23,7 @@ const FRAME_SIZE: usize = 256 << 10;
 
 /// One run of an app, from outside any VM.
 pub struct ContainerVm<'a> {
-    /// Set to launch the SVSM.
+    /// Set to launch the SVSM, on either host profile.
     pub emulator: Emulator,
     /// What runs.
     pub app: &'a App,
@@ -84,7 +84,7 @@ fn pipe(path: &Path) -> Result<File> {
 impl ContainerVm<'_> {
     /// Boots the VM and returns when it is gone.
     pub fn run(
-        mut self,
+        self,
         parts: &Parts,
         streams: Streams,
         signals: Receiver<u8>,
@@ -92,14 +92,21 @@ impl ContainerVm<'_> {
     ) -> Result<Finished, Failure> {
         let Self { app, settings, .. } = self;
         let description = app.initdata.description();
+        let vcpus = u32::from(settings.cpus) + 1;
+        if vcpus > MAX_VCPUS && !self.emulator.options.nested {
+            let most = MAX_VCPUS - 1;
+            return Err(anyhow!(
+                "the emulator can dedicate at most {most} vCPUs; with --host nested they take turns"
+            )
+            .into());
+        }
         let scratch = Scratch::new("run")?;
         let mut l1 = StockL1::prepare(parts, &this_program()?)?;
         if description.network || !settings.publish.is_empty() {
             l1.add_network(parts)?;
         }
-        self.emulator.options.nested = true;
         let mut machine = Machine::new(Host::Emulated(Box::new(self.emulator)));
-        machine.vcpus = u32::from(settings.cpus).saturating_add(1).min(MAX_VCPUS) as u16;
+        machine.vcpus = vcpus.min(MAX_VCPUS) as u16;
         machine.memory = StockL1::memory_for(settings.memory);
         let job = layout::arrange(&mut machine, app, settings, scratch.path())?;
 

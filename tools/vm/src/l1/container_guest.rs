@@ -3,7 +3,7 @@
 use super::debian::Debian;
 use super::initramfs::Initramfs;
 use crate::Parts;
-use crate::parts::{PACKAGED, read_packaged};
+use crate::parts::{PACKAGED, read_packaged, require_builder};
 use anyhow::Result;
 use std::fs;
 
@@ -25,13 +25,18 @@ impl ContainerGuest {
         if let [Some(kernel), Some(initramfs)] = FILES.map(read_packaged) {
             return Ok(Self { kernel: kernel?, initramfs: initramfs? });
         }
+        require_builder()?;
         let parts = Parts::open()?;
         let debian = Debian::fetch(parts.cache())?;
         let mut archive = Initramfs::default();
         archive.add_null_device()?;
         for set in ["base", "scratch", "network"] {
             let mut list = String::new();
-            for module in debian.modules_of(set)? {
+            let mut modules = debian.modules_of(set)?;
+            if set == "base" {
+                modules.push(debian.guest_module(&parts)?);
+            }
+            for module in modules {
                 let name = module.file_stem().unwrap_or_default().to_string_lossy();
                 archive.add_file(&format!("modules/{name}.ko"), &module)?;
                 list.extend((name != UNLISTED).then(|| format!("{name}\n")));

@@ -1,5 +1,6 @@
 //! Debian's own kernel and busybox, and our driver built for that kernel.
 
+use crate::Parts;
 use anyhow::{Context, Result};
 use artifacts::{Apt, Cache, Key, Scratch, local_suite, step, tool, unpack_deb};
 use std::fs::{self, File};
@@ -50,6 +51,8 @@ const MODULE_SETS: [(&[&str], &str); 6] = [
     (&NETWORK_MODULES, "network"),
 ];
 
+const GUEST_MODULE: &str = "guest/nested_guest.ko";
+
 const HEADERS: [&str; 3] = ["headers.deb", "headers-common.deb", "kbuild.deb"];
 
 /// A cache entry with the files that the stock L1 takes from Debian's packages.
@@ -94,13 +97,18 @@ impl Debian {
         Ok(names.lines().map(|name| folder.join(format!("{name}.ko"))).collect())
     }
 
-    /// A folder with the modules built from the driver's `source` folder.
+    /// A folder with the modules built from the driver's `source` folder. A guest's own is [`GUEST_MODULE`] in it.
     pub fn driver(&self, cache: &Cache, source: &Path) -> Result<PathBuf> {
         let key = Key::default().with(&self.release).with_tree(source)?;
         cache.entry("driver", &key, |entry| {
             let title = format!("Building the driver for Linux {}", self.release);
             step(&title, || self.build_driver(source, entry)).context("cannot build the driver")
         })
+    }
+
+    /// The module of a Linux guest on dedicated vCPUs.
+    pub fn guest_module(&self, parts: &Parts) -> Result<PathBuf> {
+        Ok(self.driver(parts.cache(), &parts.driver_source()?)?.join(GUEST_MODULE))
     }
 
     fn build_driver(&self, source: &Path, entry: &Path) -> Result<()> {
@@ -112,14 +120,23 @@ impl Debian {
         tool::run(tool::isolated("cp").arg("-R").arg(source).arg(&module))?;
         let headers = |name: &str| folder.path().join(format!("usr/src/linux-headers-{name}"));
         let common = headers(&self.release.replace("cloud-amd64", "common"));
-        // The flavour's own Makefile only includes the common one, by its installed path.
-        let mut make = tool::isolated("make");
-        make.arg("-C").arg(headers(&self.release)).arg("-f").arg(common.join("Makefile"));
-        make.arg(format!("-j{}", thread::available_parallelism()?)).arg(format!("M={}", module.display()));
-        tool::run(make.args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]))?;
-        let built = modules_in(&module)?;
-        tool::run(tool::isolated("strip").arg("--strip-debug").args(&built))?;
-        tool::run(tool::isolated("cp").args(&built).arg(entry))
+        for part in ["", "guest"] {
+            // The flavour's own Makefile only includes the common one, by its installed path.
+            let mut make = tool::isolated("make");
+            make.arg("-C").arg(headers(&self.release)).arg("-f").arg(common.join("Makefile"));
+            make.arg(format!("-j{}", thread::available_parallelism()?));
+            make.arg(format!("M={}", module.join(part).components().as_path().display()));
+            // A guest's digest covers its module, so that must not depend on where it was built.
+            make.arg(format!("KCFLAGS=-ffile-prefix-map={}=", folder.path().display()));
+            tool::run(make.args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]))?;
+            let built = modules_in(&module.join(part))?;
+            tool::run(
+                tool::isolated("strip").args(["--strip-debug", "-R", ".note.gnu.build-id"]).args(&built),
+            )?;
+            fs::create_dir_all(entry.join(part))?;
+            tool::run(tool::isolated("cp").args(&built).arg(entry.join(part)))?;
+        }
+        Ok(())
     }
 }
 

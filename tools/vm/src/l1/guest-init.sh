@@ -54,7 +54,7 @@ argument() {
 
 run_for_l1() {
     local device program
-    exec </dev/ttyS0 >/dev/ttyS0 2>&1
+    exec <"$terminal" >"$terminal" 2>&1
     device=$(argument root)
     program=$(argument init)
     if [ -z "$device" ]; then
@@ -72,13 +72,21 @@ run_for_l1() {
 }
 
 load_modules /lib/modules
+# It binds only on dedicated vCPUs. There it stands in for sev-guest and virtio_mmio, and there is no serial port.
+load_modules /lib/modules/dedicated
+if [ -c /dev/nested-ports ]; then
+    terminal=/dev/hvc0
+else
+    terminal=/dev/ttyS0
+    load_modules /lib/modules/reports
+fi
 mount -t configfs config /sys/kernel/config
 if [ "${debug?}" = false ] || may_debug; then
     # L1's devices appear only now, and with them a keyed debug image's console.
     load_modules /lib/modules/transport
     if [ "${job?}" = false ]; then run_for_l1; else run_job >/dev/hvc0 2>&1; fi
 else
-    echo "This is a debug image, and no report says that its policy allows debugging. It stops." >/dev/ttyS0
+    echo "This is a debug image, and no report says that its policy allows debugging. It stops." >"$terminal"
     false
 fi
 status=$?

@@ -8,21 +8,25 @@ use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
 /// Debian's kernel, with an initramfs of busybox, the virtio drivers and `nsvsm`.
-pub struct StockGuest(Debian);
+pub struct StockGuest {
+    debian: Debian,
+    module: PathBuf,
+}
 
 impl StockGuest {
     /// Kernel arguments that suit an emulated CPU: each byte on the serial port is an exit, the crypto
     /// self-tests are slow, and a vCPU that waits for its turn looks like a drifting clock.
     pub const QUICK: &str = "quiet cryptomgr.notests tsc=reliable 8250.nr_uarts=1";
 
-    /// Fetches what is not cached.
+    /// Fetches and builds what is not cached.
     pub fn prepare(parts: &Parts) -> Result<Self> {
-        Debian::fetch(parts.cache()).map(Self)
+        let debian = Debian::fetch(parts.cache())?;
+        Ok(Self { module: debian.guest_module(parts)?, debian })
     }
 
     /// A bzImage in the cache, the same as the stock L1 has.
     pub fn kernel(&self) -> PathBuf {
-        self.0.kernel()
+        self.debian.kernel()
     }
 
     /// An initramfs for firmware to boot, unmeasured, that runs `job`.
@@ -46,13 +50,18 @@ impl StockGuest {
         let mut archive = Initramfs::default();
         let settings = format!("debug={debug} job={} answers={answers}\n", job.is_some());
         archive.add("etc/guest", settings.as_bytes())?;
-        archive.add_file("bin/busybox", &self.0.busybox())?;
+        archive.add_file("bin/busybox", &self.debian.busybox())?;
         archive.add_nsvsm(nsvsm)?;
-        for (index, module) in self.0.modules_of("guest")?.iter().enumerate() {
+        for (index, module) in self.debian.modules_of("guest")?.iter().enumerate() {
             let name = module.file_name().unwrap_or_default();
-            let folder = if name == "virtio_mmio.ko" { "lib/modules/transport" } else { "lib/modules" };
+            let folder = match name.to_str() {
+                Some("virtio_mmio.ko") => "lib/modules/transport",
+                Some("sev-guest.ko") => "lib/modules/reports",
+                _ => "lib/modules",
+            };
             archive.add_file(&format!("{folder}/{index:02}-{}", name.display()), module)?;
         }
+        archive.add_file("lib/modules/dedicated/nested_guest.ko", &self.module)?;
         if let Some(job) = job {
             job.pack(&mut archive)?;
         }

@@ -93,11 +93,11 @@ impl StockL1 {
     }
 
     /// Adds what L1 needs to build apps and verify their receipts: the generic guest's parts, the `image` that the VM
-    /// boots, and the emulator's `root` certificate.
-    pub fn add_builder(&mut self, image: &[u8], root: &str) -> Result<()> {
+    /// boots, and the `root` certificate if the VM is emulated.
+    pub fn add_builder(&mut self, image: &[u8], root: Option<&str>) -> Result<()> {
         ContainerGuest::prepare()?.pack(&mut self.extras)?;
         self.extras.add(&format!("{PACKAGED}/{OUTER_IMAGE}"), image)?;
-        self.extras.add(&format!("{PACKAGED}/{EMULATOR_ROOT}"), root.as_bytes())
+        root.map_or(Ok(()), |root| self.extras.add(&format!("{PACKAGED}/{EMULATOR_ROOT}"), root.as_bytes()))
     }
 
     /// A bzImage in the cache.
