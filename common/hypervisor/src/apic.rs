@@ -15,14 +15,17 @@ pub const MSRS: RangeInclusive<u32> = 0x800..=0x8ff;
 /// Read-only.
 pub const ID: u32 = 0x802;
 const VERSION: u32 = 0x803;
-const TASK_PRIORITY: u32 = 0x808;
+/// Holds back the vectors of its class and below.
+pub const TASK_PRIORITY: u32 = 0x808;
 const PROCESSOR_PRIORITY: u32 = 0x80a;
 /// A write ends the highest interrupt in service.
 pub const END_OF_INTERRUPT: u32 = 0x80b;
 /// Reads as [`logical_id`].
 pub const LOGICAL_ID: u32 = 0x80d;
-const SPURIOUS: u32 = 0x80f;
-const IN_SERVICE: u32 = 0x810;
+/// Holds the software enable bit, which is the caller's to heed.
+pub const SPURIOUS: u32 = 0x80f;
+/// The first of eight, with a bit for each vector.
+pub const IN_SERVICE: u32 = 0x810;
 const TRIGGER_MODE: u32 = 0x818;
 const REQUESTED: u32 = 0x820;
 const ERROR_STATUS: u32 = 0x828;
@@ -30,7 +33,8 @@ const ERROR_STATUS: u32 = 0x828;
 pub const COMMAND: u32 = 0x830;
 /// The timer's vector and mode.
 pub const LVT_TIMER: u32 = 0x832;
-const LVT_ERROR: u32 = 0x837;
+/// The last entry of the local vector table.
+pub const LVT_ERROR: u32 = 0x837;
 /// A write starts the timer, or with 0 stops it.
 pub const INITIAL_COUNT: u32 = 0x838;
 /// Read-only.
@@ -40,7 +44,8 @@ pub const DIVIDE: u32 = 0x83e;
 /// A write requests that vector.
 pub const SELF_INTERRUPT: u32 = 0x83f;
 
-const MASKED: u32 = 1 << 16;
+/// The bit that silences an entry of the local vector table.
+pub const MASKED: u32 = 1 << 16;
 const PERIODIC: u32 = 1 << 17;
 const FIRST_VECTOR: u8 = 16;
 
@@ -88,6 +93,21 @@ impl Message {
         self.mode() == NMI
     }
 
+    /// Whether only one of the APICs that it reaches takes it.
+    pub fn is_for_one(self) -> bool {
+        self.mode() == LOWEST_PRIORITY
+    }
+
+    /// Whether it is an INIT, or the end of one.
+    pub fn is_init(self) -> bool {
+        self.mode() == INIT
+    }
+
+    /// Whether its destination is a set of logical ids.
+    pub fn is_logical(self) -> bool {
+        self.command & 1 << 11 != 0 && self.shorthand() == 0 && self.destination != u32::MAX
+    }
+
     /// 0 if the destination counts. Then self, all, and all others.
     pub fn shorthand(self) -> u32 {
         self.command >> 18 & 3
@@ -95,13 +115,12 @@ impl Message {
 
     /// Whether it goes to the APIC `id`. A device is no `sender`.
     pub fn reaches(self, sender: Option<u8>, id: u8) -> bool {
-        let logical = self.command & 1 << 11 != 0;
         match self.shorthand() {
             1 => sender == Some(id),
             2 => true,
             3 => sender != Some(id),
             _ if self.destination == u32::MAX => true,
-            _ if logical => {
+            _ if self.is_logical() => {
                 self.destination >> 16 == logical_id(id) >> 16
                     && self.destination & logical_id(id) & 0xffff != 0
             }
@@ -145,6 +164,11 @@ pub struct Signals {
 }
 
 impl Signals {
+    /// What an APIC takes while software has it disabled.
+    pub fn without_vectors(self) -> Self {
+        Self { vectors: Vectors::default(), ..self }
+    }
+
     /// Ignores the modes that no guest here has use for.
     pub fn add(&mut self, message: Message) {
         match message.mode() {
@@ -312,6 +336,12 @@ impl LocalApic {
     /// Whether nothing waits for the end of an interrupt.
     pub fn is_idle(&self) -> bool {
         self.pending.vectors.highest().or(self.in_service.highest()).is_none()
+    }
+
+    /// Whether one interrupt is in service, and nothing waits for its end.
+    pub fn serves_lone_interrupt(&self) -> bool {
+        let in_service: u32 = self.in_service.0.iter().map(|word| word.count_ones()).sum();
+        in_service == 1 && self.pending.vectors.highest().is_none()
     }
 
     /// Whether an NMI is requested, and the last is complete.

@@ -18,6 +18,7 @@ mod madt;
 mod memory;
 mod peers;
 mod place;
+mod plane_apic;
 mod throttle;
 mod vcpu;
 

@@ -2,20 +2,27 @@
 
 use crate::hw::{cpu, launcher::boot_info, topology};
 use crate::place::Place;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst, fence};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst, fence};
 use emulator::abi::MAX_CPUS;
 use hypervisor::apic::Signals;
 use snp_abi::Vmpl;
 use spin::Mutex;
 
+/// What an AP Creation leaves for a plane.
+#[derive(Clone, Copy)]
+pub struct Replacement {
+    /// `None` after AP Destroy.
+    pub vmsa: Option<Place>,
+    /// Whether the plane can do without an INIT and a SIPI.
+    pub is_ready: bool,
+}
+
 /// Requests for one plane of one vCPU.
 #[derive(Clone, Copy, Default)]
 pub struct Letter {
-    /// A VMSA to replace the plane's, or `Some(None)` to remove it.
-    pub vmsa: Option<Option<Place>>,
-    /// Whether the vCPU should turn to this plane once VMPL0 has halted.
-    pub start: bool,
-    pub vmsa_on_init: Option<Place>,
+    pub replacement: Option<Replacement>,
+    /// Ends a halt or reset hold of the vCPU's current plane, whichever that is.
+    pub wakes: bool,
     pub signals: Signals,
 }
 
@@ -25,9 +32,11 @@ struct Peer {
     /// Zero outside the guest. Inside, a number that no other run had, with the VMPL in bits 1:0.
     run: AtomicU64,
     has_mail: AtomicBool,
-    /// One bit for each CPU that sleeps until `run` or `has_mail` changes.
+    /// One bit for each CPU that sleeps until `run` changes.
     watchers: AtomicU32,
     mail: Mutex<Option<Mail>>,
+    /// One bit for each plane that exists.
+    planes: AtomicU8,
 }
 
 impl Peer {
@@ -63,6 +72,7 @@ static PEERS: [Peer; MAX_CPUS] = [const {
         has_mail: AtomicBool::new(false),
         watchers: AtomicU32::new(0),
         mail: Mutex::new(None),
+        planes: AtomicU8::new(1),
     }
 }; _];
 
@@ -98,31 +108,40 @@ pub fn flush(vmpls: [bool; 4]) {
     }
 }
 
+pub fn has_plane(index: usize, vmpl: Vmpl) -> bool {
+    PEERS[index].planes.load(SeqCst) >> vmpl.index() & 1 == 1
+}
+
+/// The plane exists from here on. Whoever sees that also finds the letter.
 pub fn post(index: usize, vmpl: Vmpl, write: impl FnOnce(&mut Letter)) {
     let mut mail = PEERS[index].mail.lock();
     write(&mut mail.get_or_insert_default()[vmpl.index()]);
     PEERS[index].has_mail.store(true, SeqCst);
+    PEERS[index].planes.fetch_or(1 << vmpl.index(), SeqCst);
     STOPPED.fetch_and(!(1 << index), SeqCst);
     drop(mail);
-    topology::kick(index);
+    // A CPU looks for mail before each run.
+    if index != topology::own_index() {
+        topology::kick(index);
+    }
 }
 
 pub fn has_mail(index: usize) -> bool {
     PEERS[index].has_mail.load(SeqCst)
 }
 
-/// `act` has finished by the time that [`has_mail`] turns false.
-pub fn read_mail(index: usize, act: impl FnOnce(&Mail)) {
+pub fn take_mail(index: usize) -> Option<Mail> {
+    if !has_mail(index) {
+        return None;
+    }
     let mut mail = PEERS[index].mail.lock();
-    mail.take().as_ref().map(act);
     PEERS[index].has_mail.store(false, SeqCst);
-    PEERS[index].wake_watchers();
+    mail.take()
 }
 
-/// Waits until the CPU `target` has read its mail. Mail for `own` ends the wait, since it may come from a
-/// target that is waiting too.
-pub fn await_reading(target: usize, own: usize) {
-    PEERS[target].wait_until(|| !has_mail(target) || has_mail(own));
+/// Whether every other CPU waits for mail.
+pub fn others_have_stopped(index: usize) -> bool {
+    STOPPED.load(SeqCst) | 1 << index == (1 << count()) - 1
 }
 
 /// Notes that only mail can wake this CPU. Returns whether that is now so for all of them.

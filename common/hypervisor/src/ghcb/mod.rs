@@ -67,6 +67,12 @@ pub trait Server: Devices {
     /// How many entries of a page state change are read at a time. Neighbours among them change together.
     const PAGE_STATE_BATCH: usize;
 
+    /// Without it, a request for the #HV timer is an unknown one.
+    const HAS_HV_TIMER: bool = true;
+
+    /// The result of an AP reset hold. Only a SIPI may end one with a result other than 0.
+    const RESET_HOLD_RESULT: u64 = 1;
+
     /// The bitmap of hypervisor features to announce.
     fn features(&self) -> u64;
 

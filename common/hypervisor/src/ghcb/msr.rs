@@ -45,7 +45,7 @@ pub fn serve_msr<S: Server>(server: &mut S, msr: u64) -> Result<u64, S::Stop> {
         }
         MsrCode::AP_RESET_HOLD_REQUEST => {
             server.hold_for_reset();
-            MsrCode::AP_RESET_HOLD_RESPONSE.with(1)
+            MsrCode::AP_RESET_HOLD_RESPONSE.with(S::RESET_HOLD_RESULT)
         }
         MsrCode::TERMINATE => return Err(server.terminate(Termination::from_bits(msr >> 12))),
         _ => server.other_msr_request(msr)?,

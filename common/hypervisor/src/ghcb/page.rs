@@ -56,7 +56,7 @@ fn dispatch<S: Server>(server: &mut S, request: &mut Request) -> Result<(), Refu
         }
         ExitCode::NMI_COMPLETE => server.with_apic(LocalApic::end_nmi),
         ExitCode::AP_RESET_HOLD => {
-            request.set(Field::ExitInfo2, 1);
+            request.set(Field::ExitInfo2, S::RESET_HOLD_RESULT);
             server.hold_for_reset();
         }
         ExitCode::PAGE_STATE_CHANGE => requests::change_page_states(server, request)?,
@@ -64,7 +64,7 @@ fn dispatch<S: Server>(server: &mut S, request: &mut Request) -> Result<(), Refu
         ExitCode::AP_CREATION => server.create_vcpu(requests::ap_creation(request)?, request)?,
         ExitCode::APIC_ID_LIST => requests::list_apic_ids(server, request)?,
         ExitCode::HV_DOORBELL => doorbell::choose_page(server, request)?,
-        ExitCode::HV_TIMER => doorbell::timer(server, request)?,
+        ExitCode::HV_TIMER if S::HAS_HV_TIMER => doorbell::timer(server, request)?,
         ExitCode::RUN_VMPL => {
             let vmpl = Vmpl::new(request.info1).ok_or(Malformed::INVALID_INPUT)?;
             server.run_vmpl(vmpl).map_err(Refusal::Stop)?.then_some(()).ok_or(Malformed::INVALID_INPUT)?;

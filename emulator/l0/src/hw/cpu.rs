@@ -101,7 +101,8 @@ impl GuestMsr {
 
     /// The TSC, the MTRRs, and the machine check registers.
     pub fn new(number: u32) -> Option<Self> {
-        matches!(number, 0x10 | 0xfe | 0x179..=0x17b | 0x200..=0x2ff | 0x400..=0x47f).then_some(Self(number))
+        let is_mtrr = matches!(number, 0xfe | 0x200..=0x20f | 0x250 | 0x258 | 0x259 | 0x268..=0x26f | 0x2ff);
+        (is_mtrr || matches!(number, 0x10 | 0x179..=0x17b | 0x400..=0x47f)).then_some(Self(number))
     }
 
     /// `None` if the CPU refuses.

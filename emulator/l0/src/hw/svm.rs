@@ -62,6 +62,9 @@ pub const INTERRUPT_MASKING: u64 = 1 << 24;
 /// The vector in the upper half is pending for the guest.
 pub const VIRTUAL_INTERRUPT: u64 = 1 << 8;
 
+/// That vector has the highest priority, and the guest's TPR is ignored.
+pub const UNCONDITIONAL: u64 = 0x1f << 16;
+
 impl Control {
     pub fn intercept(&mut self, code: ExitCode, on: bool) {
         let word = &mut self.intercepts[code.0 as usize / 32];

@@ -2,8 +2,9 @@
 
 use super::Vcpu;
 use super::event::Trap;
+use super::stall::Violation;
 use crate::hw::physical;
-use crate::memory::View;
+use crate::memory::{Asid, View};
 use crate::place::{Place, address_of};
 use core::ops::Range;
 use emulator::abi::C_BIT;
@@ -22,10 +23,6 @@ const ADDRESS_MASK: u64 = (1 << C_BIT) - 1;
 
 /// In a nested page fault's error code: the access was part of a walk of the guest's page tables.
 const DURING_WALK: u64 = 1 << 33;
-
-/// The variable store of a 4 MiB OVMF. Newer builds read it as shared to probe for a flash device, and
-/// count on the host to convert the page.
-const FLASH_VARIABLES: Range<Gpa> = Gpa(0xffc0_0000)..Gpa(0xffc8_4000);
 
 /// Where a virtual address leads.
 #[derive(Clone, Copy)]
@@ -129,28 +126,39 @@ impl Vcpu {
     }
 
     /// What the hardware and the host make of a failed RMP check.
-    pub(super) fn rmp_fault(&self, frame: Frame, access: Permissions, verb: &str, fault: Fault) -> Trap {
+    pub(super) fn rmp_fault(
+        &self,
+        frame: Frame,
+        access: Permissions,
+        verb: &'static str,
+        fault: Fault,
+    ) -> Trap {
         let mut memory = self.guest.memory.write();
         let outer = self.nested.is_none();
+        // To the host, a page that L1 has given to a guest of its own is shared already.
+        let is_lent = memory
+            .backing(frame)
+            .and_then(|page| memory.binding(page))
+            .is_some_and(|to| to.asid != Asid::OUTER);
+        let violation = Violation { vmpl: self.vmpl, verb, frame, fault };
         match fault {
             Fault::NotValidated => Trap::Vc(VC_PAGE_NOT_VALIDATED),
             Fault::Busy => Trap::Retry,
             Fault::NotAssigned if outer && memory.backing(frame).is_none() => MMIO,
-            // Like QEMU on KVM, the host takes a private access as a request to convert the page.
+            // Like QEMU on KVM, the host takes an access of the other kind as a request to convert the page.
             Fault::NotAssigned if outer && memory.convert(frame, PageSize::Size4K, true).is_ok() => {
                 Trap::Retry
             }
             Fault::Assigned
-                if outer
-                    && FLASH_VARIABLES.contains(&frame.start())
-                    && memory.convert(frame, PageSize::Size4K, false).is_ok() =>
+                if outer && !is_lent && memory.convert(frame, PageSize::Size4K, false).is_ok() =>
             {
                 Trap::Retry
             }
+            _ if outer => Trap::Forbidden(violation),
             _ => self.fatal(
                 exit::FAULT,
                 [error_code(access, fault), frame.start().0],
-                format_args!("RMP violation: {} tried to {verb} page {frame}: {fault}", self.vmpl),
+                format_args!("{violation}"),
             ),
         }
     }

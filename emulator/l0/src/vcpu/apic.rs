@@ -1,78 +1,115 @@
-//! The interrupts that QEMU's APIC cannot carry.
+//! The planes' APICs at work: their timers, and the messages between them.
 //!
-//! That APIC belongs to the device plane. Its INIT, SIPI and NMI would hit L0, so they travel as mail.
-//! Every other plane sees a small part of a [`LocalApic`], which reaches it only through the #HV doorbell.
+//! QEMU's APIC belongs to the device plane. Its INIT, SIPI and NMI would hit L0, so they travel as mail, like all
+//! messages of the other planes.
 
 use super::Vcpu;
 use crate::hw::topology::apic_ids;
+use crate::plane_apic::{Effect, LogicalId};
 use crate::{clock, peers};
 use core::time::Duration;
-use hypervisor::apic::{
-    COMMAND, CURRENT_COUNT, DIVIDE, END_OF_INTERRUPT, ID, INITIAL_COUNT, LVT_TIMER, LocalApic, Message,
-};
+use emulator::abi::MAX_CPUS;
+use hypervisor::apic::Message;
+use spin::Mutex;
 
 /// As in KVM, so that a guest cannot keep its host busy.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(200);
+
+/// The trigger mode and level of a command, and their values in one that only ends an INIT.
+const LEVEL_BITS: u32 = 3 << 14;
+const DEASSERTED: u32 = 2 << 14;
+
+/// By vCPU and plane, where a sender can see them.
+static LOGICAL_IDS: Mutex<[[Option<LogicalId>; 4]; MAX_CPUS]> =
+    Mutex::new([[Some(LogicalId::AT_RESET); _]; _]);
 
 /// Every id fits: see [`crate::hw::topology`].
 pub fn id_of(index: usize) -> u8 {
     apic_ids()[index] as u8
 }
 
-/// A plane's APIC, whose registers other than the id all start as zero.
-pub fn new(index: usize) -> LocalApic {
-    let mut apic = LocalApic::new(id_of(index));
-    apic.write(LVT_TIMER, 0, Duration::ZERO);
-    apic
-}
-
 impl Vcpu {
-    pub(super) fn next_deadline(&self) -> Option<Duration> {
-        self.planes.iter().filter_map(|plane| plane.apic.deadline()).min()
+    /// KVM looks only at the current plane's timer.
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.planes[self.current.index()].apic.local.deadline()
     }
 
-    /// Call after every NMI, which may be the alarm.
-    pub(super) fn poll_timers(&mut self) {
-        if self.next_deadline().is_some() {
+    pub(super) fn set_alarm(&mut self, deadline: Option<Duration>) {
+        if self.has_alarm || deadline.is_some() {
+            clock::set_alarm(self.index, deadline);
+        }
+        self.has_alarm = deadline.is_some();
+    }
+
+    /// Call after every NMI, which may be the alarm, and after a change of plane.
+    pub(super) fn poll_timer(&mut self) {
+        if self.deadline().is_some() {
             let now = clock::now();
-            for plane in &mut self.planes {
-                plane.apic.expire(now, |_, period| now + period.max(SHORTEST_PERIOD));
-            }
-            clock::set_alarm(self.index, self.next_deadline());
+            self.plane()
+                .apic
+                .local
+                .expire(now, |deadline, period| (deadline + period).max(now + SHORTEST_PERIOD));
+        }
+        self.set_alarm(self.deadline());
+    }
+
+    /// The APIC's part of an INIT.
+    pub(super) fn reset_apic(&mut self) {
+        self.plane().apic.reset();
+        self.publish_logical_id();
+        if self.is_device_plane() {
+            self.reset_device_apic();
         }
     }
 
-    /// Reads if `written` is `None`. Other registers read as zero and ignore writes.
-    pub(super) fn access_virtual_apic(&mut self, msr: u32, written: Option<u64>) -> u64 {
-        let apic = &mut self.plane().apic;
-        match (msr, written) {
-            (ID | LVT_TIMER | DIVIDE | INITIAL_COUNT | CURRENT_COUNT, None) => {
-                return apic.read(msr, clock::now()).unwrap_or(0);
-            }
-            (END_OF_INTERRUPT, Some(_)) => apic.end_interrupt(),
-            (COMMAND, Some(command)) => self.send_ipi(Message::from_command(command)),
-            (LVT_TIMER | DIVIDE, Some(value)) => _ = apic.write(msr, value as u32, Duration::ZERO),
-            (INITIAL_COUNT, Some(value)) => {
-                apic.write(msr, value as u32, clock::now());
-                clock::set_alarm(self.index, self.next_deadline());
-            }
-            _ => {}
+    pub(super) fn publish_logical_id(&mut self) {
+        LOGICAL_IDS.lock()[self.index][self.current.index()] = self.plane().apic.logical_id();
+    }
+
+    /// Reads if `written` is `None`. The result is `None` if the access faults.
+    pub(super) fn access_apic_msr(&mut self, msr: u32, written: Option<u64>) -> Option<u64> {
+        let effect = self.plane().apic.access_msr(msr, written)?;
+        Some(self.carry_out(effect))
+    }
+
+    pub(super) fn access_apic_page(&mut self, offset: usize, written: Option<u64>) -> u64 {
+        let effect = self.plane().apic.access_page(offset, written);
+        self.publish_logical_id();
+        self.carry_out(effect)
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> u64 {
+        match effect {
+            Effect::Value(value) => return value,
+            Effect::Send(message) => self.send_ipi(message),
+            Effect::Timer => self.set_alarm(self.deadline()),
         }
         0
     }
 
-    /// The vCPUs that a message from this one goes to.
+    /// The vCPUs that a message from this one goes to. It stays within the current plane.
     pub(super) fn targets(&self, message: Message) -> impl Iterator<Item = usize> {
-        (0..peers::count()).filter(move |index| message.reaches(Some(id_of(self.index)), id_of(*index)))
+        let has_own_ids = message.is_logical() && !self.is_device_plane();
+        let reaches = move |index: &usize| match has_own_ids
+            .then(|| LOGICAL_IDS.lock()[*index][self.current.index()])
+            .flatten()
+        {
+            Some(logical_id) => logical_id.is_among(message.destination as u8),
+            None => message.reaches(Some(id_of(self.index)), id_of(*index)),
+        };
+        let most = if message.is_for_one() { 1 } else { MAX_CPUS };
+        (0..peers::count()).filter(|index| peers::has_plane(*index, self.current)).filter(reaches).take(most)
     }
 
-    /// Sends a message to the planes of the current VMPL. Only a device plane takes NMIs.
     pub(super) fn send_ipi(&self, message: Message) {
+        if message.is_init() && message.command & LEVEL_BITS == DEASSERTED {
+            return;
+        }
         for index in self.targets(message) {
             peers::post(index, self.current, |letter| {
-                if !message.is_nmi() || self.is_device_plane() {
-                    letter.signals.add(message);
-                }
+                // An INIT voids an earlier SIPI.
+                letter.signals.startup &= !message.is_init();
+                letter.signals.add(message);
             });
         }
     }

@@ -1,13 +1,12 @@
-//! Exceptions and interrupts on their way into the guest.
+//! Exceptions on their way into the guest.
 //!
 //! QEMU pushes no error code when vector 29 is injected, so L0 delivers #VC itself, through the guest's
 //! IDT, GDT and TSS (APM 8.7 and 8.9).
 
 use super::Vcpu;
+use super::stall::Violation;
 use crate::hw::svm::{VIRTUAL_INTERRUPT, exit};
-use crate::hw::topology;
-use hypervisor::event::{self, HV, NMI, VALID, exception};
-use hypervisor::ghcb::ring_doorbell;
+use hypervisor::event::{self, NMI, VALID, exception};
 use snp_abi::Permissions;
 use snp_abi::ghcb::ExitCode;
 use snp_abi::vmsa::Segment;
@@ -28,6 +27,8 @@ pub enum Trap {
     Vc(u64),
     /// The guest is to try again.
     Retry,
+    /// The same, but it will fail until someone changes the RMP.
+    Forbidden(Violation),
     /// A nested guest returns to L1.
     Exit {
         code: ExitCode,
@@ -56,31 +57,11 @@ impl Vcpu {
         control.event = match event & 0xff {
             _ if event & VALID == 0 || event & TYPE == TYPE_SOFTWARE => 0,
             vector if vector == NMI & 0xff => NMI,
-            // QEMU leaves a virtual interrupt pending until its delivery is complete.
-            32.. if control.interrupt_control & VIRTUAL_INTERRUPT != 0 => 0,
+            // QEMU leaves a nested guest's virtual interrupt pending until its delivery is complete.
+            32.. if self.nested.is_some() && control.interrupt_control & VIRTUAL_INTERRUPT != 0 => 0,
             vector @ 32.. => VALID | vector,
             _ => event,
         };
-    }
-
-    pub(super) fn inject_interrupts(&mut self) {
-        let apic = &mut self.planes[self.current.index()].apic;
-        if !apic.has_nmi() && !apic.can_ring() {
-            return;
-        }
-        if self.vmcb.control.event & VALID != 0 {
-            // The NMI brings the CPU back as soon as that event is delivered.
-            return topology::kick(self.index);
-        }
-        if apic.take_nmi() {
-            self.vmcb.control.event = NMI;
-            return;
-        }
-        match ring_doorbell(self) {
-            Ok(true) => self.vmcb.control.event = HV,
-            Ok(false) => {}
-            Err(page) => self.fail(format_args!("the #HV doorbell page at {page} is not shared memory")),
-        }
     }
 
     pub(super) fn skip_instruction(&mut self, length: u64) {
@@ -94,6 +75,7 @@ impl Vcpu {
         match trap {
             Trap::Exit { code, info } => self.leave_nested(code, info),
             Trap::Retry => core::hint::spin_loop(),
+            Trap::Forbidden(violation) => self.stall(violation),
             Trap::Exception(event) => self.vmcb.control.event = event,
             Trap::PageFault { address, error } => {
                 self.vmcb.state.cr2 = address;

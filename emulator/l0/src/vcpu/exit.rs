@@ -1,7 +1,7 @@
 //! What each exit becomes. Where SEV-ES hardware would raise #VC, L0 takes the exit and raises it.
 
+use super::Vcpu;
 use super::event::{GENERAL_PROTECTION, Trap, UNDEFINED_OPCODE};
-use super::{Vcpu, Wait};
 use crate::hw::cpu;
 use crate::hw::svm::{Vmcb, exit};
 use emulator::abi::activity;
@@ -84,10 +84,12 @@ impl Vcpu {
         self.status.exits.add(code.0);
         self.vmcb.control.intercept(exit::HLT, true);
         self.resume_event();
+        let idle_at = self.idle_at.take();
         let result = match code {
             exit::NMI => {
                 cpu::acknowledge_nmi();
-                self.poll_timers();
+                self.poll_timer();
+                idle_at.into_iter().for_each(|hlt| self.keep_halted(hlt));
                 Ok(())
             }
             exit::HLT if self.nested.is_some() => {
@@ -99,7 +101,8 @@ impl Vcpu {
                 Ok(())
             }
             exit::INTERRUPT => Err(Trap::Exit { code, info: [0; 2] }),
-            // Another of QEMU's threads can undo the end of a virtual interrupt. An exit ends it again.
+            // An interrupt window has opened. Or another of QEMU's threads has undone the end of a virtual
+            // interrupt, which an exit ends again.
             exit::VIRTUAL_INTERRUPT => Ok(()),
             exit::CR8_WRITE => self.skip_cr8_write(),
             exit::UNDEFINED_OPCODE => self.snp_instruction(),
@@ -118,21 +121,6 @@ impl Vcpu {
         };
         if let Err(trap) = result {
             self.raise(trap);
-        }
-    }
-
-    fn halt(&mut self) {
-        let interruptible = self.vmcb.state.rflags & RFlags::INTERRUPT_FLAG.bits() != 0;
-        if interruptible && self.is_device_plane() {
-            // Interrupts go straight to this plane, so it waits for them in the guest.
-            self.vmcb.control.intercept(exit::HLT, false);
-            self.status.activity = activity::IDLE;
-        } else {
-            self.skip_instruction(1);
-            self.unload(exit::HLT.0);
-            let plane = self.plane();
-            plane.wait = Wait::Halt;
-            plane.halted_interruptibly = interruptible;
         }
     }
 

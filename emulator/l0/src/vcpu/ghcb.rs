@@ -1,8 +1,8 @@
 //! L0's part in the requests that [`hypervisor::ghcb`] serves, and the requests that only L0 has.
 
-use super::{Vcpu, Wait, nested};
+use super::{Vcpu, nested};
 use crate::hw::{launcher::boot_info, topology};
-use crate::peers::{self, Letter};
+use crate::peers::{self, Replacement};
 use crate::place::Place;
 use crate::throttle;
 use core::convert::Infallible;
@@ -12,13 +12,12 @@ use hypervisor::ghcb::{ApCreation, Refusal, Request, Server, SharedMemory, serve
 use snp_abi::ghcb::{ApRequest, ExitCode, Field, GUEST_REQUEST_BUSY, HypervisorFeatures, Malformed, MsrCode};
 use snp_abi::message::Message;
 use snp_abi::termination::Termination;
-use snp_abi::vmsa::{EXIT_VMGEXIT, SevFeatures};
+use snp_abi::vmsa::SevFeatures;
 use snp_abi::{Frame, Gpa, PageSize, Vmpl, nested_run, nested_snp};
 use zerocopy::IntoBytes;
 
 impl Vcpu {
     pub(super) fn serve_ghcb(&mut self) {
-        let caller = self.current;
         let msr = self.plane().ghcb_msr;
         let code = MsrCode::of(msr);
         if code == MsrCode::GHCB_ADDRESS && msr != 0 {
@@ -27,7 +26,7 @@ impl Vcpu {
         self.status.msr_requests.add(code.0.into());
         trace!("vcpu {} {}: MSR request {code}, data {:#x}", self.index, self.vmpl, msr >> 12);
         let Ok(response) = serve_msr(self, msr);
-        self.planes[caller.index()].ghcb_msr = response;
+        self.plane().ghcb_msr = response;
     }
 
     fn serve_ghcb_page(&mut self, ghcb: Gpa) {
@@ -49,19 +48,23 @@ impl Vcpu {
 
     fn offered_vmsa(&self, frame: Frame, vmpl: Vmpl, request: &Request) -> Result<Place, Malformed> {
         let features = SevFeatures(request.get(Field::Rax)?);
+        let has_same_features = *self.guest.features[vmpl.index()].call_once(|| features) == features;
         let place = self.guest.memory.read().place(frame).ok_or(Malformed::INVALID_INPUT)?;
         // KVM refuses a VMSA on a 2 MiB boundary, because of an erratum.
-        let acceptable = !frame.is_aligned(PageSize::Size2M)
-            && *self.guest.features[vmpl.index()].call_once(|| features) == features;
+        let acceptable = has_same_features && !frame.is_aligned(PageSize::Size2M);
         if acceptable { Ok(place) } else { Err(Malformed::INVALID_INPUT) }
     }
 }
 
 impl Server for Vcpu {
     const PAGE_STATE_BATCH: usize = 1;
+    const HAS_HV_TIMER: bool = false;
+    /// A SIPI changes it afterwards.
+    const RESET_HOLD_RESULT: u64 = 0;
 
     fn features(&self) -> u64 {
-        let standard = HypervisorFeatures::all().0 & !boot_info().withheld_features;
+        let offered = HypervisorFeatures::all() - HypervisorFeatures::RESTRICTED_INJECTION_TIMER;
+        let standard = offered.0 & !boot_info().withheld_features;
         standard | if nested::is_offered() { (nested_run::FEATURE | nested_snp::FEATURE).0 } else { 0 }
     }
 
@@ -70,7 +73,7 @@ impl Server for Vcpu {
     }
 
     fn with_apic<T>(&mut self, action: impl FnOnce(&mut LocalApic) -> T) -> T {
-        action(&mut self.plane().apic)
+        action(&mut self.plane().apic.local)
     }
 
     fn is_restricted(&self) -> bool {
@@ -87,49 +90,42 @@ impl Server for Vcpu {
         self.guest.memory.write().convert(first, size, private).is_ok()
     }
 
-    /// As in KVM, being asked for counts as a plane's INIT.
     fn run_vmpl(&mut self, vmpl: Vmpl) -> Result<bool, Infallible> {
-        let plane = &mut self.planes[vmpl.index()];
-        match plane.vmsa_on_init.take() {
-            Some(vmsa) => plane.replace(Some(vmsa)),
-            None if plane.vmsa.is_none() => return Ok(false),
-            None if plane.wait == Wait::Halt => plane.wait = Wait::Nothing,
-            None => {}
+        let exists = peers::has_plane(self.index, vmpl);
+        if exists {
+            self.yield_to(vmpl);
+        } else if MsrCode::of(self.plane().ghcb_msr) == MsrCode::RUN_VMPL_REQUEST {
+            // KVM turns this error into a reply only for a request in a page.
+            self.fail(format_args!("the guest asked to run {vmpl}, for which this vCPU has no plane"));
         }
-        self.unload(EXIT_VMGEXIT);
-        self.current = vmpl;
-        Ok(true)
+        Ok(exists)
     }
 
     fn hold_for_reset(&mut self) {
-        self.unload(EXIT_VMGEXIT);
-        self.plane().wait = Wait::Sipi;
+        self.hold();
     }
 
     fn create_vcpu(&mut self, creation: ApCreation, request: &Request) -> Result<(), Refusal<Infallible>> {
         let ApCreation { apic_id, vmpl, action, vmsa } = creation;
-        let target =
-            topology::index_of(apic_id).filter(|_| vmpl >= self.current).ok_or(Malformed::INVALID_INPUT)?;
-        let vmsa = vmsa.map(|frame| self.offered_vmsa(frame, vmpl, request)).transpose()?;
-        let remote = target != self.index;
-        let write = |letter: &mut Letter| {
-            if action == ApRequest::CREATE_ON_INIT {
-                letter.vmsa_on_init = vmsa;
-            } else {
-                letter.vmsa = Some(vmsa);
-                letter.start = remote && vmsa.is_some();
-            }
+        // KVM asks QEMU to make the plane, and QEMU gives up.
+        let Some(target) = topology::index_of(apic_id) else {
+            self.fail(format_args!(
+                "the guest asked for AP Creation on APIC id {apic_id}, which no vCPU has"
+            ));
         };
-        if remote {
-            peers::post(target, vmpl, write);
-            // The caller may free the old VMSA next.
-            peers::await_reading(target, self.index);
-        } else {
-            let mut letter = Letter::default();
-            write(&mut letter);
-            self.obey(vmpl, &letter);
+        if vmpl == Vmpl::Vmpl0 && (target == self.index || self.current != Vmpl::Vmpl0) {
+            return Err(Malformed::INVALID_INPUT.into());
         }
-        Ok(())
+        let offered = vmsa.map(|frame| self.offered_vmsa(frame, vmpl, request)).transpose();
+        // Even a request that is refused makes the plane.
+        peers::post(target, vmpl, |letter| {
+            if let Ok(vmsa) = offered {
+                let is_ready = action == ApRequest::CREATE;
+                letter.replacement = Some(Replacement { vmsa, is_ready });
+                letter.wakes |= is_ready;
+            }
+        });
+        Ok(offered.map(drop)?)
     }
 
     fn certificates(&self) -> &[u8] {

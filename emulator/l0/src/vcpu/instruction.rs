@@ -63,7 +63,7 @@ impl Vcpu {
     /// Runs an instruction on the page that RAX and ECX name, and leaves its status in EAX.
     fn on_page<T>(
         &mut self,
-        name: &str,
+        name: &'static str,
         run: impl Fn(&mut Rmp, Place, PageSize) -> Result<Completion<T>, Fault>,
     ) -> Result<Option<T>, Trap> {
         let state = &self.vmcb.state;

@@ -7,7 +7,7 @@ use super::Vcpu;
 use super::event::{GENERAL_PROTECTION, Trap};
 use crate::hw::launcher::boot_info;
 use crate::hw::svm::exit::{CR8_WRITE, INTERRUPT, VIRTUAL_INTERRUPT as UNASKED_INTERRUPT};
-use crate::hw::svm::{INTERRUPT_MASKING, VIRTUAL_INTERRUPT};
+use crate::hw::svm::{INTERRUPT_MASKING, UNCONDITIONAL, VIRTUAL_INTERRUPT};
 use crate::memory::{Asid, Binding, Reach, SpaceId};
 use crate::place::Place;
 use core::fmt;
@@ -22,9 +22,6 @@ use snp_abi::vmsa::EXIT_VMGEXIT;
 use snp_abi::{Frame, Gpa};
 use x86_64::registers::rflags::RFlags;
 use zerocopy::IntoBytes;
-
-/// The highest priority, and the guest's TPR ignored: L1's APIC model has already applied it.
-const UNCONDITIONAL: u64 = 0x1f << 16;
 
 /// The guest that this CPU is running for L1.
 #[derive(Clone, Copy)]
@@ -61,6 +58,7 @@ impl Vcpu {
 
         let control = &mut self.vmcb.control;
         let vector = u64::from(self.block.interrupt as u8);
+        // L1's APIC model has already applied the guest's TPR.
         let pending = if vector == 0 { 0 } else { vector << 32 | UNCONDITIONAL | VIRTUAL_INTERRUPT };
         control.interrupt_control = INTERRUPT_MASKING | pending;
         control.event = self.block.event;
@@ -121,8 +119,8 @@ impl Vcpu {
         Some(ranges)
     }
 
-    /// QEMU aborts if CR8 is written while a virtual interrupt is pending, as OVMF's #VC handler does. A nested
-    /// run ignores the guest's TPR, so the write is left out.
+    /// QEMU aborts if CR8 is written while a virtual interrupt is pending, as OVMF's #VC handler does. Neither
+    /// a nested run nor an interrupt window heeds CR8, so the write is left out.
     pub(super) fn skip_cr8_write(&mut self) -> Result<(), Trap> {
         let length = match self.fetch()? {
             [_, 0x0f, 0x22, _] => 4,

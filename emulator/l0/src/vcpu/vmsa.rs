@@ -3,6 +3,7 @@
 use super::Vcpu;
 use crate::hw::physical;
 use crate::hw::svm::{INTERRUPT_MASKING, Vmcb, exit};
+use crate::peers;
 use crate::place::{Place, address_of};
 use core::mem::offset_of;
 use hypervisor::ghcb::Server;
@@ -71,13 +72,22 @@ impl Vcpu {
         Ok(())
     }
 
-    /// Loads the VMSA of the current plane. A failure ends the VM, as it does under KVM.
-    pub(super) fn load_plane(&mut self, vmsa: Place) {
+    /// Loads the VMSA of the current plane, or returns false if mail must be read first. A failure ends the VM, as
+    /// it does under KVM.
+    pub(super) fn load_plane(&mut self) -> bool {
         let vmpl = self.current;
+        let place = self.plane().vmsa;
+        let vmsa = match place.map(|vmsa| (vmsa, self.load(vmsa, None))) {
+            Some((vmsa, Ok(()))) => vmsa,
+            // Whoever replaces a VMSA may free the old one at once.
+            _ if peers::has_mail(self.index) => return false,
+            Some((Place { outer, .. }, Err(invalid))) => {
+                self.fail(format_args!("the VMSA at {outer} for {vmpl} cannot be entered: {invalid}"))
+            }
+            None => self.fail(format_args!("the plane of {vmpl} was woken, and has no VMSA")),
+        };
         let frame = vmsa.outer;
-        if let Err(invalid) = self.load(vmsa, None) {
-            self.fail(format_args!("the VMSA at {frame} for {vmpl} cannot be entered: {invalid}"));
-        }
+        self.plane().is_held = false;
         let found = self.vmcb.state.sev_features.0;
         let expected = self.guest.features[vmpl.index()].call_once(|| SevFeatures(found)).0;
         if found != expected {
@@ -89,6 +99,7 @@ impl Vcpu {
             self.guest.device_plane.call_once(|| vmpl);
         }
         self.vmcb.control.interrupt_control = if self.is_device_plane() { 0 } else { INTERRUPT_MASKING };
+        true
     }
 
     /// Writes the loaded VMSA back, if there is one.
@@ -102,6 +113,16 @@ impl Vcpu {
         state.vintr_ctrl = (control.interrupt_state & 1) << SHADOW_BIT;
         physical::write(address_of(vmsa.page), &state.as_bytes()[..USED_BYTES]);
         self.guest.memory.write().leave_vmsa(vmsa);
+    }
+
+    /// Hardware writes this at every exit, and another vCPU may be watching.
+    pub(super) fn publish_exit(&self, code: ExitCode) {
+        if let Some(vmsa) = self.loaded {
+            physical::write(
+                address_of(vmsa.page) + offset_of!(Vmsa, guest_exit_code) as u64,
+                code.0.as_bytes(),
+            );
+        }
     }
 
     pub(super) fn is_device_plane(&self) -> bool {

@@ -6,16 +6,17 @@ use super::apic::id_of;
 use crate::hw::cpu::{APIC_BASE, GuestMsr};
 use crate::hw::physical;
 use crate::hw::topology::{apic_ids, message_address, set_apic_id};
-use hypervisor::apic::{BOOT_CPU, COMMAND, ID, LOGICAL_ID, Message, SELF_INTERRUPT, logical_id};
+use crate::plane_apic::{DESTINATION_FORMAT, EXTENDED, SPURIOUS_AT_RESET, TO_SELF, may_change_base};
+use hypervisor::apic::{
+    BOOT_CPU, COMMAND, DIVIDE, END_OF_INTERRUPT, ID, IN_SERVICE, INITIAL_COUNT, LOGICAL_ID, LVT_ERROR,
+    LVT_TIMER, MASKED, Message, SELF_INTERRUPT, SPURIOUS, TASK_PRIORITY, logical_id,
+};
 
-/// Bits of the APIC's base MSR.
-const EXTENDED: u64 = 1 << 10;
-const ENABLED: u64 = 1 << 11;
-
-const DESTINATION_FORMAT: u32 = 0x80e;
+const LVT_LINT0: u32 = 0x835;
+/// The mode of an entry that passes on the PIC's interrupts.
+const EXTERNAL: u32 = 0x700;
 
 const FLAT: u64 = 0xffff_ffff;
-const TO_SELF: u64 = 1 << 18;
 /// The vector and the delivery mode, which a message has in the same place as a command.
 const MESSAGE: u32 = 0x7ff;
 
@@ -38,13 +39,8 @@ impl Vcpu {
 
     /// `None` for a change of mode that the architecture forbids.
     pub(super) fn write_apic_base(&mut self, value: u64) -> Option<()> {
-        let mode = |base: u64| base & (ENABLED | EXTENDED);
-        match (mode(self.read_apic_base()?), mode(value)) {
-            (_, EXTENDED) => return None,
-            (old, new) if old == ENABLED | EXTENDED && new == ENABLED => return None,
-            (0, new) if new == ENABLED | EXTENDED => return None,
-            _ => GuestMsr::APIC_BASE.write(value & !EXTENDED)?,
-        }
+        may_change_base(self.read_apic_base()?, value).then_some(())?;
+        GuestMsr::APIC_BASE.write(value & !EXTENDED)?;
         // QEMU has just put its own id back.
         set_apic_id(apic_ids()[self.index]);
         self.x2apic.is_on = value & EXTENDED != 0;
@@ -55,6 +51,26 @@ impl Vcpu {
             physical::write_register(address(LOGICAL_ID), 4, u64::from(bit) << 24);
         }
         Some(())
+    }
+
+    /// As much of an INIT as registers can do: requested vectors stay.
+    pub(super) fn reset_device_apic(&mut self) {
+        let write = |msr: u32, value: u32| physical::write_register(address(msr), 4, value.into());
+        (LVT_TIMER..=LVT_ERROR).for_each(|entry| write(entry, MASKED));
+        if self.index == 0 {
+            write(LVT_LINT0, EXTERNAL);
+        }
+        [INITIAL_COUNT, DIVIDE, TASK_PRIORITY].into_iter().for_each(|msr| write(msr, 0));
+        for word in IN_SERVICE..IN_SERVICE + 8 {
+            let in_service = physical::read_register(address(word), 4).count_ones();
+            (0..in_service).for_each(|_| write(END_OF_INTERRUPT, 0));
+        }
+        write(SPURIOUS, SPURIOUS_AT_RESET);
+        if !self.x2apic.is_on {
+            write(DESTINATION_FORMAT, FLAT as u32);
+            write(LOGICAL_ID, 0);
+        }
+        self.x2apic.last_command = 0;
     }
 
     /// Reads if `written` is `None`. The result is `None` if the access faults.
