@@ -1,13 +1,12 @@
 //! #VC, the checks on GHCB requests, and Restricted Injection.
 
 use crate::guest::{FREE, Guest, shared};
-use crate::program::header;
+use crate::program::{RDMSR, header};
+use crate::requests::{END_OF_INTERRUPT, NMI, TO_SELF};
 use snp_abi::Vmpl;
 use snp_abi::ghcb::{ExitCode, Field, Malformed, MsrCode, REPLY_MALFORMED};
 
 const CPUID: [u8; 2] = [0x0f, 0xa2];
-const RDMSR: [u8; 2] = [0x0f, 0x32];
-const MSR_X2APIC_EOI: u64 = 0x80b;
 
 #[test]
 fn intercepted_instructions_raise_vc() {
@@ -21,7 +20,7 @@ fn intercepted_instructions_raise_vc() {
     // SEV, SEV-ES, SNP and Restricted Injection.
     program.step(&RDMSR, [0, 0xc001_0131, 0]).answers(0x27);
     program.msr_request(MsrCode::SEV_INFO_REQUEST.with(0)).answers(0x0002_0001_3300_0001);
-    program.msr_request(MsrCode::FEATURES_REQUEST.with(0)).answers(0x3f081);
+    program.msr_request(MsrCode::FEATURES_REQUEST.with(0)).answers(0x37081);
     guest.finishes_at(Vmpl::Vmpl0);
 }
 
@@ -64,6 +63,24 @@ fn a_field_counts_only_with_its_valid_bit() {
     guest.finishes_at(Vmpl::Vmpl0);
 }
 
+/// From `kvm_get_msr_common` and `kvm_set_msr_common`, which the series leaves as they are.
+#[test]
+fn an_msr_that_kvm_does_not_know_gives_gp() {
+    const LS_CFG: u64 = 0xc001_1020;
+    const SYSCFG: u64 = 0xc001_0010;
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    program.read_msr(LS_CFG);
+    program.is_told_to_raise_gp();
+    program.write_msr(LS_CFG, 0);
+    program.is_told_to_raise_gp();
+    program.read_msr(SYSCFG).gives(0u64);
+    program.reply(Field::ExitInfo1).gives(0u64);
+    program.write_msr(SYSCFG, 0);
+    program.is_told_to_raise_gp();
+    guest.finishes_at(Vmpl::Vmpl0);
+}
+
 #[test]
 fn a_ghcb_must_be_registered() {
     let mut guest = Guest::new();
@@ -80,16 +97,19 @@ fn a_halt_that_nothing_can_end_ends_the_vm() {
 
 #[test]
 fn an_interrupt_rings_the_doorbell_and_the_next_waits_for_an_eoi() {
-    let eoi = [(Field::Rcx, MSR_X2APIC_EOI), (Field::Rax, 0), (Field::Rdx, 0)];
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
+    program.enable_apic();
     program.request(ExitCode::HV_DOORBELL, [1, FREE], &[]);
-    program.request(ExitCode::HV_IPI, [1 << 18 | 0x31, 0], &[]).raises(28, 0);
+    program.request(ExitCode::HV_IPI, [TO_SELF | 0x31, 0], &[]).raises(28, 0);
     program.load(shared(FREE)).gives(0x8031u64);
     program.store(shared(FREE), 0);
-    program.request(ExitCode::HV_IPI, [1 << 18 | 0x32, 0], &[]);
+    program.request(ExitCode::HV_IPI, [TO_SELF | 0x32, 0], &[]);
     program.load(shared(FREE)).gives(0u64);
-    program.request(ExitCode::MSR, [1, 0], &eoi).raises(28, 0);
+    program.write_msr(END_OF_INTERRUPT, 0).raises(28, 0);
     program.load(shared(FREE)).gives(0x8032u64);
+    program.store(shared(FREE), 0);
+    program.send(0, NMI).raises(28, 0);
+    program.load(shared(FREE)).gives(0x8100u64);
     guest.finishes_at(Vmpl::Vmpl0);
 }

@@ -1,4 +1,4 @@
-//! A guest made of one [`Program`] for each VMPL, and its run on QEMU.
+//! A guest made of one [`Program`] for each VMPL and any further ones, and its run on QEMU.
 
 use crate::program::{Outcome, Program, handler};
 use artifacts::{Cache, bare_metal_elf};
@@ -7,9 +7,7 @@ use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_INSERT};
 use igvm_images::{DEFAULT_POLICY, Plan, PlannedPage};
 use snp_abi::digest::PageType;
-use snp_abi::ghcb::{ApRequest, ExitCode, Field};
 use snp_abi::report::GuestPolicy;
-use snp_abi::termination::Termination;
 use snp_abi::vmsa::{EFER_SVME, LAUNCH_VMSA_GPA, Segment, SevFeatures, Vmsa};
 use snp_abi::{Gpa, PAGE_SIZE, Permissions, Vmpl};
 use std::ops::Range;
@@ -27,7 +25,8 @@ const PDPT: u64 = PML4 + 0x1000;
 const GDT: u64 = PML4 + 0x2000;
 const IDT: u64 = GDT + 0x100;
 const HANDLERS: u64 = PML4 + 0x3000;
-const STACKS: u64 = PML4 + 0x5000;
+pub const STACKS: u64 = PML4 + 0x5000;
+pub const FLAGS: u64 = PML4 + 0xf000;
 pub const GHCBS: u64 = 0x80_0000;
 
 /// A 2 MiB page that the launch leaves alone.
@@ -77,6 +76,9 @@ fn with_madt(plan: &Plan, gpa: u64) -> Plan {
 pub struct Guest {
     /// Indexed by VMPL. Only the first runs by itself.
     pub programs: [Program; 4],
+    /// Those that [`Self::add`] has made, once they are written.
+    pub further: Vec<Program>,
+    pub added: u64,
     pub shared: Vec<Shared>,
     pub nested: bool,
     pub policy: GuestPolicy,
@@ -95,7 +97,9 @@ pub struct Guest {
 impl Guest {
     pub fn new() -> Self {
         Self {
-            programs: [0, 1, 2, 3].map(Program::new),
+            programs: Vmpl::ALL.map(Program::new),
+            further: Vec::new(),
+            added: 0,
             shared: Vec::new(),
             nested: false,
             policy: DEFAULT_POLICY,
@@ -119,16 +123,51 @@ impl Guest {
     /// The same, and registers the VMSA with the host.
     pub fn attach(&mut self, vmpl: Vmpl) {
         self.enable(vmpl);
-        let info = [ApRequest::CREATE.exit_info(0, vmpl), vmsa_of(vmpl)];
-        self.programs[0].request(ExitCode::AP_CREATION, info, &[(Field::Rax, SevFeatures::SNP_ACTIVE.0)]);
-        self.programs[0].reply(Field::ExitInfo1).gives(0u64);
+        self.programs[0].create(0, vmpl, vmsa_of(vmpl));
+    }
+
+    /// A guest with these planes on its first vCPU.
+    pub fn with_planes(planes: &[Vmpl]) -> Self {
+        let mut guest = Self::new();
+        planes.iter().for_each(|vmpl| guest.attach(*vmpl));
+        guest
+    }
+
+    /// Has VMPL0 make the VMSA of a further program, which belongs in [`Self::further`].
+    pub fn add(&mut self, vmpl: Vmpl) -> Program {
+        let program = Program::further(vmpl, self.added);
+        self.added += 1;
+        for page in (program.start..program.stack).step_by(PAGE_SIZE).filter(|_| vmpl != Vmpl::Vmpl0) {
+            self.programs[0].rmpadjust(page, vmpl, Permissions::all(), false).gives(0u64);
+        }
+        self.programs[0].rmpadjust(program.vmsa, Vmpl::Vmpl1, Permissions::empty(), true).gives(0u64);
+        program
+    }
+
+    /// The same for VMPL0 of a second vCPU, which starts at once.
+    pub fn add_vcpu(&mut self) -> Program {
+        self.vcpus = 2;
+        let program = self.add(Vmpl::Vmpl0);
+        self.programs[0].create(1, Vmpl::Vmpl0, program.vmsa);
+        program
     }
 
     /// Runs the guest, which must end with the program of `vmpl`.
     #[track_caller]
     pub fn finishes_at(mut self, vmpl: Vmpl) {
-        self.programs[vmpl.index()].msr_request(Termination::GENERAL.to_msr()).never_completes();
+        self.programs[vmpl.index()].finish();
+        self.finishes_with([]);
+    }
+
+    /// Runs the guest with these further programs. One program must [`Program::finish`].
+    #[track_caller]
+    pub fn finishes_with(mut self, further: impl IntoIterator<Item = Program>) {
+        self.further.extend(further);
         self.ends_with("asked to be terminated: general termination");
+    }
+
+    fn all_programs(&self) -> impl Iterator<Item = &Program> {
+        self.programs.iter().chain(&self.further)
     }
 
     pub fn prepare(&self, folder: &Path) -> Result<Machine, Error> {
@@ -152,7 +191,17 @@ impl Guest {
         let machine = self.prepare(folder.path()).unwrap();
         let ram = folder.path().join("ram");
         Command::new("timeout")
-            .args(["120", "qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none"])
+            .args([
+                "-s",
+                "KILL",
+                "120",
+                "qemu-system-x86_64",
+                "-nodefaults",
+                "-display",
+                "none",
+                "-nic",
+                "none",
+            ])
             .args(machine.qemu_arguments(self.topology.iter().flat_map(|list| ["-smp".into(), list.into()])))
             .args(["-machine", "memory-backend=ram", "-object"])
             .arg(with_path("memory-backend-file,id=ram,share=on,size=64M,mem-path=", &ram))
@@ -162,7 +211,7 @@ impl Guest {
         let ending = status.ending.unwrap_or_else(|| status.vcpus.join("; "));
         let ram = fs::read(ram).unwrap();
         let inner = self.inner.iter().flat_map(|inner| &inner.programs).map(|program| (INNER, program));
-        for (base, program) in self.programs.iter().map(|program| (0, program)).chain(inner) {
+        for (base, program) in self.all_programs().map(|program| (0, program)).chain(inner) {
             let outcomes = ram[(base + program.results) as usize..].chunks(size_of::<Outcome>());
             iter::zip(&program.steps, outcomes)
                 .all(|(step, outcome)| step.check(Outcome::read_from_bytes(outcome).unwrap(), &ending));
@@ -170,9 +219,9 @@ impl Guest {
         assert!(ending.contains(reason), "{ending}");
     }
 
-    /// From address 0 to the last VMSA.
+    /// From address 0 to the end of the last program.
     pub fn memory(&self) -> Vec<u8> {
-        let mut memory = vec![0; (vmsa_of(Vmpl::Vmpl3) + 0x1000) as usize];
+        let mut memory = vec![0; Program::further(Vmpl::Vmpl0, self.added).vmsa as usize];
         let mut put =
             |address: u64, bytes: &[u8]| memory[address as usize..][..bytes.len()].copy_from_slice(bytes);
         put(PML4, (PDPT | C_BIT | 0x23).as_bytes());
@@ -186,9 +235,9 @@ impl Guest {
             );
             put(address, &handler(vector as u8));
         }
-        for (program, vmpl) in iter::zip(&self.programs, Vmpl::ALL) {
+        for program in self.all_programs() {
             put(program.start, &program.code);
-            put(vmsa_of(vmpl), self.vmsa(vmpl).as_bytes());
+            put(program.vmsa, first_state(program).as_bytes());
         }
 
         memory
@@ -202,7 +251,7 @@ impl Guest {
         let mut plan = Plan::new(self.policy);
         let private = (IMAGE.start..memory.len() as u64).step_by(PAGE_SIZE);
         plan.pages.extend(private.map(|address| page(address, &memory[address as usize..])));
-        for (address, bytes) in self.programs.iter().flat_map(|program| &program.ghcbs).chain(&self.shared) {
+        for (address, bytes) in self.all_programs().flat_map(|program| &program.ghcbs).chain(&self.shared) {
             plan.pages.push_mut(page(*address, bytes)).shared = true;
         }
         let inner = self.inner.as_ref().map(|inner| inner.memory()).unwrap_or_default();
@@ -213,23 +262,31 @@ impl Guest {
         self.madt.iter().fold(plan, |plan, address| with_madt(&plan, *address))
     }
 
-    /// VMPL0 has Restricted Injection, as an SVSM does.
     pub fn vmsa(&self, vmpl: Vmpl) -> Vmsa {
-        let mut sev_features = SevFeatures::SNP_ACTIVE;
-        sev_features.set(SevFeatures::RESTRICTED_INJECTION, vmpl == Vmpl::Vmpl0);
-        Vmsa {
-            cs: Segment { selector: 8, attributes: 0xa9b, limit: u32::MAX, base: 0 },
-            gdtr: Segment { base: GDT, limit: 15, ..Segment::default() },
-            idtr: Segment { base: IDT, limit: 1023, ..Segment::default() },
-            cr0: 0x8001_0031,
-            cr3: PML4 | C_BIT,
-            cr4: 0x660,
-            efer: EFER_SVME | 0xd00,
-            rip: self.programs[vmpl.index()].start,
-            rsp: STACKS + 0x1000 * vmpl as u64,
-            vmpl: vmpl as u8,
-            sev_features,
-            ..Vmsa::at_reset()
-        }
+        first_state(&self.programs[vmpl.index()])
+    }
+}
+
+/// VMPL0 has Restricted Injection, as an SVSM does.
+pub fn features_of(vmpl: Vmpl) -> SevFeatures {
+    let mut features = SevFeatures::SNP_ACTIVE;
+    features.set(SevFeatures::RESTRICTED_INJECTION, vmpl == Vmpl::Vmpl0);
+    features
+}
+
+fn first_state(program: &Program) -> Vmsa {
+    Vmsa {
+        cs: Segment { selector: 8, attributes: 0xa9b, limit: u32::MAX, base: 0 },
+        gdtr: Segment { base: GDT, limit: 15, ..Segment::default() },
+        idtr: Segment { base: IDT, limit: 1023, ..Segment::default() },
+        cr0: 0x8001_0031,
+        cr3: PML4 | C_BIT,
+        cr4: 0x660,
+        efer: EFER_SVME | 0xd00,
+        rip: program.start,
+        rsp: program.stack,
+        vmpl: program.vmpl as u8,
+        sev_features: features_of(program.vmpl),
+        ..Vmsa::at_reset()
     }
 }

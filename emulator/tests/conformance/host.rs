@@ -1,14 +1,14 @@
 //! Where a real host is awkward: policies, APIC ids, throttling and the first VMSA's place.
 
-use crate::guest::{FREE, Guest, shared, vmsa_of};
+use crate::guest::{FREE, Guest, shared};
+use crate::program::Flag;
 use emulator::Throttle;
 use snp_abi::Vmpl::{Vmpl0, Vmpl1};
 use snp_abi::firmware::Status;
-use snp_abi::ghcb::{ApRequest, ExitCode, Field, Malformed};
+use snp_abi::ghcb::{ExitCode, Field};
 use snp_abi::report::GuestPolicy;
 use snp_abi::rmp::RmpStatus;
-use snp_abi::termination::Termination;
-use snp_abi::vmsa::{SevFeatures, Vmsa};
+use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, Permissions};
 use std::mem::offset_of;
 
@@ -47,7 +47,7 @@ fn only_a_policy_that_the_host_can_keep_is_launched() {
 fn vcpus_are_listed_and_started_by_apic_ids_with_gaps() {
     let mut guest = Guest { vcpus: 6, topology: Some("6,sockets=2,cores=3"), ..Guest::new() };
     guest.madt = Some(FREE + 0x1000);
-    guest.enable(Vmpl1);
+    let mut last = guest.add(Vmpl0);
     let first = &mut guest.programs[0];
     // Processor Local APIC structures, enabled.
     for (index, apic_id) in (0..).zip([0u64, 1, 2, 4, 5, 6]) {
@@ -60,20 +60,16 @@ fn vcpus_are_listed_and_started_by_apic_ids_with_gaps() {
     for (offset, words) in [(0, [6, 0]), (8, [1, 2]), (16, [4, 5]), (24, [6u64, 0])] {
         first.load(shared(FREE + offset)).gives(words[1] << 32 | words[0]);
     }
-    let features = [(Field::Rax, SevFeatures::SNP_ACTIVE.0)];
-    let create = |apic_id| [ApRequest::CREATE.exit_info(apic_id, Vmpl1), vmsa_of(Vmpl1)];
-    first.request(ExitCode::AP_CREATION, create(3), &features);
-    first.reply(Field::ExitInfo2).gives(Malformed::INVALID_INPUT.0);
-    // The VM may end before this request returns, so it is the last step and nothing is expected of it.
-    first.request(ExitCode::AP_CREATION, create(6), &features);
-    first.halt();
-    first.steps.truncate(first.steps.len() - 2);
+    first.create(6, Vmpl0, last.vmsa);
+    first.raise(Flag(0));
+    first.rest();
 
-    let last = &mut guest.programs[1];
     last.request(ExitCode::CPUID, [0; 2], &[(Field::Rax, 0xb), (Field::Rcx, 0)]);
     last.reply(Field::Rdx).gives(6u64);
-    last.msr_request(Termination::GENERAL.to_msr()).never_completes();
-    guest.ends_with("(vCPU 5 at VMPL1");
+    last.await_flag(Flag(0));
+    last.finish();
+    guest.further.push(last);
+    guest.ends_with("(vCPU 5 at VMPL0");
 }
 
 #[test]

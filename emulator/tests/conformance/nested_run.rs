@@ -54,7 +54,7 @@ fn guest() -> Guest {
 fn exits_go_to_l1_and_events_to_the_guest() {
     let mut guest = guest();
     let [_, l1, l2, _] = &mut guest.programs;
-    l1.msr_request(MsrCode::FEATURES_REQUEST.with(0)).answers(3 << 60 | 0x3f081);
+    l1.msr_request(MsrCode::FEATURES_REQUEST.with(0)).answers(3 << 60 | 0x37081);
     l2.msr_request(MsrCode::TERMINATE.with(0)).answers(0x1234);
     run_until(l1, exit::VMGEXIT);
     l1.load(field!(ghcb_msr)).gives(MsrCode::TERMINATE.with(0));

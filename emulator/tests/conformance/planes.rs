@@ -1,9 +1,10 @@
 //! VMPLs: their masks, their VMSAs, and the switches between them.
 
-use crate::guest::{FREE, Guest, shared, vmsa_of};
+use crate::guest::{FREE, Guest, vmsa_of};
+use crate::program::Flag;
 use snp_abi::PageSize::Size4K;
 use snp_abi::Vmpl::{Vmpl0, Vmpl1, Vmpl2};
-use snp_abi::ghcb::{ExitCode, Field, MsrCode, msr_run_vmpl};
+use snp_abi::ghcb::{MsrCode, msr_run_vmpl};
 use snp_abi::rmp::RmpStatus;
 use snp_abi::vmsa::{EXIT_VMGEXIT, Vmsa};
 use snp_abi::{Permissions, Vmpl};
@@ -41,7 +42,6 @@ fn a_switch_goes_through_the_vmsa() {
     let mut guest = Guest::new();
     guest.attach(Vmpl1);
     let [svsm, l1, ..] = &mut guest.programs;
-    svsm.msr_request(msr_run_vmpl(Vmpl2)).answers(MsrCode::RUN_VMPL_RESPONSE.with(1 << 20));
     svsm.step(&TO_XMM0, [1, 0, 0]);
     svsm.msr_request(msr_run_vmpl(Vmpl1)).answers(RESUMED);
     l1.step(&FROM_XMM0, [0; 3]).gives(0u64);
@@ -76,19 +76,42 @@ fn entering_a_disabled_vmsa_ends_the_vm() {
     guest.ends_with("cannot be entered: its EFER.SVME is clear");
 }
 
+/// KVM finds the page mapped and private, so it enters the guest again. No patch of the series changes that.
 #[test]
-fn the_timer_of_vmpl0_preempts_a_spinning_plane() {
-    let mut guest = Guest::new();
-    guest.attach(Vmpl1);
-    let [svsm, l1, ..] = &mut guest.programs;
-    svsm.request(ExitCode::HV_DOORBELL, [1, FREE], &[]);
-    // NoFurtherSignal keeps the #HV away. Two seconds are far more than the next step takes.
-    svsm.store(shared(FREE), 0x8000);
-    let timer = [(Field::Rax, 0x30), (Field::Rbx, 0xb), (Field::Rcx, 2_000_000_000)];
-    svsm.request(ExitCode::HV_TIMER, [0, 7], &timer);
-    svsm.msr_request(msr_run_vmpl(Vmpl1)).answers(RESUMED);
-    l1.spin().never_completes();
-    svsm.load(shared(FREE)).gives(0x8030u64);
-    svsm.load(field(Vmpl1, offset_of!(Vmsa, guest_exit_code))).gives(0x60u64);
-    guest.finishes_at(Vmpl0);
+fn a_forbidden_access_goes_on_once_it_is_allowed() {
+    const TRYING: Flag = Flag(0);
+    const GRANTING: Flag = Flag(1);
+    const GRANTED: Flag = Flag(2);
+    let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2]);
+    let mut other = guest.add_vcpu();
+    let [svsm, l1, l2, _] = &mut guest.programs;
+    svsm.pvalidate(FREE, Size4K, true);
+    svsm.store(FREE, 7);
+    svsm.run(Vmpl1).never_completes();
+    l1.run(Vmpl2).never_completes();
+    l2.raise(TRYING);
+    l2.load(FREE).gives(7u64);
+    l2.finds(GRANTING, true);
+
+    other.await_flag(TRYING);
+    // For longer than the watchdog allows the device plane.
+    (0..6).for_each(|_| other.linger());
+    other.raise(GRANTING);
+    other.rmpadjust(FREE, Vmpl2, Permissions::READ, false).gives(0u64);
+    other.raise(GRANTED);
+    other.rest();
+    l2.await_flag(GRANTED);
+    l2.finish();
+    guest.finishes_with([other]);
+}
+
+#[test]
+fn a_forbidden_access_that_no_vcpu_is_left_to_allow_ends_the_run() {
+    let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2]);
+    let [svsm, l1, l2, _] = &mut guest.programs;
+    svsm.pvalidate(FREE, Size4K, true);
+    svsm.run(Vmpl1).never_completes();
+    l1.run(Vmpl2).never_completes();
+    l2.load(FREE).never_completes();
+    guest.ends_with("RMP violation: VMPL2 tried to read page 0x400000");
 }

@@ -1,11 +1,13 @@
 //! A straight line of machine code, whose steps record their results for the test to check.
 
-use crate::guest::{GHCBS, IMAGE, Shared, shared};
+use crate::guest::{FLAGS, GHCBS, IMAGE, STACKS, Shared, shared, vmsa_of};
 use snp_abi::ghcb::{
     ExitCode, Field, Ghcb, MSR_GHCB, MsrCode, PROTOCOL_VERSION, PageOperation, msr_page_state,
 };
 use snp_abi::rmp::Adjustment;
+use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, PAGE_SIZE, PageSize, Permissions, Vmpl};
+use std::mem::offset_of;
 use std::panic::Location;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -75,7 +77,21 @@ impl Step {
     }
 }
 
+/// How programs show one another how far they have come.
+#[derive(Clone, Copy)]
+pub struct Flag(pub u64);
+
+impl Flag {
+    fn address(self) -> u64 {
+        FLAGS + 8 * self.0
+    }
+}
+
 pub struct Program {
+    pub vmpl: Vmpl,
+    pub vmsa: u64,
+    /// Its top.
+    pub stack: u64,
     pub start: u64,
     pub results: u64,
     pub code: Vec<u8>,
@@ -86,18 +102,38 @@ pub struct Program {
 }
 
 const WRMSR: [u8; 2] = [0x0f, 0x30];
-const RDMSR: [u8; 2] = [0x0f, 0x32];
+pub const RDMSR: [u8; 2] = [0x0f, 0x32];
+const CLI: [u8; 1] = [0xfa];
+pub const STI_HLT: [u8; 2] = [0xfb, 0xf4];
 const VMGEXIT: [u8; 4] = [0xf3, 0x0f, 0x01, 0xd9];
 
 impl Program {
-    pub fn new(index: u64) -> Self {
+    /// The program that each VMPL has in the image.
+    pub fn new(vmpl: Vmpl) -> Self {
+        let index = vmpl as u64;
         Self {
+            vmpl,
+            vmsa: vmsa_of(vmpl),
+            stack: STACKS + index * 0x1000,
             start: IMAGE.start + 0x1_0000 + index * 0x8000,
             results: IMAGE.start + 0x3_0000 + index * 0x4000,
             code: Vec::new(),
             steps: Vec::new(),
             ghcbs: Vec::new(),
             next_ghcb: GHCBS + index * 0x4_0000,
+        }
+    }
+
+    /// A further one, in pages of its own after those VMSAs: its VMSA, code, results and stack.
+    pub fn further(vmpl: Vmpl, index: u64) -> Self {
+        let vmsa = vmsa_of(Vmpl::Vmpl3) + 0x1000 + index * 0x7000;
+        Self {
+            vmsa,
+            start: vmsa + 0x1000,
+            results: vmsa + 0x4000,
+            stack: vmsa + 0x7000,
+            next_ghcb: GHCBS + (4 + index) * 0x4_0000,
+            ..Self::new(vmpl)
         }
     }
 
@@ -154,6 +190,71 @@ impl Program {
         self.step(&[0xf4], [0; 3])
     }
 
+    /// Halts with interrupts off for good. It is no step, so the run may end before or after it.
+    pub fn rest(&mut self) {
+        // cli; again: hlt; jmp again
+        self.code.extend([0xfa, 0xf4, 0xeb, 0xfd]);
+    }
+
+    /// Turns interrupts on, and spins until one comes.
+    #[track_caller]
+    pub fn spin_for(&mut self, vector: u64) {
+        self.step(&[0xfb, 0xeb, 0xfe], [0; 3]).raises(vector, 0);
+        self.step(&CLI, [0; 3]);
+    }
+
+    /// The same with HLT.
+    #[track_caller]
+    pub fn halt_for(&mut self, vector: u64) {
+        self.step(&STI_HLT, [0; 3]).raises(vector, 0);
+        self.step(&CLI, [0; 3]);
+    }
+
+    /// Spins until `address` holds `value`.
+    #[track_caller]
+    fn await_value(&mut self, address: u64, value: u64) -> &mut Step {
+        // again: pause; cmp [rax], rdx; jne again
+        self.step(&[0xf3, 0x90, 0x48, 0x39, 0x10, 0x75, 0xf9], [address, 0, value])
+    }
+
+    /// Spins until the VMSA at `vmsa` shows this exit. Only VMPL0 can look.
+    #[track_caller]
+    pub fn await_exit(&mut self, vmsa: u64, code: u64) {
+        self.await_value(vmsa + offset_of!(Vmsa, guest_exit_code) as u64, code);
+    }
+
+    /// Lets [`Self::await_exit`] tell a stopped VMSA's next exit from its last.
+    #[track_caller]
+    pub fn clear_exit(&mut self, vmsa: u64) {
+        self.store(vmsa + offset_of!(Vmsa, guest_exit_code) as u64, 0);
+    }
+
+    /// Sets a flag that all programs can see. It is no step, so the flag may let another end the run.
+    pub fn raise(&mut self, flag: Flag) {
+        // mov byte [flag], 1
+        self.code.extend([&[0xc6, 0x04, 0x25], (flag.address() as u32).as_bytes(), &[1]].concat());
+    }
+
+    #[track_caller]
+    pub fn await_flag(&mut self, flag: Flag) -> &mut Step {
+        self.await_value(flag.address(), 1)
+    }
+
+    #[track_caller]
+    pub fn finds(&mut self, flag: Flag, is_raised: bool) {
+        self.load(flag.address()).gives(is_raised);
+    }
+
+    /// Gives a wrong host some tens of milliseconds to do what it must not. A right one needs none.
+    #[track_caller]
+    pub fn linger(&mut self) {
+        // again: rdtsc; shr eax, 27; and eax, 1; cmp eax, ecx; jne again
+        let until_phase = [0x0f, 0x31, 0xc1, 0xe8, 27, 0x83, 0xe0, 1, 0x39, 0xc8, 0x75, 0xf4];
+        for phase in [0, 1, 0] {
+            self.step(&until_phase, [0, phase, 0]);
+        }
+    }
+
     #[track_caller]
     pub fn msr_request(&mut self, value: u64) -> &mut Step {
         self.step(
@@ -193,6 +294,12 @@ impl Program {
     #[track_caller]
     pub fn reply(&mut self, field: Field) -> &mut Step {
         self.load(shared(self.next_ghcb - PAGE_SIZE as u64 + field as u64))
+    }
+
+    /// Reads the start of that GHCB's buffer.
+    #[track_caller]
+    pub fn scratch(&mut self) -> &mut Step {
+        self.load(shared(self.next_ghcb - PAGE_SIZE as u64 + 0x800))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Validation, page sizes and conversions.
 
-use crate::guest::{FREE, Guest, IMAGE, shared};
+use crate::guest::{FREE, Guest, shared};
 use crate::program::header;
 use snp_abi::PageSize::{Size2M, Size4K};
 use snp_abi::ghcb::{ExitCode, PageOperation, PageStateEntry};
@@ -62,9 +62,14 @@ fn a_large_entry_splits_and_then_mismatches() {
     guest.finishes_at(Vmpl::Vmpl0);
 }
 
+/// KVM passes such a fault to QEMU, which takes it as a request. No patch of the series changes that.
 #[test]
-fn a_shared_access_to_a_private_page_ends_the_vm() {
+fn a_shared_access_to_a_private_page_converts_it() {
     let mut guest = Guest::new();
-    guest.programs[0].load(shared(IMAGE.end)).never_completes();
-    guest.ends_with("RMP violation: VMPL0 tried to read page 0x140000: the page is private");
+    let program = &mut guest.programs[0];
+    program.pvalidate(FREE, Size4K, true).gives(0u64);
+    program.store(shared(FREE), 7);
+    program.load(shared(FREE)).gives(7u64);
+    program.load(FREE).raises(29, 0x404);
+    guest.finishes_at(Vmpl::Vmpl0);
 }
