@@ -17,17 +17,29 @@ pub fn now() -> Duration {
     Duration::from_nanos(physical::read_register(HPET_COUNTER, 8) * NANOSECONDS_PER_TICK)
 }
 
-/// Has an NMI sent to the CPU `index` at `deadline`, in place of any earlier alarm.
-pub fn set_alarm(index: usize, deadline: Option<Duration>) {
+fn timer(index: usize) -> u64 {
+    HPET.start + 0x100 + 0x20 * index as u64
+}
+
+/// Call once for each CPU, before [`set_alarm`].
+pub fn route_alarm(index: usize) {
     const ENABLED_AS_MESSAGE: u64 = 1 << 2 | 1 << 14;
-    let timer = HPET.start + 0x100 + 0x20 * index as u64;
-    if let Some(deadline) = deadline {
-        physical::write_register(timer + 0x10, 8, topology::message_address(index) << 32 | cpu::DELIVER_NMI);
-        physical::write_register(timer, 8, ENABLED_AS_MESSAGE);
-        physical::write_register(timer + 8, 8, (deadline.as_nanos() as u64).div_ceil(NANOSECONDS_PER_TICK));
-    } else {
-        physical::write_register(timer, 8, 0);
-    }
+    physical::write_register(
+        timer(index) + 0x10,
+        8,
+        topology::message_address(index) << 32 | cpu::DELIVER_NMI,
+    );
+    physical::write_register(timer(index), 8, ENABLED_AS_MESSAGE);
+}
+
+/// Has an NMI sent to the CPU `index` at `deadline`, in place of any earlier alarm. No alarm is ever taken back,
+/// since most are replaced in time and the rest cost one exit.
+pub fn set_alarm(index: usize, deadline: Duration) {
+    physical::write_register(
+        timer(index) + 8,
+        8,
+        (deadline.as_nanos() as u64).div_ceil(NANOSECONDS_PER_TICK),
+    );
 }
 
 /// Starts the HPET.

@@ -37,6 +37,7 @@ fn main(guest: &'static Guest, index: usize, status: &'static mut CpuStatus) -> 
     if index == 0 {
         madt::renumber(&guest.memory.read());
     }
+    clock::route_alarm(index);
     vcpu::Vcpu::new(index, guest, status).run()
 }
 

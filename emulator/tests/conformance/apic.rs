@@ -10,6 +10,7 @@ use crate::requests::{
 use snp_abi::Vmpl::{Vmpl0, Vmpl1, Vmpl2};
 use snp_abi::ghcb::ExitCode;
 
+const PERIODIC: u64 = 1 << 17;
 const PARAVIRTUAL_EOI: u64 = 0x4b56_4d04;
 /// Lets in any interrupt that waits: sti; nop; cli.
 const WINDOW: [u8; 3] = [0xfb, 0x90, 0xfa];
@@ -93,8 +94,10 @@ fn the_timer_ends_a_halt_and_interrupts_a_loop() {
         plane.start_timer(0x30, 20);
         plane.halt_for(0x30);
         plane.write_msr(END_OF_INTERRUPT, 0);
-        plane.start_timer(0x31, 20);
+        plane.start_timer(PERIODIC | 0x31, 20);
         plane.spin_for(0x31);
+        plane.write_msr(END_OF_INTERRUPT, 0);
+        plane.halt_for(0x31);
     });
 }
 

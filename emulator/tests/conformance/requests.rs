@@ -107,11 +107,11 @@ impl Program {
         self.write_msr(0x830, apic_id << 32 | command)
     }
 
-    /// A one-shot timer.
+    /// `entry` is the vector, with any mode.
     #[track_caller]
-    pub fn start_timer(&mut self, vector: u64, milliseconds: u64) {
+    pub fn start_timer(&mut self, entry: u64, milliseconds: u64) {
         self.write_msr(0x83e, 0xb);
-        self.write_msr(LVT_TIMER, vector);
+        self.write_msr(LVT_TIMER, entry);
         self.write_msr(0x838, milliseconds * 1_000_000);
     }
 

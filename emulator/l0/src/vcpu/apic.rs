@@ -34,11 +34,8 @@ impl Vcpu {
         self.planes[self.current.index()].apic.local.deadline()
     }
 
-    pub(super) fn set_alarm(&mut self, deadline: Option<Duration>) {
-        if self.has_alarm || deadline.is_some() {
-            clock::set_alarm(self.index, deadline);
-        }
-        self.has_alarm = deadline.is_some();
+    fn arm_timer(&self) {
+        self.deadline().into_iter().for_each(|deadline| clock::set_alarm(self.index, deadline));
     }
 
     /// Call after every NMI, which may be the alarm, and after a change of plane.
@@ -50,7 +47,7 @@ impl Vcpu {
                 .local
                 .expire(now, |deadline, period| (deadline + period).max(now + SHORTEST_PERIOD));
         }
-        self.set_alarm(self.deadline());
+        self.arm_timer();
     }
 
     /// The APIC's part of an INIT.
@@ -82,7 +79,7 @@ impl Vcpu {
         match effect {
             Effect::Value(value) => return value,
             Effect::Send(message) => self.send_ipi(message),
-            Effect::Timer => self.set_alarm(self.deadline()),
+            Effect::Timer => self.arm_timer(),
         }
         0
     }

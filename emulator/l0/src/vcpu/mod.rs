@@ -38,8 +38,6 @@ pub struct Vcpu {
     x2apic: x2apic::X2Apic,
     /// The plane whose turn it is.
     current: Vmpl,
-    /// Whether the HPET may still send an alarm.
-    has_alarm: bool,
     /// The address of the HLT that the device plane has been let into.
     idle_at: Option<u64>,
     stall: Option<stall::Stall>,
@@ -69,7 +67,6 @@ impl Vcpu {
             planes: Plane::at_launch(index, guest.launch_vmsas[index]),
             x2apic: x2apic::X2Apic::default(),
             current: Vmpl::Vmpl0,
-            has_alarm: false,
             idle_at: None,
             stall: None,
             loaded: None,

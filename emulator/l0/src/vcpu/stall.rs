@@ -42,7 +42,7 @@ impl Vcpu {
         self.watch(violation, now);
         self.unload(ExitCode::NESTED_PAGE_FAULT.0);
         let next_try = now + PAUSE;
-        self.set_alarm(Some(self.deadline().map_or(next_try, |deadline| deadline.min(next_try))));
+        clock::set_alarm(self.index, self.deadline().map_or(next_try, |deadline| deadline.min(next_try)));
         cpu::sleep();
         self.poll_timer();
     }
