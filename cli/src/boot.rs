@@ -32,6 +32,17 @@ pub enum Profile {
     Nested,
 }
 
+impl Profile {
+    /// `standard` is the default wherever it can run the guest.
+    pub fn is_nested(chosen: Option<Self>, is_keyed: bool) -> anyhow::Result<bool> {
+        ensure!(
+            !is_keyed || chosen != Some(Self::Standard),
+            "a guest with a key of its own needs --host nested"
+        );
+        Ok(is_keyed || chosen == Some(Self::Nested))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum HostName {
     /// The emulator: SEV-SNP as KVM with planes offers it. A Linux guest gets vCPUs of its own.
@@ -78,7 +89,7 @@ pub struct Arguments {
     /// Puts a file in the command's working directory.
     #[arg(long, value_name = "FILE", requires = "run")]
     copy: Vec<PathBuf>,
-    /// Gives the stock L1 what it needs to build and run containers. With --host nested it has that anyway.
+    /// Gives the stock L1 the parts for containers, and sets most of its memory aside for guests, as --host nested does.
     #[arg(long, conflicts_with_all = ["kernel", "initrd"])]
     containers: bool,
     /// Saves the serial console, and with --run the kernel's whole log.
@@ -189,6 +200,7 @@ fn start(
     {
         let root =
             if let Host::Emulated(emulator) = &machine.host { Some(emulator.root_pem()) } else { None };
+        session.pool = StockL1::pool_arguments(machine.memory, true);
         l1.add_network(parts)?;
         l1.add_builder(&own_image.map_or_else(|| parts.svsm_image(), Ok)?, root.as_deref())?;
     }

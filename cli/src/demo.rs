@@ -1,7 +1,7 @@
 //! `nsvsm demo`: from the source to a verified chain of evidence, on the emulator.
 
 use crate::boot::{self, Profile};
-use crate::failure::{Outcome, bad_input, exit_with};
+use crate::failure::{OrBadInput, Outcome, exit_with};
 use crate::files::{self, Log, Output};
 use anyhow::{Result, ensure};
 use artifacts::step;
@@ -55,10 +55,7 @@ pub fn run(Arguments { guest, host, out, nonce }: Arguments) -> Outcome {
         linux: matches!(guest, Guest::Linux | Guest::Keyed),
         keyed: matches!(guest, Guest::Keyed | Guest::ThreeLevel),
     };
-    if demo.keyed && host == Some(Profile::Standard) {
-        return bad_input("a guest with a key of its own needs --host nested");
-    }
-    let is_nested = demo.keyed || host == Some(Profile::Nested);
+    let is_nested = Profile::is_nested(host, demo.keyed).or_bad_input()?;
     let parts = boot::open_parts()?;
     let _folder = files::folder(&out)?;
     let output = |name| Output::new(&out.join(name));

@@ -3,8 +3,7 @@
 mod proof;
 mod tap;
 
-use crate::boot;
-use crate::boot::Profile;
+use crate::boot::{self, Profile};
 use crate::container::input::{self, Valve};
 use crate::container::options::{AppOptions, RunOptions};
 use crate::container::supervise::{self, say};
@@ -14,7 +13,7 @@ use anyhow::anyhow;
 use artifacts::Scratch;
 use clap::Args;
 use container_abi::Statement;
-use container_run::{Finished, Progress, Settings, Streams};
+use container_run::{Finished, Kind, Progress, Settings, Streams};
 use igvm_images::Plan;
 use proof::{LOG_FILE, Proof, Subject};
 use std::ffi::OsString;
@@ -32,9 +31,10 @@ pub struct Arguments {
     /// oci-archive:FILE, docker-archive:FILE, an OCI layout, an image in a registry, a folder, one executable, or a
     /// built app.
     source: OsString,
-    /// What runs the VM that is booted for the app, unless this is one already.
-    #[arg(long, value_enum, value_name = "PROFILE", default_value = "standard")]
-    host: Profile,
+    /// What runs the VM that is booted for the app, unless this is one already [default: standard, or nested for a
+    /// keyed app].
+    #[arg(long, value_enum, value_name = "PROFILE")]
+    host: Option<Profile>,
     /// Keeps the app, the SVSM's image, the policy, the receipt and the emulator's root in this folder.
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -67,15 +67,16 @@ fn perform(arguments: &Arguments) -> Outcome {
     let svsm = Parts::outer_image()?;
     let parts = (!is_in_l1).then(boot::open_parts).transpose()?;
     let mut emulator = parts.as_ref().map(|parts| parts.emulator(Plan::from_igvm(&svsm)?)).transpose()?;
-    if let Some(emulator) = &mut emulator {
-        emulator.options.nested = arguments.host == Profile::Nested;
-    }
     let root = emulator
         .as_ref()
         .map_or_else(Parts::emulator_root, |emulator| Ok(Some(emulator.root_pem().into())))?;
     let proof = Proof::write(folder, subject, (&arguments.app, &settings.publish), &svsm, root, quiet)?;
     let app = &proof.app;
     settings.check(app).or_bad_input()?;
+    if let Some(emulator) = &mut emulator {
+        emulator.options.nested =
+            Profile::is_nested(arguments.host, app.kind == Kind::Keyed).or_bad_input()?;
+    }
     if arguments.out.is_some() {
         proof.take_in_app()?;
     }

@@ -27,7 +27,8 @@ pub const SPURIOUS: u32 = 0x80f;
 /// The first of eight, with a bit for each vector.
 pub const IN_SERVICE: u32 = 0x810;
 const TRIGGER_MODE: u32 = 0x818;
-const REQUESTED: u32 = 0x820;
+/// The first of eight words with a bit for each vector that waits.
+pub const REQUESTED: u32 = 0x820;
 const ERROR_STATUS: u32 = 0x828;
 /// A write sends a [`Message`].
 pub const COMMAND: u32 = 0x830;

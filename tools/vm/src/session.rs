@@ -107,10 +107,10 @@ const TO_TERMINAL: &str = "stdio,id={},signal=on,logfile=";
 impl<'a> Session<'a> {
     /// With no time-out and no log.
     pub fn new(machine: &'a Machine) -> Self {
-        let runs_linux_guests = matches!(&machine.host, Host::Emulated(emulator) if emulator.options.nested);
+        let is_nested = matches!(&machine.host, Host::Emulated(emulator) if emulator.options.nested);
         Self {
             machine,
-            pool: StockL1::pool_arguments(machine.memory, runs_linux_guests),
+            pool: StockL1::pool_arguments(machine.memory, is_nested),
             append: String::new(),
             timeout: None,
             log: Box::new(io::sink()),

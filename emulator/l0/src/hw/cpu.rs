@@ -17,6 +17,8 @@ nmi_handler:                        // An NMI just before the HLT must end the s
     cmpq $sleep_halt, (%rsp)
     jne 2f
     incq (%rsp)
+    .global interrupt_handler
+interrupt_handler:
 2:  iretq
 
     .global sleep_until_nmi
@@ -53,6 +55,12 @@ try_wrmsr:
 pub fn sleep() {
     // SAFETY: only the NMI handler can run meanwhile, and it changes no register.
     unsafe { asm!("call sleep_until_nmi") };
+}
+
+/// Takes the highest interrupt that the APIC has to offer, and any NMI, and does nothing about either.
+pub fn swallow_interrupt() {
+    // SAFETY: only those two handlers can run meanwhile, and they change no register.
+    unsafe { asm!("stgi", "sti", "nop", "cli", "clgi") };
 }
 
 /// Takes the NMI that ended a guest's run.

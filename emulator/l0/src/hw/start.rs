@@ -94,6 +94,7 @@ unexpected_exception:
 unsafe extern "C" {
     fn unexpected_exception();
     fn nmi_handler();
+    fn interrupt_handler();
     fn protection_fault_handler();
 }
 
@@ -116,12 +117,13 @@ extern "C" fn exception(first: u64, second: u64) -> ! {
 }
 
 fn load_idt() {
-    static IDT: Once<[[u64; 2]; 32]> = Once::new();
+    static IDT: Once<[[u64; 2]; 256]> = Once::new();
     let idt = IDT.call_once(|| {
         core::array::from_fn(|vector| {
             let handler: unsafe extern "C" fn() = match vector {
                 2 => nmi_handler,
                 13 => protection_fault_handler,
+                32.. => interrupt_handler,
                 _ => unexpected_exception,
             };
             let address = handler as usize as u64;

@@ -3,19 +3,20 @@
 
 use super::Vcpu;
 use super::apic::id_of;
-use crate::hw::cpu::{APIC_BASE, GuestMsr};
+use crate::hw::cpu::{self, APIC_BASE, GuestMsr};
 use crate::hw::physical;
-use crate::hw::topology::{apic_ids, message_address, set_apic_id};
+use crate::hw::topology::{self, apic_ids, message_address, set_apic_id};
 use crate::plane_apic::{DESTINATION_FORMAT, EXTENDED, SPURIOUS_AT_RESET, TO_SELF, may_change_base};
 use hypervisor::apic::{
     BOOT_CPU, COMMAND, DIVIDE, END_OF_INTERRUPT, ID, IN_SERVICE, INITIAL_COUNT, LOGICAL_ID, LVT_ERROR,
-    LVT_TIMER, MASKED, Message, SELF_INTERRUPT, SPURIOUS, TASK_PRIORITY, logical_id,
+    LVT_TIMER, MASKED, Message, REQUESTED, SELF_INTERRUPT, SPURIOUS, TASK_PRIORITY, logical_id,
 };
 
 const LVT_LINT0: u32 = 0x835;
 /// The mode of an entry that passes on the PIC's interrupts.
 const EXTERNAL: u32 = 0x700;
 
+const SOFTWARE_ENABLED: u32 = 1 << 8;
 const FLAT: u64 = 0xffff_ffff;
 /// The vector and the delivery mode, which a message has in the same place as a command.
 const MESSAGE: u32 = 0x7ff;
@@ -60,11 +61,21 @@ impl Vcpu {
         if self.index == 0 {
             write(LVT_LINT0, EXTERNAL);
         }
-        [INITIAL_COUNT, DIVIDE, TASK_PRIORITY].into_iter().for_each(|msr| write(msr, 0));
-        for word in IN_SERVICE..IN_SERVICE + 8 {
-            let in_service = physical::read_register(address(word), 4).count_ones();
-            (0..in_service).for_each(|_| write(END_OF_INTERRUPT, 0));
+        [INITIAL_COUNT, DIVIDE].into_iter().for_each(|msr| write(msr, 0));
+        let count = |first: u32| -> u32 {
+            (first..first + 8).map(|word| physical::read_register(address(word), 4).count_ones()).sum()
+        };
+        (0..count(IN_SERVICE)).for_each(|_| write(END_OF_INTERRUPT, 0));
+        // Only taking a request removes it. Those below 32 stay, since L0 would take them for exceptions.
+        write(TASK_PRIORITY, 0x10);
+        write(SPURIOUS, SPURIOUS_AT_RESET | SOFTWARE_ENABLED);
+        for _ in 0..count(REQUESTED) {
+            cpu::swallow_interrupt();
+            write(END_OF_INTERRUPT, 0);
+            // In place of an NMI that went with it.
+            topology::kick(self.index);
         }
+        write(TASK_PRIORITY, 0);
         write(SPURIOUS, SPURIOUS_AT_RESET);
         if !self.x2apic.is_on {
             write(DESTINATION_FORMAT, FLAT as u32);

@@ -153,6 +153,7 @@ impl ContainerVm<'_> {
         });
 
         let mut session = Session::new(&machine);
+        session.pool = StockL1::pool_arguments(machine.memory, true);
         session.log = self.log;
         session.input = description.stdin.then_some(&input);
         session.channel = Some(&channel);

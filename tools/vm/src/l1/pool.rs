@@ -16,7 +16,7 @@ const LOW_PART: u64 = 1280 * MIB;
 /// A `keyed` guest takes this besides its RAM.
 const KEYED_CONTEXT: u64 = 2 * MIB;
 
-/// The pool of a machine with `memory` bytes that runs Linux guests.
+/// The pool of a machine with `memory` bytes that is there for its guests.
 fn ranges(memory: u64) -> Vec<Range<u64>> {
     let size = memory - OWN_MEMORY.min(memory / 2);
     let low = |size: u64| POOL.start..POOL.start + size;
@@ -30,18 +30,14 @@ fn ranges(memory: u64) -> Vec<Range<u64>> {
 impl StockL1 {
     /// The kernel arguments that widen the guests' pool in a machine with `memory` bytes.
     ///
-    /// For Linux guests it takes all but 1 GiB, or half if that is more, and gets their slices below 1 MiB. Otherwise
-    /// it takes 512 MiB, so that several programs can be confined at once, if that leaves 1 GiB to L1.
-    pub fn pool_arguments(memory: u64, for_linux: bool) -> String {
+    /// A wide pool takes all but 1 GiB, or half if that is more. Otherwise it takes 512 MiB, for a Linux guest or several
+    /// confined programs, if that leaves 1 GiB to L1. Either has the Linux guests' slices below 1 MiB.
+    pub fn pool_arguments(memory: u64, is_wide: bool) -> String {
         let reserve =
             |Range { start, end }: Range<u64>| format!("memmap={:#x}%{start:#x}-1+0x4e53", end - start);
-        if for_linux {
-            Vec::from_iter([LOW_POOL].into_iter().chain(ranges(memory)).map(reserve)).join(" ")
-        } else if memory >= OWN_MEMORY + 512 * MIB {
-            reserve(POOL.start..POOL.start + 512 * MIB)
-        } else {
-            String::new()
-        }
+        let narrow = (memory >= OWN_MEMORY + 512 * MIB).then_some(POOL.start..POOL.start + 512 * MIB);
+        let ranges = if is_wide { ranges(memory) } else { Vec::from_iter(narrow) };
+        Vec::from_iter([LOW_POOL].into_iter().chain(ranges).map(reserve)).join(" ")
     }
 
     /// How much RAM L1 needs to run one guest of either kind that has `guest_memory` bytes. L1 then keeps 512 MiB
