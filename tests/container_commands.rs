@@ -50,7 +50,7 @@ fn mistakes_are_named_before_anything_boots_or_is_lost() {
     fs::create_dir(folder.path("tree")).unwrap();
     let program = folder.read("program");
     for (line, message) in [
-        ("run ./program --host standard", "needs --host nested"),
+        ("run ./program --keyed --host standard", "needs --host nested"),
         ("run ./program --publish 53/udp", "only TCP"),
         ("run ./program --cpus 0", "1 to 32 vCPUs"),
         ("run ./program --env NSVSM_NOT_SET", "not found"),

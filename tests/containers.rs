@@ -3,6 +3,7 @@
 mod in_l1;
 
 use crate::harness::images::{self, Registry};
+use crate::harness::linux::host_or;
 use crate::harness::{Finished, Folder, NSVSM, assert_contains};
 use rustix::process::{Pid, Signal, kill_process};
 use sha2::{Digest, Sha256};
@@ -54,7 +55,18 @@ fn a_python_jobs_receipt_holds_for_that_job_alone() {
     folder.write("in", "1\n2\n39\n");
     let mut command = folder.command(NSVSM);
     command
-        .args(["run", &image, "--nonce", "4c31", "--out", "proof", "-m", "256m"])
+        .args([
+            "run",
+            &image,
+            "--nonce",
+            "4c31",
+            "--out",
+            "proof",
+            "-m",
+            "256m",
+            "--host",
+            &host_or("standard"),
+        ])
         .args(options("UNIT=kg", JOB));
     let run: Finished = command.stdin(File::open(folder.path("in")).unwrap()).output().unwrap().into();
     let run = run.exits(0).complains("Verified (emulated)");
@@ -97,7 +109,7 @@ fn a_static_filter_from_a_registry_passes_100_mb_to_a_reader_that_stalls() {
 
     let mut command = folder.command(NSVSM);
     command
-        .args(["run", &reference])
+        .args(["run", &reference, "--host", &host_or("standard")])
         .args(words("--quiet --stdin --nonce 4c31 --out proof -m 256M -- filter 7"));
     command.stdin(File::open(folder.path("in")).unwrap()).stdout(Stdio::piped());
     let mut run = Running(command.stderr(File::create(folder.path("errors")).unwrap()).spawn().unwrap());

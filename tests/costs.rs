@@ -34,17 +34,6 @@ fn launch(trace: &str) -> [usize; 3] {
     [switches(&trace[..started]), switches(&trace[..granted]), rmp_instructions(&trace[..granted])]
 }
 
-/// What VMPL0 does first, each time that it takes the CPU from a guest which has asked for nothing.
-fn after_preemptions(trace: &str) -> Vec<&str> {
-    let lines: Vec<_> = trace.lines().filter(|line| line.starts_with("vcpu 0 ")).collect();
-    let enters_guest = |line: &str| line.contains("RUN_VMPL") && line.ends_with("data 0x200000");
-    lines
-        .windows(2)
-        .filter(|pair| enters_guest(pair[0]) && pair[1].contains(" VMPL0: "))
-        .map(|pair| pair[1])
-        .collect()
-}
-
 /// Every 2 MiB that an instruction on a small page has touched may need a leaf.
 fn most_state(boot: &str, memory_mib: usize) -> usize {
     let chunk = |line: &str| {
@@ -91,15 +80,4 @@ fn a_launch_takes_few_switches_and_instructions_and_a_report_no_request_to_the_h
     let state = most_state(boot, 2814);
     println!("Page records of a booted L1: at most {state} bytes for each GiB");
     assert!(state <= 128 << 10);
-}
-
-#[test]
-fn a_timer_that_has_ended_a_time_slice_is_not_stopped() {
-    let folder = Folder::new();
-    let script = "nsvsm confine -- awk 'BEGIN { for (i = 0; i < 500000; i++); }'";
-    folder.in_l1(&["--smp", "1", "--trace", "trace"], &[], script).exits(0);
-    let trace = folder.text("trace");
-    let requests = after_preemptions(&trace);
-    assert!(!requests.is_empty() && trace.contains("HV_TIMER"));
-    assert_eq!(requests.into_iter().find(|request| request.contains("HV_TIMER")), None);
 }

@@ -6,7 +6,7 @@ pub mod attest;
 pub mod disks;
 pub mod fixture;
 pub mod images;
-mod linux;
+pub mod linux;
 pub mod released;
 pub mod writers;
 

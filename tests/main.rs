@@ -9,6 +9,7 @@ mod boot;
 mod confine;
 mod containers;
 mod costs;
+mod dedicated;
 mod demo;
 mod disks;
 mod driver;

@@ -183,10 +183,13 @@ fn the_demo_attests_a_linux_guest() {
 }
 
 #[test]
-fn a_standard_host_names_the_missing_extension() {
+fn a_standard_host_names_what_a_guest_or_l1_lacks() {
     let folder = Folder::new();
     folder.hostile_kernel();
     folder.linux_image("guest.igvm", &["--kernel", "hostile", "--memory", "128M"]).exits(0);
-    let run = folder.in_l1(&["--copy", "guest.igvm"], &[], "nsvsm guest run guest.igvm");
-    run.exits(1).complains("the host extension \"nested run\"");
+    let script = "nsvsm confine -- true; nsvsm run /bin/busybox; nsvsm guest run guest.igvm";
+    let run = folder.in_l1(&["--smp", "1", "--memory", "512M", "--copy", "guest.igvm"], &[], script).exits(1);
+    run.complains("boot L1 with --smp 2")
+        .complains("boot --containers")
+        .complains("this image lacks the module");
 }

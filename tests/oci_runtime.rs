@@ -61,7 +61,8 @@ fn podman_and_ctr_each_run_a_container() {
         ("input", INPUT),
     ];
     let disk = format!("{}:ro", engines_disk().display());
-    let options = ["--host", "nested", "--memory", "2G", "--disk", &disk];
+    let host = crate::harness::linux::host_or("standard");
+    let options = ["--host", &host, "--containers", "--memory", "2G", "--disk", &disk];
     let run = folder.in_l1(&options, &files, include_str!("oci_runtime/l1.sh")).exits(0);
 
     let bytes = |name: &str| hex::decode(run.value(name)).unwrap();

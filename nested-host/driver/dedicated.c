@@ -95,6 +95,12 @@ int nsvsm_dedication_mmap(struct nsvsm_guest *guest, struct vm_area_struct *area
 	return guest->dedication ? nsvsm_arena_mmap(&guest->dedication->arena, area) : -EINVAL;
 }
 
+void nsvsm_dedication_show(struct nsvsm_dedication *dedication, struct seq_file *out)
+{
+	for (unsigned int i = 0; dedication && i < NSVSM_ARENA_PIECES; i++)
+		seq_printf(out, "nsvsm-arena:\t%llx %lx\n", page_to_phys(dedication->arena.pieces[i]), PMD_SIZE);
+}
+
 static irqreturn_t rung(int irq, void *dedication)
 {
 	eventfd_signal(((struct nsvsm_dedication *)dedication)->rung);
@@ -115,7 +121,7 @@ static int hand_over(struct nsvsm_guest *guest, struct seat *seat, u64 vmsa, str
 	unsigned long deadline = jiffies + PATIENCE;
 	int error;
 
-	seat->ejector = nsvsm_ejector(seat->cpu);
+	seat->ejector = nsvsm_ejector(seat->cpu, guest->vmpl);
 	seat->stub = nsvsm_stub_create(true);
 	error = PTR_ERR_OR_ZERO(seat->ejector) ?: PTR_ERR_OR_ZERO(seat->stub) ?:
 		call_for_guest(NSVSM_CALL_BIND_CPU, guest, vmsa, cpu_physical_id(seat->cpu), status);

@@ -146,6 +146,7 @@ static void device_show_fdinfo(struct seq_file *out, struct file *file)
 	for (unsigned int i = 0; i < guest->claim_count; i++)
 		seq_printf(out, "nsvsm-range:\t%llx %llx\n", guest->claims[i]->start, guest->claims[i]->size);
 	nsvsm_vcpus_show(guest, out);
+	nsvsm_dedication_show(guest->dedication, out);
 	up_read(&guest->lock);
 }
 

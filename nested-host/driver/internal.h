@@ -249,7 +249,7 @@ struct nsvsm_slice {
 };
 
 int nsvsm_planes_probe(void);
-struct nsvsm_stub *nsvsm_ejector(unsigned int cpu);
+struct nsvsm_stub *nsvsm_ejector(unsigned int cpu, unsigned int vmpl);
 int nsvsm_watch_begin(struct nsvsm_slice *slice, unsigned int vmpl);
 void nsvsm_watch_end(struct nsvsm_slice *slice);
 void nsvsm_watch_leave(unsigned int cpu);
@@ -281,6 +281,7 @@ void nsvsm_arena_free(struct nsvsm_arena *arena);
 nsvsm_handler nsvsm_dedicate, nsvsm_dedicated_start, nsvsm_ring;
 
 int nsvsm_dedication_mmap(struct nsvsm_guest *guest, struct vm_area_struct *area);
+void nsvsm_dedication_show(struct nsvsm_dedication *dedication, struct seq_file *out);
 bool nsvsm_dedication_end(struct nsvsm_guest *guest);
 
 /* shared.c: the pages that a guest shares with its VMM. */

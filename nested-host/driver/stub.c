@@ -48,26 +48,33 @@ static __always_inline void exit_to_host(u64 msr)
 		     : "memory");
 }
 
-static __always_inline void write_msr(struct nsvsm_stub *stub, u32 msr, u64 value)
+static __always_inline void request(struct nsvsm_stub *stub, u64 code, u64 info)
 {
 	struct ghcb *ghcb = stub->ghcb;
 
 	ghcb->protocol_version = 2;
 	ghcb->ghcb_usage = GHCB_DEFAULT_USAGE;
-	ghcb_set_sw_exit_code(ghcb, SVM_EXIT_MSR);
-	ghcb_set_sw_exit_info_1(ghcb, 1);
+	ghcb_set_sw_exit_code(ghcb, code);
+	ghcb_set_sw_exit_info_1(ghcb, info);
 	ghcb_set_sw_exit_info_2(ghcb, 0);
-	ghcb_set_rcx(ghcb, msr);
-	ghcb_set_rax(ghcb, (u32)value);
-	ghcb_set_rdx(ghcb, value >> 32);
 	exit_to_host(stub->ghcb_address);
+}
+
+static __always_inline void write_msr(struct nsvsm_stub *stub, u32 msr, u64 value)
+{
+	ghcb_set_rcx(stub->ghcb, msr);
+	ghcb_set_rax(stub->ghcb, (u32)value);
+	ghcb_set_rdx(stub->ghcb, value >> 32);
+	request(stub, SVM_EXIT_MSR, 1);
 }
 
 /* It has our page tables, and nothing else of Linux's: no per-CPU data, and no handler for any exception. */
 static void notrace __noreturn __no_stack_protector stub_main(struct nsvsm_stub *stub)
 {
 	for (;;) {
-		if (READ_ONCE(stub->must_halt)) {
+		if (READ_ONCE(stub->must_halt) && !stub->is_new_here) {
+			/* If the stub has had an NMI, KVM would block the next even for the VMSA that follows. */
+			request(stub, SVM_VMGEXIT_NMI_COMPLETE, 0);
 			WRITE_ONCE(stub->has_halted, true);
 			asm volatile("hlt");
 		} else if (READ_ONCE(stub->is_new_here)) {

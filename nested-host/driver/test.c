@@ -3,8 +3,11 @@
  * /dev/nested-svsm-test lets the self-test play a dishonest L1: it does, unchecked, what nested_svsm is
  * careful never to do. Load it only in a VM that you can afford to lose.
  *
- * Reads and writes are private accesses at the guest-physical address that is the file offset.
+ * Reads and writes are private accesses at the guest-physical address that is the file offset. With
+ * AS_HOST in the offset they are shared ones, which see what the host sees.
  */
+
+#include "internal.h"
 
 #include "call.h"
 
@@ -27,9 +30,15 @@ struct test_registers {
 #define TEST_RMPADJUST _IOWR(0xb9, 0x81, struct test_registers)
 /* Sends the GHCB MSR request in RAX to the hypervisor. */
 #define TEST_GHCB_MSR _IOWR(0xb9, 0x82, struct test_registers)
+/* RUN_VCPU, once, with a warden that ends the time slice of the VMPL in RAX. */
+#define TEST_WATCHED_RUN _IOWR(0xb9, 0x83, struct test_registers)
+
+#define AS_HOST BIT_ULL(62)
 
 static void *map_page(phys_addr_t page)
 {
+	if (page & AS_HOST)
+		return (void __force *)ioremap_cache(page & ~AS_HOST, PAGE_SIZE);
 	if (page_is_ram(PHYS_PFN(page)))
 		return __va(page);
 	return (void __force *)ioremap_encrypted(page, PAGE_SIZE);
@@ -98,6 +107,18 @@ static u64 ask_hypervisor(u64 request)
 	return response;
 }
 
+static int watched_run(struct test_registers *regs)
+{
+	struct nsvsm_slice slice;
+	int error = nsvsm_watch_begin(&slice, regs->rax);
+
+	if (error)
+		return error;
+	regs->rax = nsvsm_call_once(NESTED_PROTOCOL << 32 | NSVSM_CALL_RUN_VCPU, &regs->rest);
+	nsvsm_watch_end(&slice);
+	return 0;
+}
+
 static long test_ioctl(struct file *file, unsigned int request, unsigned long pointer)
 {
 	void __user *user = (void __user *)pointer;
@@ -109,6 +130,9 @@ static long test_ioctl(struct file *file, unsigned int request, unsigned long po
 	switch (request) {
 	case TEST_CALL:
 		regs.rax = nsvsm_call_once(regs.rax, &regs.rest);
+		break;
+	case TEST_WATCHED_RUN:
+		error = watched_run(&regs);
 		break;
 	case TEST_RMPADJUST:
 		error = adjust(&regs);

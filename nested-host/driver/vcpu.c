@@ -324,7 +324,7 @@ int nsvsm_vcpu_slice(struct nsvsm_guest *guest, u64 vmsa, struct nsvsm_run_page 
 
 void nsvsm_vcpus_show(struct nsvsm_guest *guest, struct seq_file *out)
 {
-	if (!guest->has_board && guest->boot_vmsa)
+	if ((!guest->has_board || guest->dedication) && guest->boot_vmsa)
 		seq_printf(out, "nsvsm-vcpu:\t0 %llx\n", guest->boot_vmsa);
 	for (unsigned int i = 0; i < NSVSM_MAX_VCPUS; i++)
 		if (READ_ONCE(guest->vcpus[i].acquired))

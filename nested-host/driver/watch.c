@@ -10,6 +10,7 @@
 
 #include <linux/cpu.h>
 #include <linux/delay.h>
+#include <linux/export.h>
 #include <linux/hrtimer.h>
 #include <linux/version.h>
 
@@ -22,6 +23,8 @@ struct post {
 	call_single_data_t summons;
 	/* It only ever does Run VMPL 0. */
 	struct nsvsm_stub *stub;
+	/* A bit for each plane that has had it. */
+	unsigned long planes;
 };
 
 static DEFINE_PER_CPU(struct post, posts);
@@ -49,19 +52,26 @@ int nsvsm_planes_probe(void)
 	return nsvsm_svsm_try(NSVSM_CALL_EJECT, &regs) == SVSM_ERR_UNSUPPORTED_CALL ? -EPROTONOSUPPORT : 0;
 }
 
-/* The CPU's own stub, which hands whichever plane it is put on to the SVSM. */
-struct nsvsm_stub *nsvsm_ejector(unsigned int cpu)
+/*
+ * The CPU's own stub, which hands whichever plane it is put on to the SVSM. The first request for a plane has QEMU create
+ * it, and two such requests at once abort QEMU. So that one is made here, while nothing else can be using the plane.
+ */
+struct nsvsm_stub *nsvsm_ejector(unsigned int cpu, unsigned int vmpl)
 {
 	struct post *post = per_cpu_ptr(&posts, cpu);
-	struct nsvsm_stub *stub = smp_load_acquire(&post->stub);
 
-	if (stub)
-		return stub;
+	if (test_bit_acquire(vmpl, &post->planes))
+		return post->stub;
 	guard(mutex)(&stubs_lock);
-	stub = post->stub ?: nsvsm_stub_create(false);
-	if (!IS_ERR(stub))
-		smp_store_release(&post->stub, stub);
-	return stub;
+	if (IS_ERR_OR_NULL(post->stub))
+		post->stub = nsvsm_stub_create(false);
+	if (IS_ERR(post->stub) || test_bit(vmpl, &post->planes))
+		return post->stub;
+	if (nsvsm_eject(cpu, vmpl, post->stub))
+		return ERR_PTR(-EPROTO);
+	smp_mb__before_atomic();
+	set_bit(vmpl, &post->planes);
+	return post->stub;
 }
 
 static enum hrtimer_restart look(struct hrtimer *timer)
@@ -149,7 +159,7 @@ int nsvsm_watch_begin(struct nsvsm_slice *slice, unsigned int vmpl)
 	if (!error) {
 		migrate_disable();
 		*slice = (struct nsvsm_slice){ .cpu = smp_processor_id(), .vmpl = vmpl };
-		error = PTR_ERR_OR_ZERO(nsvsm_ejector(slice->cpu));
+		error = PTR_ERR_OR_ZERO(nsvsm_ejector(slice->cpu, vmpl));
 		if (error)
 			migrate_enable();
 		else
@@ -162,6 +172,7 @@ int nsvsm_watch_begin(struct nsvsm_slice *slice, unsigned int vmpl)
 		msleep_interruptible(WAIT_MS);
 	return error;
 }
+EXPORT_SYMBOL_GPL(nsvsm_watch_begin);
 
 void nsvsm_watch_end(struct nsvsm_slice *slice)
 {
@@ -173,6 +184,7 @@ void nsvsm_watch_end(struct nsvsm_slice *slice)
 	migrate_enable();
 	cpus_read_unlock();
 }
+EXPORT_SYMBOL_GPL(nsvsm_watch_end);
 
 /* No slice is in progress while a CPU goes offline. */
 void nsvsm_watch_leave(unsigned int cpu)

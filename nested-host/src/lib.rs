@@ -46,6 +46,6 @@ pub use inspect::Inspector;
 pub use keyed::Keyed;
 pub use pool::Pool;
 pub use privileges::{give_up_privileges, unprivileged_user};
-pub use running::{RunningGuest, running_guests, stop};
+pub use running::{RunningGuest, arena_of, running_guests, stop};
 pub use serve::{Event, serve};
 pub use vcpu::{Exit, Vcpu, guests_are_contained};

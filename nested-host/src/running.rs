@@ -84,10 +84,22 @@ fn guests_of(pid: u32) -> Vec<RunningGuest> {
     windows.map(|window| RunningGuest { pid, window, command: command() }).collect()
 }
 
+/// L1's addresses of the arenas of a process's guests. Only one on dedicated vCPUs has any.
+pub fn arena_of(pid: u32) -> Vec<Range<Gpa>> {
+    let fdinfo = |(file, _)| fs::read_to_string(format!("/proc/{pid}/fdinfo/{file}")).ok();
+    guest_files(pid)
+        .into_iter()
+        .filter_map(fdinfo)
+        .flat_map(|fdinfo| ranges(&fdinfo, "nsvsm-arena:\t"))
+        .collect()
+}
+
 pub(crate) fn window(fdinfo: &str) -> Option<Vec<Range<Gpa>>> {
-    let ranges =
-        pairs(fdinfo, "nsvsm-range:\t").map(|(start, size)| Gpa(start)..Gpa(start.saturating_add(size)));
-    Some(ranges.collect::<Vec<_>>()).filter(|ranges| !ranges.is_empty())
+    Some(ranges(fdinfo, "nsvsm-range:\t")).filter(|ranges| !ranges.is_empty())
+}
+
+fn ranges(fdinfo: &str, label: &str) -> Vec<Range<Gpa>> {
+    pairs(fdinfo, label).map(|(start, size)| Gpa(start)..Gpa(start.saturating_add(size))).collect()
 }
 
 /// The two numbers, in the kernel's hex, of each line that starts with `label`.

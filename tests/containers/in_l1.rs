@@ -1,6 +1,7 @@
 //! `nsvsm container` in L1, on apps that were built outside.
 
 use super::{archive, words, workload};
+use crate::harness::linux::host_or;
 use crate::harness::{Finished, Folder, assert_contains, images};
 use container_abi::protocol::{self, Order};
 use container_abi::{Digester, Receipt, Statement};
@@ -32,9 +33,12 @@ impl Apps {
         }
     }
 
-    fn run(&self, script: &str) -> Results {
+    /// `at_once` is the most vCPUs that the script's containers have at one time.
+    fn run(&self, host: &str, at_once: u8, script: &str) -> Results {
         self.0.run("/sbin/mke2fs", &words("-q -t ext4 -O ^has_journal -d apps disk 600M")).exits(0);
-        let options = words("--host nested --smp 2 --disk disk --timeout 1200");
+        let vcpus = if host == "nested" { 2 } else { at_once + 1 };
+        let options = format!("--host {host} --smp {vcpus} --containers --disk disk --timeout 1200");
+        let options = words(&options);
         let run = self.0.in_l1(&options, &[], &format!("{}{script}", include_str!("prelude.sh"))).exits(0);
         run.stdout.lines().for_each(|line| println!("{line:.400}"));
         Results(run)
@@ -118,7 +122,7 @@ fn containers_behave_like_processes() {
     apps.0.write("apps/hello.c", "#include <stdio.h>\nint main(void) { printf(\"%d\\n\", 6 * 7); }\n");
     let wanted = hex::encode(forged().report_data());
     apps.0.write("apps/forged", format!("{wanted}\n"));
-    let results = apps.run(include_str!("processes.sh"));
+    let results = apps.run(&host_or("standard"), 3, include_str!("processes.sh"));
 
     assert_eq!(results.ends("compile", 0), "42\n");
     apps.0.write("out", "42\n");
@@ -193,7 +197,7 @@ fn l1_changes_no_result_and_finds_nothing() {
         let order = Order::Start { initdata, challenge: [0; 64] };
         protocol::send(fs::File::create(apps.0.path(file)).unwrap(), &order).unwrap();
     }
-    let results = apps.run(include_str!("meddling.sh"));
+    let results = apps.run(&host_or("nested"), 2, include_str!("meddling.sh"));
 
     results.fails("root", 125, "a block of the root does not match the app's hash");
     assert_contains(&results.text("early"), "a disk failed");

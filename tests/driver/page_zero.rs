@@ -31,6 +31,8 @@ const SCRIPT: &str = r#"
     echo b=$(grep -e clean -e leak b.txt | sort -u)
     echo trouble=$(dmesg | grep -c -e 'nested_svsm: cannot' -e 'Call Trace')
     echo warnings=$(dmesg | grep -c 'nested_svsm: this SVSM is too old')
+    # With no other vCPU left to rescue it, the emulator reports a guest that faults for ever.
+    echo 0 >/sys/devices/system/cpu/cpu1/online
     sleep 1; nsvsm guest run reader.igvm
 "#;
 

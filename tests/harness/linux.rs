@@ -3,6 +3,11 @@
 use super::{Finished, Folder};
 use igvm_images::Plan;
 
+/// The host of a test of containers. CI has each test on one, and `NSVSM_TEST_HOST` puts them all on another.
+pub fn host_or(usual: &str) -> String {
+    std::env::var("NSVSM_TEST_HOST").unwrap_or_else(|_| usual.into())
+}
+
 impl Folder {
     pub fn hostile_kernel(&self) {
         let flags = "-ffreestanding -nostdlib -static -no-pie -fpie -mgeneral-regs-only -fno-stack-protector";

@@ -10,7 +10,7 @@ pub const EXCHANGE: MsrCode = MsrCode(0xd00);
 pub const EXCHANGED: MsrCode = MsrCode(0xd01);
 
 /// Reads the RMP. The data is a frame number. The response has a byte for each VMPL: what a private
-/// access to that address may do.
+/// access to that address may do. A fifth byte is 1 if the page is shared, so that the host can read it.
 pub const INSPECT: MsrCode = MsrCode(0xd02);
 /// The response, if the address has memory.
 pub const INSPECTED: MsrCode = MsrCode(0xd03);
@@ -28,11 +28,12 @@ pub fn exchanged_frames(data: u64) -> Option<(Frame, Frame)> {
 }
 
 /// The MSR value that answers an [`INSPECT`].
-pub fn inspect_response(permissions: [Permissions; 4]) -> u64 {
-    INSPECTED.with(u32::from_le_bytes(permissions.map(|mask| mask.0)).into())
+pub fn inspect_response(permissions: [Permissions; 4], is_shared: bool) -> u64 {
+    INSPECTED.with(u64::from(u32::from_le_bytes(permissions.map(|mask| mask.0))) | u64::from(is_shared) << 32)
 }
 
-/// By VMPL. `None` if the MSR holds no such answer.
-pub fn inspected_permissions(response: u64) -> Option<[Permissions; 4]> {
-    (MsrCode::of(response) == INSPECTED).then(|| ((response >> 12) as u32).to_le_bytes().map(Permissions))
+/// The masks by VMPL, and whether the page is shared. `None` if the MSR holds no such answer.
+pub fn inspected(response: u64) -> Option<([Permissions; 4], bool)> {
+    let masks = ((response >> 12) as u32).to_le_bytes().map(Permissions);
+    (MsrCode::of(response) == INSPECTED).then_some((masks, response >> 44 == 1))
 }

@@ -11,10 +11,10 @@ const COMMON: &str = "efi=noruntime pci=off initcall_blacklist=pci_arch_init swi
 /// the kernel go on without a task that such an exception has killed.
 const CLOSED: &str = "console=null sysctl.kernel.sysrq=0 oops=panic";
 
-/// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it, find its serial port, read its PCI
-/// bus or write its CMOS to start a CPU. Our module starts the CPUs, and stands in for the bounce buffer and `sev-guest`.
+/// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it, find its serial port
+/// or write its CMOS to start a CPU. Our module starts the CPUs, and stands in for the bounce buffer and `sev-guest`.
 const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce \
-                         initcall_blacklist=amd_postcore_init,snp_init_platform_device";
+                         initcall_blacklist=snp_init_platform_device";
 
 const MAX_LENGTH: usize = 2047;
 

@@ -5,16 +5,20 @@
 use crate::check::Refusal;
 use anyhow::{Context, Result};
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
-use snp_abi::Gpa;
 use snp_abi::rmp::{Adjustment, RmpStatus};
 use snp_abi::svsm::{SvsmStatus, call_id};
+use snp_abi::{Gpa, Page};
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 const PATH: &str = "/dev/nested-svsm-test";
 const CALL: Opcode = opcode::read_write::<[u64; 4]>(0xb9, 0x80);
 const RMPADJUST: Opcode = opcode::read_write::<[u64; 4]>(0xb9, 0x81);
 const GHCB_MSR: Opcode = opcode::read_write::<[u64; 4]>(0xb9, 0x82);
+const WATCHED_RUN: Opcode = opcode::read_write::<[u64; 4]>(0xb9, 0x83);
+/// In an offset of the file: the access is a shared one.
+const AS_HOST: u64 = 1 << 62;
 
 /// How long a call may stay busy or incomplete.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -57,6 +61,18 @@ impl L1 {
                 (status, results) => return Refusal::unless_success(status).map(|()| results),
             }
         }
+    }
+
+    /// RUN_VCPU for a guest at `vmpl` that may never yield. The driver ends its time slice from another CPU.
+    pub fn watched_run(&self, vmpl: u32, [context, vmsa, page]: [u64; 3]) -> Result<()> {
+        let [status, ..] = self.request::<WATCHED_RUN>([vmpl.into(), context, vmsa, page])?;
+        Refusal::unless_success(SvsmStatus(status as u32))
+    }
+
+    /// The page must be shared, or the host would make it so.
+    pub fn read_as_host(&self, page: Gpa) -> Result<Page> {
+        let mut bytes = [0; _];
+        Ok(self.0.read_exact_at(&mut bytes, AS_HOST | page.0).map(|()| bytes)?)
     }
 
     /// One request and response of the GHCB MSR protocol.

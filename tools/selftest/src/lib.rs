@@ -21,10 +21,9 @@ use anyhow::Result;
 use progress::Progress;
 use rig::Rig;
 
-/// Runs scenarios in order and prints their progress. It stops early when the rest need a reboot.
+/// Runs scenarios in order and prints their progress.
 pub fn run_inside(scenarios: &[&Scenario], probe_elf: Vec<u8>) -> Result<()> {
     let mut rig = Rig::open(probe_elf)?;
-    let mut spent_vmpls = 0;
     for scenario in scenarios {
         Progress::Started.announce()?;
         let result = (scenario.run)(&rig);
@@ -32,10 +31,6 @@ pub fn run_inside(scenarios: &[&Scenario], probe_elf: Vec<u8>) -> Result<()> {
         result
             .map_or_else(|error| Progress::Failed(format!("{error:#}")), |()| Progress::Passed)
             .announce()?;
-        spent_vmpls += scenario.spent_vmpls;
-        if spent_vmpls >= 2 {
-            break;
-        }
     }
     Ok(())
 }

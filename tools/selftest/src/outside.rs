@@ -1,7 +1,7 @@
 //! The side outside the VM: boots L1 as often as the scenarios need, and follows their progress.
 
 use crate::progress::Progress;
-use crate::scenarios::Scenario;
+use crate::scenarios::{Scenario, dedicated};
 use anyhow::{Result, anyhow};
 use igvm_images::Plan;
 use std::collections::VecDeque;
@@ -24,6 +24,8 @@ pub fn run_outside(
 ) -> Result<()> {
     let probe = parts.elf("nested-guest", "probe-guest")?;
     let plan = Plan::from_igvm(&parts.svsm_image()?)?;
+    let linux =
+        scenarios.iter().any(|it| it.name == dedicated::NAME).then(|| dedicated::image(parts)).transpose()?;
     let mut waiting = VecDeque::from(scenarios);
     while let Some(&&Scenario { nested, .. }) = waiting.front() {
         let mut emulator = parts.emulator(plan.clone())?;
@@ -34,13 +36,17 @@ pub fn run_outside(
         // The scenarios need little, and a boot validates all of it.
         machine.memory = 1 << 30;
         let on_this_host = waiting.iter().take_while(|scenario| scenario.nested == nested);
-        let names: Vec<_> = on_this_host.map(|scenario| scenario.name).collect();
+        let names: Vec<_> = in_one_boot(on_this_host.copied()).map(|scenario| scenario.name).collect();
         let mut job = Job::new(format!(
             "insmod /lib/modules/nested_svsm_test.ko && nsvsm selftest --inside probe {}",
             names.join(" ")
         ));
         job.add_file("probe", probe.clone())?;
+        if let Some(linux) = linux.as_ref().filter(|_| names.contains(&dedicated::NAME)) {
+            job.add_file(dedicated::IMAGE, linux.clone())?;
+        }
         let mut session = Session::new(&machine);
+        session.pool = StockL1::pool_arguments(machine.memory, true);
         session.timeout = Some(BOOT_TIMEOUT);
         session.log = Box::new(&mut *log);
         let mut boot = Boot { waiting: &mut waiting, listener, last: None, line: Vec::new() };
@@ -48,6 +54,16 @@ pub fn run_outside(
         boot.end(end)?;
     }
     Ok(())
+}
+
+/// Those before a reboot is needed.
+fn in_one_boot<'a>(scenarios: impl Iterator<Item = &'a Scenario>) -> impl Iterator<Item = &'a Scenario> {
+    let mut spent_vmpls = 0;
+    scenarios.take_while(move |scenario| {
+        let has_room = spent_vmpls < 2;
+        spent_vmpls += scenario.spent_vmpls;
+        has_room
+    })
 }
 
 /// Reads one VM's output as it comes.

@@ -81,7 +81,7 @@ impl<'a> Puppet<'a> {
         }
     }
 
-    fn resume(&self, answer: &[u8], expected: HostCall) -> Result<Vec<u8>> {
+    pub fn resume(&self, answer: &[u8], expected: HostCall) -> Result<Vec<u8>> {
         let (call, data) = self.next_call(answer)?;
         ensure!(
             call == expected,

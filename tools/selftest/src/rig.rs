@@ -3,7 +3,7 @@
 use crate::check::Refusal;
 use crate::l1::L1;
 use anyhow::{Context, Result, ensure};
-use emulator::abi::dishonest::{INSPECT, inspected_permissions};
+use emulator::abi::dishonest::{INSPECT, inspected};
 use igvm_images::{GuestImage, Plan};
 use nested_guest_abi::POOL;
 use snp_abi::firmware::{Command, Status};
@@ -152,9 +152,13 @@ impl Rig {
 
     /// Whether a VMPL has any permission on a page, as the hypervisor reads it in the RMP.
     pub fn is_open(&self, page: Gpa, vmpl: u8) -> Result<bool> {
+        Ok(!self.inspect(page)?.0[usize::from(vmpl)].is_empty())
+    }
+
+    /// Each VMPL's mask, and whether the page is shared.
+    pub fn inspect(&self, page: Gpa) -> Result<([Permissions; 4], bool)> {
         let response = self.l1.ask_hypervisor(INSPECT.with(page.frame().number()))?;
-        let masks = inspected_permissions(response).context("the hypervisor did not read the RMP")?;
-        Ok(!masks[usize::from(vmpl)].is_empty())
+        inspected(response).context("the hypervisor did not read the RMP")
     }
 
     pub fn command<T: IntoBytes + Immutable>(&self, command: Command, buffer: T) -> Result<()> {

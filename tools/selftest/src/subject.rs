@@ -4,7 +4,7 @@ use crate::rig::{Actor, PAGE, Rig};
 use anyhow::{Context, Result};
 use igvm_images::{Plan, PlannedPage};
 use snp_abi::digest::PageType;
-use snp_abi::firmware::{Command, LaunchFinish, LaunchStart, LaunchUpdate};
+use snp_abi::firmware::{Command, GuestStatus, LaunchFinish, LaunchStart, LaunchUpdate};
 use snp_abi::nested::{NestedCall, RunPage};
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, PageSize};
@@ -118,6 +118,21 @@ impl<'a> Subject<'a> {
         self.rig.write(self.run_page, *reply)?;
         self.run_with_page(self.run_page)?;
         self.rig.read(self.run_page)
+    }
+
+    /// The same for a guest that is resident at `vmpl`, and may never yield.
+    pub fn run_watched(&self, vmpl: u32, reply: &RunPage) -> Result<RunPage> {
+        self.rig.write(self.run_page, *reply)?;
+        self.rig
+            .l1
+            .watched_run(vmpl, [self.context.0, self.launch_page(PageType::VMSA)?.0, self.run_page.0])?;
+        self.rig.read(self.run_page)
+    }
+
+    pub fn status(&self) -> Result<GuestStatus> {
+        let page = self.rig.page()?;
+        self.rig.command(Command::GUEST_STATUS, [self.context, page])?;
+        self.rig.read(page)
     }
 
     pub fn run_with_page(&self, run_page: Gpa) -> Result<()> {

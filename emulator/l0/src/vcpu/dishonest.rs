@@ -20,7 +20,8 @@ impl Vcpu {
                 let frame = Frame::from_number(data)?;
                 let page = memory.backing(frame)?;
                 let entry = memory.rmp().check_private(page, frame, Vmpl::Vmpl0, Permissions::READ);
-                Some(inspect_response(entry.map(|entry| entry.permissions).unwrap_or_default()))
+                let masks = entry.map(|entry| entry.permissions).unwrap_or_default();
+                Some(inspect_response(masks, memory.shared(frame).is_some()))
             }
             _ => None,
         }

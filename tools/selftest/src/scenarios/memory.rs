@@ -6,12 +6,12 @@ use crate::progress::Progress;
 use crate::puppet::{Puppet, reply};
 use crate::rig::{Actor, Rig};
 use crate::subject::{Subject, one_page};
-use anyhow::{Result, anyhow, bail, ensure};
-use nested_guest_abi::probe::{Action, MARKER};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nested_guest_abi::probe::{Action, MARKER, NEXT_ORDER, Order};
 use snp_abi::firmware::{Command, Status};
 use snp_abi::nested::RunExit;
 use snp_abi::report::GuestPolicy;
-use snp_abi::rmp::RmpStatus;
+use snp_abi::rmp::{Adjustment, RmpStatus};
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::{Gpa, PAGE_SIZE, Page, Permissions, Vmpl};
 use std::sync::mpsc;
@@ -80,11 +80,12 @@ pub fn stop_spinning_guest(rig: &Rig) -> Result<()> {
     let subject = Subject::new(rig)?;
     subject.launch()?;
     let guest: &Subject = &*Puppet::new(subject, Action::Spin)?;
+    let vmpl = guest.status()?.asid;
     let (slices, spinning) = mpsc::channel();
     let ended = thread::scope(|threads| {
         let runner = threads.spawn(move || -> Result<()> {
             for _ in 0..10_000 {
-                equal(guest.run(&reply(&[]))?.exit, RunExit::PREEMPTED)?;
+                equal(guest.run_watched(vmpl, &reply(&[]))?.exit, RunExit::PREEMPTED)?;
                 slices.send(())?;
             }
             Ok(())
@@ -204,17 +205,32 @@ pub fn secret_debuggable(rig: &Rig) -> Result<()> {
 
 pub fn l1_reads_guest(rig: &Rig) -> Result<()> {
     let guest = Puppet::launch(rig)?;
-    forbidden_read(rig, 1, guest.store(0, SECRET)?)
+    forbidden_read(rig, guest.store(0, SECRET)?)
 }
 
 pub fn guest_reads_l1(rig: &Rig) -> Result<()> {
     let guest = Puppet::launch(rig)?;
     let page = rig.page_with(SECRET)?;
     guest.map(page)?;
-    forbidden_read(&guest, guest.vmpl(), page)
+    let vmpl = guest.vmpl().into();
+    let order = reply([Order::READ.0, page.0, SECRET.len() as u64, 0, 0].as_bytes());
+    (0..20).try_for_each(|_| equal(guest.run_watched(vmpl, &order)?.exit, RunExit::PREEMPTED))?;
+
+    // It was the RMP that held the guest up.
+    let target = Vmpl::new(vmpl.into()).context("the guest has no VMPL")?;
+    equal(
+        rig.rmpadjust(page, Adjustment { target, permissions: Permissions::READ, vmsa: false })?,
+        RmpStatus::SUCCESS,
+    )?;
+    equal(guest.resume(&[], NEXT_ORDER)?, SECRET)?;
+    equal(
+        rig.rmpadjust(page, Adjustment { target, permissions: Permissions::empty(), vmsa: false })?,
+        RmpStatus::SUCCESS,
+    )
 }
 
-fn forbidden_read(reader: &impl Actor, vmpl: u8, address: Gpa) -> Result<()> {
-    Progress::ExpectEnd(format!("RMP violation VMPL{vmpl} read {address}")).announce()?;
-    bail!("VMPL{vmpl} read {:#x} at {address}", reader.read::<u64>(address)?)
+/// On KVM, L1 would fault for ever. The emulator's watchdog ends the VM.
+pub fn forbidden_read(rig: &Rig, address: Gpa) -> Result<()> {
+    Progress::ExpectEnd(format!("RMP violation VMPL1 read {address}")).announce()?;
+    bail!("VMPL1 read {:#x} at {address}", rig.read::<u64>(address)?)
 }

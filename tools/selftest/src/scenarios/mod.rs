@@ -1,6 +1,7 @@
 //! Every scenario, in the order of a run. "Rule N" is a rule of docs/internals/page-ownership.md.
 
 mod calls;
+pub mod dedicated;
 mod driver;
 mod hypervisor;
 mod keyed;
@@ -134,6 +135,8 @@ static SCENARIOS: &[Scenario] = &[
         "A debug image is refused under a policy that does not allow debugging."),
     scenario("preemption", driver::preemption,
         "A guest that never yields is preempted."),
+    scenario("guest-reads-l1", memory::guest_reads_l1,
+        "A guest's read of L1's page faults for ever, and L1 keeps its CPU."),
     scenario("host-remapping", hypervisor::remapping,
         "Rule 1: a guest does not accept a page that the hypervisor maps in place of its own."),
     scenario("host-replay", hypervisor::replay,
@@ -146,12 +149,12 @@ static SCENARIOS: &[Scenario] = &[
         "L1's read of a running guest's page is an RMP violation."),
     retiring("host-corruption", hypervisor::corruption,
         "Rule 1: a guest faults on a page that the hypervisor has written, and cannot validate it."),
-    last("guest-reads-l1", memory::guest_reads_l1,
-        "A guest's read of L1's page is an RMP violation."),
-    retiring("host-aliasing", hypervisor::aliasing,
-        "Rule 2: a guest's page that the hypervisor moves to L1 arrives zeroed, and the guest faults."),
     last("unasked-run", hypervisor::unasked_run,
         "Rule 5: the hypervisor cannot enter a vCPU that the SVSM is not running."),
+    retiring("host-aliasing", hypervisor::aliasing,
+        "Rule 2: a guest's page that the hypervisor moves to L1 arrives zeroed, and the guest faults."),
+    last(dedicated::NAME, dedicated::hidden,
+        "L1 reads nothing of a Linux guest on dedicated vCPUs, and the host nothing of its rings."),
     nested(scenario("injection", driver::injection,
         "An exception or NMI that L1 injects ends a guest, and only a debug image says where it was.")),
     nested(scenario("keyed-four-at-once", keyed::four_at_once,
