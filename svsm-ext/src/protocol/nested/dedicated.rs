@@ -77,20 +77,22 @@ pub fn start(cpu: Cpu<'_>, context: Frame, vmsa: Frame) -> Result<(), SvsmStatus
 /// Serves this CPU's guest and runs it, for as long as the CPU is bound. Returns whether it still is: then the guest
 /// has no vCPU here that could run.
 pub fn serve(cpu: Cpu<'_>) -> bool {
-    let apic_id = cpu.platform.apic_id();
-    loop {
-        let binding = cpu.svsm.seats.lock().get(apic_id).ok().and_then(|seat| seat.binding);
-        let Some(binding) = binding else { return false };
-        match take_turn(cpu, binding) {
-            Ok(()) | Err(SvsmStatus::BUSY) => {}
-            Err(_) => return cpu.svsm.seats.lock().get(apic_id).is_ok_and(|seat| seat.binding.is_some()),
+    while let Some(Binding { context, .. }) = binding(cpu) {
+        // Not even BUSY is tried again: another's claim may last for ever, and each try takes the lock (rule 10).
+        if take_turn(cpu, context).is_err() {
+            return binding(cpu).is_some();
         }
     }
+    false
 }
 
-fn take_turn(cpu: Cpu<'_>, binding: Binding) -> Result<(), SvsmStatus> {
+fn binding(cpu: Cpu<'_>) -> Option<Binding> {
+    cpu.svsm.seats.lock().get(cpu.platform.apic_id()).ok()?.binding
+}
+
+fn take_turn(cpu: Cpu<'_>, context: Frame) -> Result<(), SvsmStatus> {
     let Cpu { platform, svsm } = cpu;
-    let gate = gate(cpu, binding.context);
+    let gate = gate(cpu, context);
     let wanted = VcpuFlags::DEDICATED | VcpuFlags::NEWEST;
     let vmsa = gate.enter(|_, _, guest| {
         let here =
@@ -100,16 +102,17 @@ fn take_turn(cpu: Cpu<'_>, binding: Binding) -> Result<(), SvsmStatus> {
     let claim = Claim::new(gate, vmsa, true)?;
     claim.answer(dispatch)?;
     require(!claim.is_gone(), SvsmStatus::INVALID_REQUEST)?;
-    let vmpl = claim.vmpl;
-    drop(claim);
 
-    if !binding.has_plane {
+    // While the claim lasts the context cannot pass to another guest, so a binding to it is this guest's.
+    let vmpl = claim.vmpl;
+    let is_own = |binding: &Binding| binding.context == context;
+    if !binding(cpu).filter(is_own).ok_or(SvsmStatus::INVALID_REQUEST)?.has_plane {
         platform.attach_vmsa(vmsa.frame(), vmpl, Guest::FEATURES).or(Err(SvsmStatus::PROTOCOL_ERROR))?;
         let mut seats = svsm.seats.lock();
-        let current = seats.get(platform.apic_id())?.binding.as_mut();
-        if let Some(current) = current.filter(|current| current.context == binding.context) {
+        if let Some(current) = seats.get(platform.apic_id())?.binding.as_mut().filter(|it| is_own(it)) {
             current.has_plane = true;
         }
     }
+    drop(claim);
     platform.run_guest(vmpl).or(Err(SvsmStatus::PROTOCOL_ERROR))
 }
