@@ -21,42 +21,46 @@ impl Svsm {
         if protocol::dedicated::serve(cpu) {
             return Next::Idle;
         }
-        match claim_caller(cpu) {
-            // A vCPU that cannot resume stays claimed, and so is never served or deleted.
-            Ok(vcpu) => serve_claimed(cpu, vcpu).map_or(Next::Idle, |()| Next::RunL1),
-            Err(next) => next,
-        }
+        serve_l1(cpu).map_or(Next::Idle, |()| Next::RunL1)
     }
 }
 
-fn claim_caller(cpu: Cpu<'_>) -> Result<Vcpu, Next> {
+/// `None` if L1 cannot run here.
+fn serve_l1(cpu: Cpu<'_>) -> Option<()> {
     let apic_id = cpu.platform.apic_id();
-    let (vcpu, calls) = cpu.with_l1(|memory, l1| {
-        let here = |vcpu: &&mut Vcpu| vcpu.apic_id == apic_id && vcpu.flags.contains(VcpuFlags::NEWEST);
-        let vcpu = l1.vcpus.iter_mut().find(here).ok_or(Next::Idle)?;
-        if !vcpu.flags.contains(VcpuFlags::CLAIMED) && memory.read(l1.owner, vcpu.calling_area) != Ok(1u8) {
-            return Ok((*vcpu, false));
-        }
-        vcpu.claim().map(|vcpu| (vcpu, true)).map_err(|_| Next::Idle)
-    })?;
+    let (vcpu, is_claimed) = claim_caller(cpu)?;
+    // A vCPU that cannot resume stays claimed, and so is never served or deleted.
+    let has_called = is_claimed && serve_claimed(cpu, vcpu)?;
 
-    // L1 may have created this CPU's first vCPU and not yet told the host. One that calls has run.
+    // L1 may have created this CPU's first vCPU and not yet told the host. One that has called has run.
     let has_plane = || cpu.svsm.seats.lock().get(apic_id).is_ok_and(|seat| seat.has_l1_plane);
     let Settings { l1_vmpl, l1_features, .. } = cpu.svsm.settings;
-    if !calls && !has_plane() {
-        cpu.platform.attach_vmsa(vcpu.vmsa.frame(), l1_vmpl, l1_features).or(Err(Next::Idle))?;
+    if !has_called && !has_plane() {
+        cpu.platform.attach_vmsa(vcpu.vmsa.frame(), l1_vmpl, l1_features).ok()?;
     }
-    if let Ok(seat) = cpu.svsm.seats.lock().get(apic_id) {
-        seat.has_l1_plane = true;
-    }
-    if calls { Ok(vcpu) } else { Err(Next::RunL1) }
+    cpu.svsm.seats.lock().get(apic_id).map(|seat| seat.has_l1_plane = true).ok()
 }
 
-fn serve_claimed(cpu: Cpu<'_>, vcpu: Vcpu) -> Option<()> {
+/// L1's vCPU on this CPU, and whether its calling area announces a call, for which it is now claimed.
+fn claim_caller(cpu: Cpu<'_>) -> Option<(Vcpu, bool)> {
+    let apic_id = cpu.platform.apic_id();
+    cpu.with_l1(|memory, l1| {
+        let here = |vcpu: &&mut Vcpu| vcpu.apic_id == apic_id && vcpu.flags.contains(VcpuFlags::NEWEST);
+        let vcpu = l1.vcpus.iter_mut().find(here)?;
+        if !vcpu.flags.contains(VcpuFlags::CLAIMED) && memory.read(l1.owner, vcpu.calling_area) != Ok(1u8) {
+            return Some((*vcpu, false));
+        }
+        vcpu.claim().map(|vcpu| (vcpu, true)).ok()
+    })
+}
+
+/// Returns whether there really was a call.
+fn serve_claimed(cpu: Cpu<'_>, vcpu: Vcpu) -> Option<bool> {
     let Cpu { platform, .. } = cpu;
     platform.set_svme(vcpu.vmsa.frame(), false).ok()?;
-    if let Some(mut call) = cpu.with_memory(|memory| Call::pending(platform, memory, cpu.l1(), vcpu)) {
-        let result = protocol::dispatch(cpu, Caller::L1, &mut call);
+    let mut pending = cpu.with_memory(|memory| Call::pending(platform, memory, cpu.l1(), vcpu));
+    if let Some(call) = &mut pending {
+        let result = protocol::dispatch(cpu, Caller::L1, call);
         if call.caller_deleted {
             return None;
         }
@@ -64,5 +68,6 @@ fn serve_claimed(cpu: Cpu<'_>, vcpu: Vcpu) -> Option<()> {
     }
     platform.set_svme(vcpu.vmsa.frame(), true).ok()?;
     cpu.with_l1(|_, l1| vcpu::find(l1.vcpus, vcpu.vmsa).map(|vcpu| vcpu.flags.remove(VcpuFlags::CLAIMED)))
-        .ok()
+        .ok()?;
+    Some(pending.is_some())
 }

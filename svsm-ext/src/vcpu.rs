@@ -129,10 +129,11 @@ impl<'a> SaveArea<'a> {
         if self.get::<u64>(offset_of!(Vmsa, cr0))? & CR0_PROTECTED_MODE == 0 {
             self.put(offset_of!(Vmsa, idtr.limit), 0u32)?;
         }
+        // Only a vCPU that has run can have a call pending.
+        self.put(offset_of!(Vmsa, guest_exit_code), 0u64)?;
         if owner.is_l1() {
             return Ok(());
         }
-        self.put(offset_of!(Vmsa, guest_exit_code), 0u64)?;
         self.put(offset_of!(Vmsa, efer), self.get::<u64>(offset_of!(Vmsa, efer))? & !EFER_SVME)
     }
 }
