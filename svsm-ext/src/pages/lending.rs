@@ -88,7 +88,8 @@ impl Memory<'_> {
 
     /// Closes a page of its window to a stopped guest. After a failure, the page may still be open.
     pub fn park(&mut self, span: Span, vmpl: Vmpl) -> Result<(), PageError> {
-        match self.record(span)?.state() {
+        // A record that the host hides only for now must not let the page pass for parked later.
+        match self.record(span).map_err(|_| self.poison(span))?.state() {
             State::GuestValid | State::GuestVmsa => self.revoke(span, vmpl),
             _ => Ok(()),
         }

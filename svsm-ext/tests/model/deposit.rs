@@ -3,8 +3,9 @@
 use crate::{running, svsm};
 use PageSize::{Size2M, Size4K};
 use snp_abi::svsm::SvsmStatus;
-use snp_abi::{Gpa, PAGE_SIZE, PageSize};
-use svsm_model::{Options, Vm, address};
+use snp_abi::{Gpa, PAGE_SIZE, PageSize, Permissions, Vmpl};
+use std::cell::Cell;
+use svsm_model::{Event, Guest, Operation, Options, Vm, address};
 
 fn without_heap() -> Vm {
     Vm::boot(Options { record_heap: Some(0), ..Options::default() })
@@ -59,4 +60,37 @@ fn hiding_deposited_records_closes_their_pages_and_no_others() {
     vm.hardware().hide(600);
     assert_eq!(l1.pvalidate(600, Size4K, true), svsm(SvsmStatus::INVALID_ADDRESS));
     assert_eq!(guest.work(l1), Ok(()));
+}
+
+#[test]
+fn rule_7_a_page_whose_record_is_hidden_during_parking_never_returns_to_l1() {
+    let vm = without_heap();
+    let l1 = vm.cpu(0);
+    let leaf = Vm::FREE;
+    let guest = Guest::relocatable(0, 512);
+    let page = guest.page(Guest::DATA);
+    l1.validate(512..1024).and(l1.deposit(leaf, Size4K)).and(guest.launch(l1)).unwrap();
+    // Only the guest's own VMPL would be retired.
+    assert_eq!(guest.run(l1, |cpu| cpu.share(page, Vmpl::Vmpl3, Permissions::all())), Ok(true));
+
+    // The host hides the records just while the SVSM looks up that page to park it, which takes two reads.
+    let reads = Cell::new(None);
+    let blink = |event: Event<'_>| match (event, reads.get()) {
+        (Event::Before(Operation::Rmpadjust, at), None) if at == page - 1 => {
+            vm.hardware().hide(leaf);
+            reads.set(Some(0));
+        }
+        (Event::Before(Operation::Read, at), Some(count)) if at == leaf => {
+            reads.set(Some(count + 1));
+            if count == 2 {
+                vm.hardware().replay(leaf);
+            }
+        }
+        _ => {}
+    };
+    guest.decommission(l1.with(&blink)).unwrap();
+    assert!(reads.get().is_some());
+    let taken = l1.take(page..page + 1);
+    assert!(!l1.write(address(page), &0u8) || vm.hardware().read::<u8>(Vmpl::Vmpl3, address(page)).is_none());
+    assert_eq!(taken, svsm(SvsmStatus::INVALID_ADDRESS));
 }
