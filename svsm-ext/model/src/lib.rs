@@ -10,6 +10,7 @@
 mod call;
 mod channel;
 mod choices;
+mod dedication;
 pub mod explore;
 mod guest;
 mod hardware;

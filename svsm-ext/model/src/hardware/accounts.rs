@@ -51,7 +51,7 @@ impl GuestAccount {
 
 impl Hardware {
     /// The one valid page at an address, mapped or hidden.
-    fn valid_page(&self, frame: Frame) -> Option<SystemPage> {
+    pub(super) fn valid_page(&self, frame: Frame) -> Option<SystemPage> {
         let valid = |page: &SystemPage| {
             self.rmp.entry(*page).is_some_and(|entry| entry.validated && entry.frame == frame)
         };
@@ -74,7 +74,8 @@ impl Hardware {
         let fits = is(&before, NestedCall::COMMAND) && Gpa(before.rdx).page_offset() == 0;
         let buffer = fits.then(|| self.read::<[u8; 0x40]>(Vmpl::Vmpl1, Gpa(before.rdx))).flatten();
         let command = buffer.map(|buffer| (Command(before.rcx as u32), buffer));
-        let names_guest = before.rax >> 32 == PROTOCOL.into() && !is(&before, NestedCall::COMMAND);
+        let names_other = is(&before, NestedCall::COMMAND) || is(&before, NestedCall::EJECT);
+        let names_guest = before.rax >> 32 == PROTOCOL.into() && !names_other;
         let context = buffer.map(|buffer| decode(&buffer)).or(names_guest.then_some(Gpa(before.rcx)));
         let guest = context.and_then(|context| self.referee.contexts.get(&context.frame()).copied());
 
@@ -124,6 +125,7 @@ impl Hardware {
             let done = &call.launched[..(call.before.r8 - after.r8) as usize];
             self.referee.guests[guest].add(PageType::NORMAL, done);
         }
+        self.follow_bindings(&call, after);
         let Some((command, buffer)) = call.command.filter(|_| (after.rax, after.rcx) == (0, 0)) else {
             return;
         };
@@ -146,6 +148,18 @@ impl Hardware {
             Command::LAUNCH_FINISH => guest.finished = true,
             Command::LAUNCH_UPDATE => guest.add(decode::<LaunchUpdate>(&buffer).page_type(), &call.launched),
             _ => {}
+        }
+    }
+
+    fn follow_bindings(&mut self, call: &Opened, after: Registers) {
+        let Some(guest) = call.guest.filter(|_| after.rax == 0) else { return };
+        let is_over = matches!(call.command, Some((Command::DECOMMISSION, _))) && after.rcx == 0;
+        if is(&call.before, NestedCall::BIND_CPU) {
+            let apic_id = u32::try_from(call.before.r8).expect("L1 has bound a CPU that cannot exist");
+            assert_eq!(self.bound_guest(apic_id), None, "CPU {apic_id} is bound twice");
+            self.referee.bindings.insert(apic_id, guest);
+        } else if is_over || is(&call.before, NestedCall::UNBIND_CPUS) {
+            self.referee.bindings.retain(|_, bound| *bound != guest);
         }
     }
 

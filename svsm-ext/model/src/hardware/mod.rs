@@ -3,12 +3,14 @@
 mod accounts;
 mod host;
 mod outside;
+mod planes;
 mod referee;
 
 pub use referee::Party;
 pub(crate) use referee::SECRET_OFFSET;
 
 use outside::Outside;
+use planes::Planes;
 use referee::Referee;
 use rmp::{Entry, Fault, Rmp, SystemPage};
 use snp_abi::rmp::Adjustment;
@@ -36,6 +38,8 @@ pub struct Hardware {
     pub(crate) referee: Referee,
     /// The real AMD-SP, and the pages of `keyed` guests.
     pub outside: Outside,
+    /// What the host would run on each CPU.
+    pub planes: Planes,
     zeros: Arc<Page>,
 }
 
@@ -57,6 +61,7 @@ impl Hardware {
             stale_translations: BTreeMap::new(),
             referee: Referee::new(pages),
             outside: Outside::default(),
+            planes: Planes::default(),
             zeros: Arc::new([0; PAGE_SIZE]),
         }
     }

@@ -58,6 +58,8 @@ pub(crate) struct Referee {
     pub guests: Vec<GuestAccount>,
     /// The guest that each context page was last created for.
     pub contexts: BTreeMap<Frame, usize>,
+    /// The guest that L1 has bound each CPU to, by APIC id.
+    pub bindings: BTreeMap<u32, usize>,
     /// By page number: the last party that was given the address.
     pub owners: Vec<Party>,
     /// The SVSM's memory, of which `svsm-ext` may touch only the boot VMSA.

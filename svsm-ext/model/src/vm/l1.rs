@@ -89,10 +89,13 @@ impl<'a> L1<'a> {
     }
 
     fn enter_for(self, acting_for: Party) -> Next {
-        let cpu =
-            Cpu { vm: self.vm, apic_id: self.apic_id, acting_for, hook: self.hook, attached: None.into() };
+        let cpu = Cpu::new(self.vm, self.apic_id, acting_for, self.hook);
         let next = self.vm.svsm.get().unwrap().serve(&cpu);
-        self.vm.hardware().check();
+        let hardware = self.vm.hardware();
+        if next == Next::RunL1 {
+            hardware.planes.run(self.apic_id, Vmpl::Vmpl1);
+        }
+        hardware.check();
         next
     }
 
@@ -102,6 +105,8 @@ impl<'a> L1<'a> {
         let vmsa = hardware.backing(frame(self.vmsa)).filter(|&page| hardware.is_runnable(page));
         let vmsa = vmsa.filter(|_| hardware.write(Vmpl::Vmpl1, address(self.calling_area), &[1]));
         let vmsa = vmsa.ok_or(Refusal::Unanswered)?;
+        // It runs, so L1 has told the host of it.
+        hardware.planes.put(self.apic_id, Vmpl::Vmpl1, self.vmsa);
         hardware.exit_with(vmsa, registers);
         let opened = hardware.open_call(registers);
         drop(hardware);

@@ -89,6 +89,8 @@ impl Vm {
     pub const VALID: u64 = 128;
     /// The first page that L1's CPUs leave free.
     pub const FREE: u64 = 32;
+    /// How often the host runs a guest in one entry into VMPL0. Then it refuses, which ends a bound CPU's loop.
+    pub const TURNS: u32 = 3;
 
     /// Boots the SVSM, and has L1 make a vCPU for each further CPU.
     pub fn boot(options: Options) -> Self {
@@ -122,8 +124,7 @@ impl Vm {
             amd_sp_answers: AtomicBool::new(true),
             options,
         };
-        let platform =
-            Cpu { vm: &vm, apic_id: 0, acting_for: Party::L1, hook: &|_| (), attached: None.into() };
+        let platform = Cpu::new(&vm, 0, Party::L1, &|_| ());
         let apic_ids: Vec<_> = (0..vm.options.cpus).collect();
         let mut config = Config {
             l1_vmpl: Vmpl::Vmpl1,
@@ -144,6 +145,7 @@ impl Vm {
             boot.limit_record_heap(bytes);
         }
         let _ = vm.svsm.set(boot.finish(frame(vmsa), &Vmsa::at_reset(), frame(calling_area))?);
+        vm.hardware().planes.put(0, Vmpl::Vmpl1, vmsa);
         Ok(vm)
     }
 

@@ -30,6 +30,9 @@ pub const CERTIFICATES: [u8; 5000] = [0xce; _];
 /// `guest_exit_code` after a physical interrupt.
 const EXIT_INTERRUPT: u64 = 0x60;
 
+/// Far more platform operations than any one entry into VMPL0 needs.
+const SPINNING: u32 = 100_000;
+
 /// Something that the SVSM asks of its platform.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the methods of `Platform`")]
@@ -40,9 +43,10 @@ pub enum Operation {
     Pvalidate,
     Rmpadjust,
     Flush,
-    /// These three happen outside the SVSM's lock, so a hook may make calls on another CPU.
+    /// These four happen outside the SVSM's lock, so a hook may make calls on another CPU.
     ClearSvme,
     SetSvme,
+    CreateAp,
     AskAmdSp,
 }
 
@@ -98,16 +102,51 @@ impl Service for CopyWord {
 
 /// One CPU at VMPL0, for one entry.
 pub(crate) struct Cpu<'a> {
-    pub vm: &'a Vm,
-    pub apic_id: u32,
-    /// Whose a new VMSA is.
-    pub acting_for: Party,
-    pub hook: &'a dyn Fn(Event<'_>),
-    pub attached: Cell<Option<Frame>>,
+    vm: &'a Vm,
+    apic_id: u32,
+    /// The party that L1's call is about.
+    subject: Party,
+    hook: &'a dyn Fn(Event<'_>),
+    /// Whose call the SVSM looks for: the owner of the vCPU that it stopped to do so.
+    client: Cell<Option<Party>>,
+    operations: Cell<u32>,
+    turns: Cell<u32>,
 }
 
-impl Cpu<'_> {
+impl<'a> Cpu<'a> {
+    pub fn new(vm: &'a Vm, apic_id: u32, subject: Party, hook: &'a dyn Fn(Event<'_>)) -> Self {
+        Self { vm, apic_id, subject, hook, client: None.into(), operations: 0.into(), turns: 0.into() }
+    }
+
+    /// Whose a new VMSA is.
+    fn acting_for(&self) -> Party {
+        self.client.get().filter(|&client| client != Party::L1).unwrap_or(self.subject)
+    }
+
+    /// Within L1's call the SVSM may stop anyone's vCPU.
+    fn note_stop(&self, vmsa: Frame) {
+        let hardware = self.vm.hardware();
+        if let Some((_, owner)) = hardware.vmsa_at(vmsa)
+            && self.client.get().is_none_or(|client| client != Party::L1 && client != owner)
+        {
+            hardware.check_client(self.apic_id, owner);
+            self.client.set(Some(owner));
+        }
+    }
+
+    fn create_ap(&self, apic_id: u32, vmsa: Frame, plane: Vmpl) -> Result<(), Unavailable> {
+        assert!(
+            apic_id < self.vm.options.cpus && plane != Vmpl::Vmpl0,
+            "AP Creation for {apic_id} at {plane}"
+        );
+        self.before(Operation::CreateAp, vmsa);
+        let planes = &mut self.vm.hardware().planes;
+        (!planes.refuses).then(|| planes.put(apic_id, plane, vmsa.number())).ok_or(Unavailable)
+    }
+
     fn before(&self, operation: Operation, frame: Frame) {
+        let operations = self.operations.replace(self.operations.get() + 1);
+        assert_ne!(operations, SPINNING, "the SVSM spins on CPU {}", self.apic_id);
         (self.hook)(Event::Before(operation, frame.number()));
     }
 
@@ -150,13 +189,14 @@ impl Platform for Cpu<'_> {
     fn pvalidate(&self, frame: Frame, size: PageSize, validate: bool) -> Result<bool, RmpError> {
         self.before(Operation::Pvalidate, frame);
         let mut hardware = self.vm.hardware();
-        hardware
-            .instruction(frame, size, self.acting_for, |rmp, page| rmp.pvalidate(page, frame, size, validate))
+        hardware.instruction(frame, size, self.acting_for(), |rmp, page| {
+            rmp.pvalidate(page, frame, size, validate)
+        })
     }
 
     fn rmpadjust(&self, frame: Frame, size: PageSize, adjustment: Adjustment) -> Result<(), RmpError> {
         self.before(Operation::Rmpadjust, frame);
-        self.vm.hardware().instruction(frame, size, self.acting_for, |rmp, page| {
+        self.vm.hardware().instruction(frame, size, self.acting_for(), |rmp, page| {
             rmp.rmpadjust(page, frame, size, Vmpl::Vmpl0, adjustment)
         })
     }
@@ -167,6 +207,9 @@ impl Platform for Cpu<'_> {
     }
 
     fn set_svme(&self, vmsa: Frame, enabled: bool) -> Result<(), Fault> {
+        if !enabled {
+            self.note_stop(vmsa);
+        }
         self.before(if enabled { Operation::SetSvme } else { Operation::ClearSvme }, vmsa);
         let mut hardware = self.vm.hardware();
         let page = hardware.access(vmsa, Permissions::READ)?;
@@ -184,15 +227,42 @@ impl Platform for Cpu<'_> {
         Ok(())
     }
 
-    fn attach_vmsa(&self, vmsa: Frame, _: Vmpl, _: SevFeatures) -> Result<(), Unavailable> {
-        self.attached.set(Some(vmsa));
-        Ok(())
+    fn attach_vmsa(&self, vmsa: Frame, vmpl: Vmpl, _: SevFeatures) -> Result<(), Unavailable> {
+        let hardware = self.vm.hardware();
+        let found = hardware.vmsa_at(vmsa).map(|(page, _)| hardware.vmpl_of(page));
+        drop(hardware);
+        assert!(found.is_none_or(|found| found == vmpl), "{vmsa} is attached at another's VMPL");
+        self.create_ap(self.apic_id, vmsa, vmpl)
+    }
+
+    fn replace_vmsa(
+        &self,
+        apic_id: u32,
+        vmsa: Frame,
+        plane: Vmpl,
+        _: SevFeatures,
+    ) -> Result<(), Unavailable> {
+        let owner = self.vm.hardware().vmsa_at(vmsa).map_or(Party::L1, |(_, owner)| owner);
+        assert_eq!(
+            (self.acting_for(), owner),
+            (Party::L1, Party::L1),
+            "only L1 ejects, and with its own VMSA"
+        );
+        assert_ne!((apic_id, plane), (self.apic_id, Vmpl::Vmpl1), "L1 ejects the vCPU that is calling");
+        self.create_ap(apic_id, vmsa, plane)
     }
 
     fn run_guest(&self, vmpl: Vmpl) -> Result<(), Unavailable> {
-        let cpu = self.attached.get().and_then(|frame| self.vm.enter(frame)).ok_or(Unavailable)?;
-        assert_eq!(cpu.vmpl, vmpl);
-        (self.hook)(Event::Run(cpu));
+        let vmsa = self.vm.hardware().planes.run(self.apic_id, vmpl);
+        self.client.set(self.client.get().filter(|&client| client == Party::L1));
+        if self.turns.replace(self.turns.get() + 1) >= Vm::TURNS {
+            return Err(Unavailable);
+        }
+        match self.vm.enter(crate::frame(vmsa)).ok_or(Unavailable)? {
+            // A stub goes straight back to VMPL0.
+            stub if stub.party == Party::L1 => self.vm.hardware().rmp.leave_vmsa(stub.vmsa),
+            cpu => (self.hook)(Event::Run(cpu)),
+        }
         Ok(())
     }
 

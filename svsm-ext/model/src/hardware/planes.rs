@@ -1,0 +1,54 @@
+//! A host with planes, as far as the SVSM can see it, and what the referee lets the SVSM do with each CPU.
+
+use super::{Hardware, Party};
+use rmp::SystemPage;
+use snp_abi::{Frame, Vmpl};
+use std::collections::BTreeMap;
+
+/// The last VMSA that each plane of each CPU was given.
+#[derive(Default)]
+pub struct Planes {
+    vmsas: BTreeMap<(u32, usize), u64>,
+    /// Whether the host refuses the SVSM's AP Creation.
+    pub refuses: bool,
+}
+
+impl Planes {
+    /// AP Creation, by anyone. The host looks at neither the page nor its VMPL.
+    pub fn put(&mut self, apic_id: u32, plane: Vmpl, vmsa: u64) {
+        self.vmsas.insert((apic_id, plane.index()), vmsa);
+    }
+
+    /// The number of the VMSA's page, or `None` if the plane has never had one.
+    pub fn get(&self, apic_id: u32, plane: Vmpl) -> Option<u64> {
+        self.vmsas.get(&(apic_id, plane.index())).copied()
+    }
+
+    /// The SVSM's Run VMPL. KVM ends the VM if the plane has never had a VMSA.
+    pub(crate) fn run(&self, apic_id: u32, plane: Vmpl) -> u64 {
+        self.get(apic_id, plane).unwrap_or_else(|| panic!("CPU {apic_id} has never had a VMSA at {plane}"))
+    }
+}
+
+impl Hardware {
+    /// The VMSA at an address, mapped or hidden, and whose it is.
+    pub(crate) fn vmsa_at(&self, frame: Frame) -> Option<(SystemPage, Party)> {
+        let page = self.valid_page(frame).filter(|&page| self.rmp.entry(page).is_some_and(|it| it.vmsa))?;
+        Some((page, *self.referee.vmsas.get(&page)?))
+    }
+
+    /// The guest that L1 has bound a CPU to. Once L1 has tried to decommission it, the referee cannot tell.
+    pub(crate) fn bound_guest(&self, apic_id: u32) -> Option<Party> {
+        let guest = self.referee.bindings.get(&apic_id).copied();
+        guest.filter(|&guest| !self.referee.guests[guest].ending).map(Party::Guest)
+    }
+
+    /// A CPU looks for the calls of the guest that it is bound to, and otherwise for L1's.
+    pub(crate) fn check_client(&self, apic_id: u32, client: Party) {
+        let allowed = match client {
+            Party::Guest(guest) => self.referee.bindings.get(&apic_id) == Some(&guest),
+            _ => self.bound_guest(apic_id).is_none(),
+        };
+        assert!(allowed, "CPU {apic_id} serves {client:?}");
+    }
+}
