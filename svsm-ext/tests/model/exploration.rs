@@ -8,8 +8,18 @@ use svsm_model::{explore, search};
 fn seeded_sequences_keep_every_invariant() {
     let mut tally = explore::Tally::default();
     (0..150).for_each(|seed| explore::seeded(seed, &mut tally));
-    let reached =
-        [tally.launches, tally.teardowns, tally.reports, tally.direct_entries, tally.host_moves_within_calls];
+    let reached = [
+        tally.launches,
+        tally.teardowns,
+        tally.reports,
+        tally.plain_reports,
+        tally.direct_entries,
+        tally.host_moves_within_calls,
+        tally.ejections,
+        tally.dedicated_runs,
+        tally.dedicated_vcpus_created,
+        tally.decommissions_while_bound,
+    ];
     assert!(
         tally.steps > 20_000 && tally.relocated_launches > 5 && reached.iter().all(|&count| count > 20),
         "{tally:?}"

@@ -12,6 +12,13 @@ use zerocopy::IntoBytes;
 impl Explorer<'_> {
     pub(super) fn use_guest(&self, l1: L1<'_>, slot: &Slot) -> Result<(), Refusal> {
         let guest = &slot.guest;
+        let cpus = self.cpus_of(slot);
+        if !cpus.is_empty() && !self.choices.one_in(8) {
+            return self.use_dedicated(l1, slot, &cpus);
+        }
+        if self.choices.one_in(12) {
+            return self.dedicate(l1, slot);
+        }
         if self.choices.one_in(16) {
             return self.converse(l1, slot);
         }
@@ -52,6 +59,7 @@ impl Explorer<'_> {
         };
         let guest = &slot.guest;
         (guest.base..guest.base + Guest::PAGES).chain([512, 1023]).for_each(|page| cpu.work_on(page));
+        self.check_plain_report(cpu, guest);
 
         let area = guest.page(Guest::CALLING_AREA);
         let page = match self.choices.below(4) {
@@ -59,7 +67,7 @@ impl Explorer<'_> {
             2 => self.choices.pick(&[512, guest.page(Guest::DATA)]),
             _ => guest.page(Guest::UNLAUNCHED + self.choices.below(2)),
         };
-        let call = match self.choices.below(16) {
+        let call = match self.choices.below(18) {
             0..=4 => return cpu.pvalidate(area, page, self.size_for(page), !self.choices.one_in(3)),
             5 => {
                 cpu.share(page, Vmpl::Vmpl3, Permissions::all());
@@ -70,7 +78,10 @@ impl Explorer<'_> {
                 if is_mine(page) {
                     cpu.write(address(page), &Vmsa { vmpl, ..Vmsa::at_reset() }.as_bytes()[..0x800]);
                 }
-                Registers::core(CoreCall::CREATE_VCPU, [address(page).0, address(area).0, 1])
+                Registers::core(
+                    CoreCall::CREATE_VCPU,
+                    [address(page).0, address(area).0, self.any_apic_id(1)],
+                )
             }
             9 => Registers::core(CoreCall::DELETE_VCPU, [address(page).0, 0, 0]),
             10 | 11 => {
@@ -81,6 +92,8 @@ impl Explorer<'_> {
                 cpu.forget(0..u64::MAX);
                 self.stray_registers()
             }
+            13 | 14 => self.plain_message(cpu, guest, page),
+            15 => self.call_of_l1(),
             _ => return,
         };
         cpu.call(area, call);

@@ -3,6 +3,7 @@
 //! A step is one thing that L1 or the host decides to do, with all that guests and the other CPU do inside
 //! it. The host also moves between the platform operations of a call. The referee judges every instruction.
 
+mod dedicated;
 mod guests;
 mod host;
 mod stray;
@@ -35,7 +36,12 @@ pub struct Tally {
     pub guest_runs: u64,
     pub direct_entries: u64,
     pub reports: u64,
+    pub plain_reports: u64,
     pub teardowns: u64,
+    pub ejections: u64,
+    pub dedicated_runs: u64,
+    pub dedicated_vcpus_created: u64,
+    pub decommissions_while_bound: u64,
 }
 
 /// One boot and at most [`STEPS_PER_BOOT`] steps, all decided by `seed`.
@@ -55,7 +61,7 @@ fn explore(bytes: &mut dyn Iterator<Item = u8>, tally: &mut Tally) {
     let choices = Choices::new(bytes);
     let guest_vmpls = choices.pick(&[&[Vmpl::Vmpl2, Vmpl::Vmpl3][..], &[Vmpl::Vmpl2], &[Vmpl::Vmpl3]]);
     let record_heap = choices.one_in(4).then_some(0);
-    let vm = Vm::boot(Options { huge_pages: 1, cpus: 3, guest_vmpls, record_heap, ..Options::default() });
+    let vm = Vm::boot(Options { huge_pages: 1, cpus: 4, guest_vmpls, record_heap, ..Options::default() });
     let explorer = Explorer::new(&vm, choices, *tally);
     for _ in 0..STEPS_PER_BOOT {
         if explorer.choices.is_spent() || explorer.lost_track.get() {
@@ -86,6 +92,8 @@ struct Explorer<'a> {
     ambushes: RefCell<Vec<host::Ambush>>,
     /// A call went unanswered, so the referee cannot know what it did.
     lost_track: Cell<bool>,
+    /// The host has entered VMPL0 on a CPU that L1 can give away. It enters one at a time.
+    is_in_spare_cpu: Cell<bool>,
     tally: RefCell<Tally>,
 }
 
@@ -104,6 +112,7 @@ impl<'a> Explorer<'a> {
         if choices.one_in(2) {
             vm.cpu(0).validate(512..1024).unwrap();
         }
+        vm.cpu(0).create_stub(dedicated::STUB).unwrap();
         let calm = choices.pick(&[256, 64, 32, 8]);
         Self {
             vm,
@@ -112,6 +121,7 @@ impl<'a> Explorer<'a> {
             calm,
             ambushes: vec![].into(),
             lost_track: false.into(),
+            is_in_spare_cpu: false.into(),
             tally: tally.into(),
         }
     }
@@ -130,6 +140,7 @@ impl<'a> Explorer<'a> {
             7 => self.choices.pick(&[
                 Vm::FREE,
                 Vm::FREE + 1,
+                dedicated::STUB,
                 Vm::VALID,
                 Vm::VALID + 1,
                 512,
@@ -194,6 +205,13 @@ impl<'a> Explorer<'a> {
             || hardware.read(Vmpl::Vmpl1, address(l1.calling_area)) != Some(0u8)
     }
 
+    fn decommission(&self, l1: L1<'_>, slot: &Slot) -> Result<(), Refusal> {
+        let is_bound = !self.cpus_of(slot).is_empty();
+        slot.guest.decommission(l1)?;
+        self.tally.borrow_mut().decommissions_while_bound += u64::from(is_bound);
+        Ok(())
+    }
+
     /// Does what an honest L1 would do next for this guest. After a refusal it may start again.
     fn advance(&self, l1: L1<'_>, slot: &Slot) -> Result<(), Refusal> {
         let guest = &slot.guest;
@@ -217,7 +235,7 @@ impl<'a> Explorer<'a> {
                 self.tally.borrow_mut().relocated_launches += u64::from(guest.relocatable);
             }),
             RUNNING if !self.choices.one_in(16) => return self.use_guest(l1, slot),
-            RUNNING => guest.decommission(l1),
+            RUNNING => self.decommission(l1, slot),
             _ => guest.take(l1).inspect(|()| self.count(|tally| &mut tally.teardowns)),
         };
         match result {

@@ -14,7 +14,7 @@ const COMMANDS: [u32; 16] =
 
 impl Explorer<'_> {
     /// An address, a count or noise. Never one of the pages that L1's CPUs work in.
-    fn argument(&self) -> u64 {
+    pub(super) fn argument(&self) -> u64 {
         let page = address(self.page()).0;
         let value = match self.choices.below(16) {
             0..=7 => page,
@@ -32,13 +32,17 @@ impl Explorer<'_> {
     pub(super) fn stray_registers(&self) -> Registers {
         let protocol =
             self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, 2]);
-        Registers::new(protocol, self.choices.below(12) as u32, std::array::from_fn(|_| self.argument()))
+        let call = match self.choices.below(16) as u32 {
+            low @ ..12 => low,
+            high => high - 12 + NestedCall::EJECT.0,
+        };
+        Registers::new(protocol, call, std::array::from_fn(|_| self.argument()))
     }
 
     pub(super) fn stray(&self, l1: L1<'_>) -> Result<(), Refusal> {
         let page = self.page();
         let context = self.slot().guest.context;
-        match self.choices.below(22) {
+        match self.choices.below(25) {
             0..=3 => l1.pvalidate(page, self.size_for(page), !self.choices.one_in(2)),
             4 => {
                 let vmpl = self.choices.pick(&[1, 1, 0, 2, 3]);
@@ -89,6 +93,7 @@ impl Explorer<'_> {
                 ]);
                 self.slot().guest.vcpu_call(l1, call, self.choices.pick(&[Guest::VMSA, Guest::UNLAUNCHED]))
             }
+            22.. => self.stray_dedication(l1, self.slot()),
             19 => {
                 l1.enter_svsm();
                 Ok(())
@@ -119,9 +124,10 @@ impl Explorer<'_> {
     fn stray_call(&self, l1: L1<'_>) -> Result<(), Refusal> {
         let mut registers = self.stray_registers();
         let is = |protocol, call| registers.rax == call_id(protocol, call);
-        // The model follows commands only in their usual buffer, and keeps its own vCPUs where they are.
+        // The model follows commands only in their usual buffer, and keeps its own vCPUs and CPUs as they are.
         let unfollowed = is(PROTOCOL, NestedCall::COMMAND.0)
             || is(CORE_PROTOCOL, CoreCall::REMAP_CA.0)
+            || (is(PROTOCOL, NestedCall::BIND_CPU.0) && registers.r8 < 2)
             || (is(CORE_PROTOCOL, CoreCall::CREATE_VCPU.0) && (registers.r8 as u32) < 2);
         if unfollowed {
             registers.rcx |= 1 << 47;
