@@ -178,16 +178,16 @@ int nsvsm_ring(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	bell = dedication->bell;
 	guard(spinlock_irq)(&dedication->bell_lock);
 	cpu = smp_processor_id();
+	bell->command = interrupt_command(dedication->seats[0].cpu, arg->number.value);
 	if (!cpumask_test_cpu(cpu, &dedication->has_bell)) {
 		bell->is_new_here = true;
 		bell->first_vmpl = bell->next_vmpl = snp_vmpl;
 		if (nsvsm_eject(cpu, guest->vmpl, bell))
 			return -EPROTO;
-		nsvsm_ask_host(GHCB_MSR_VMPL_REQ_LEVEL(guest->vmpl));
+		nsvsm_run_stub(guest->vmpl);
 		cpumask_set_cpu(cpu, &dedication->has_bell);
 	}
-	bell->command = interrupt_command(dedication->seats[0].cpu, arg->number.value);
-	nsvsm_ask_host(GHCB_MSR_VMPL_REQ_LEVEL(guest->vmpl));
+	nsvsm_run_stub(guest->vmpl);
 	return 0;
 }
 
@@ -219,6 +219,7 @@ bool nsvsm_dedication_end(struct nsvsm_guest *guest)
 		return true;
 	scoped_guard(mutex, &guest->shared_lock)
 		guest->dedication = NULL;
+	guest->was_dedicated = true;
 	for (unsigned int i = 0; i < dedication->count; i++)
 		if (dedication->seats[i].has_stub)
 			WRITE_ONCE(dedication->seats[i].stub->must_halt, true);

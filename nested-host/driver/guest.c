@@ -8,6 +8,7 @@
 
 #include "call.h"
 
+#include <linux/capability.h>
 #include <linux/cleanup.h>
 #include <linux/io.h>
 #include <linux/uaccess.h>
@@ -95,6 +96,8 @@ int nsvsm_create(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 
 	if (guest->context)
 		return -EEXIST;
+	if (guest->was_dedicated && !capable(CAP_SYS_ADMIN))
+		return -EPERM;
 	context = nsvsm_context_alloc();
 	if (!context)
 		return -ENOMEM;

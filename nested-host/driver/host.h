@@ -25,6 +25,13 @@ static inline u64 nsvsm_ask_host(u64 request)
 	return (u64)high << 32 | low;
 }
 
+/* Has the stub on another plane of this CPU do its work. An NMI can take the request's place, so that may happen twice. */
+static inline void nsvsm_run_stub(unsigned int vmpl)
+{
+	while (GHCB_RESP_CODE(nsvsm_ask_host(GHCB_MSR_VMPL_REQ_LEVEL(vmpl))) != GHCB_MSR_VMPL_RESP)
+		cpu_relax();
+}
+
 static inline bool nsvsm_host_offers(u64 feature)
 {
 	u64 response = nsvsm_ask_host(GHCB_MSR_HV_FT_REQ);

@@ -7,11 +7,13 @@
 
 #include <linux/cpu.h>
 #include <linux/cpuhotplug.h>
+#include <linux/delay.h>
 
 #include <asm/svm.h>
 
 /* A guest's MADT has a byte for each, and 255 stands for all. */
 #define MAX_APIC_ID 254
+#define PATIENCE (10 * HZ)
 
 /*
  * The start of Linux's struct sev_es_runtime_data, which it keeps to itself. An offline CPU waits with its GHCB marked
@@ -73,6 +75,17 @@ unsigned int nsvsm_spare_cpus(void)
 	return count;
 }
 
+/* Linux allows no hotplug while it probes a PCI device, for instance. */
+static int change(int (*hotplug)(unsigned int), unsigned int cpu)
+{
+	unsigned long deadline = jiffies + PATIENCE;
+	int error;
+
+	while ((error = hotplug(cpu)) == -EBUSY && time_before(jiffies, deadline))
+		msleep(50);
+	return error;
+}
+
 /* Whatever ran on it has stopped. After a failure, the host may still run the plane's last VMSA. */
 int nsvsm_cpu_return(unsigned int cpu)
 {
@@ -80,7 +93,7 @@ int nsvsm_cpu_return(unsigned int cpu)
 
 	guard(mutex)(&lending_lock);
 	cpumask_clear_cpu(cpu, &lent);
-	error = add_cpu(cpu);
+	error = change(add_cpu, cpu);
 	if (error < 0)
 		pr_err("CPU %u did not come back: error %d\n", cpu, error);
 	return min(error, 0);
@@ -91,11 +104,14 @@ int nsvsm_cpu_take(void)
 {
 	guard(mutex)(&lending_lock);
 	for (unsigned int cpu = nr_cpu_ids; cpu--;) {
+		if (!can_spare(cpu))
+			continue;
+		/* First, or it could be brought online again at once. */
+		cpumask_set_cpu(cpu, &lent);
 		/* Linux refuses one whose interrupts have nowhere else to go. */
-		if (can_spare(cpu) && !remove_cpu(cpu)) {
-			cpumask_set_cpu(cpu, &lent);
+		if (!change(remove_cpu, cpu))
 			return cpu;
-		}
+		cpumask_clear_cpu(cpu, &lent);
 	}
 	return -ENXIO;
 }

@@ -152,6 +152,8 @@ struct nsvsm_guest {
 	bool watched;
 	/* From NSVSM_DEDICATE on. It changes under both locks. */
 	struct nsvsm_dedication *dedication;
+	/* Its VMM has given up root, and must not get the host's power through a guest of its own. */
+	bool was_dedicated;
 	struct nsvsm_vcpu_slot vcpus[NSVSM_MAX_VCPUS];
 	/* A keyed guest's whole claim without the C-bit. Only its shared pages may be touched. */
 	void *bytes;

@@ -111,7 +111,7 @@ static int convert_for_user(struct nsvsm_guest *guest, union nsvsm_argument *arg
 	const struct nsvsm_range *range = &arg->range;
 	struct nsvsm_claim *claim = nsvsm_find_claim(guest, range->address, range->size);
 
-	if (!guest->has_board || !claim || !PAGE_ALIGNED(range->address | range->size) ||
+	if (!guest->has_board || guest->dedication || !claim || !PAGE_ALIGNED(range->address | range->size) ||
 	    PFN_PHYS(claim->given) != claim->size)
 		return -EINVAL;
 	scoped_guard(mutex, &guest->shared_lock)

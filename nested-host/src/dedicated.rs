@@ -38,8 +38,6 @@ pub struct Arena {
     pub file: File,
     /// In bytes.
     pub offset: u64,
-    /// The guest rings for L1 by running this VMPL.
-    pub l1_vmpl: u8,
 }
 
 fn dedicate(device: &Device, cpus: u8) -> Result<Dedicate, Error> {
@@ -55,17 +53,16 @@ fn dedicate(device: &Device, cpus: u8) -> Result<Dedicate, Error> {
     })
 }
 
-/// Takes CPUs offline for the guest of `device`. Returns what its image is to be told, and L1's VMPL.
-pub(crate) fn take_cpus(device: &Device, cpus: u8) -> Result<(Dedication, u8), Error> {
+/// Takes CPUs offline for the guest of `device`. Returns what its image is to be told.
+pub(crate) fn take_cpus(device: &Device, cpus: u8) -> Result<Dedication, Error> {
     let Dedicate { apic_ids, arena, vmpl, .. } = dedicate(device, cpus)?;
-    Ok((Dedication { cpus: cpus.into(), apic_ids, arena }, vmpl as u8))
+    Ok(Dedication { cpus: cpus.into(), l1_vmpl: vmpl.into(), apic_ids, arena })
 }
 
 impl Guest {
     /// `None` unless the guest was launched with dedicated vCPUs.
     pub fn arena(&self) -> Result<Option<Arena>, Error> {
-        let open = |l1_vmpl| Ok(Arena { file: self.shared_memory()?, offset: ARENA_OFFSET, l1_vmpl });
-        self.l1_vmpl.map(open).transpose()
+        self.is_dedicated.then(|| Ok(Arena { file: self.shared_memory()?, offset: ARENA_OFFSET })).transpose()
     }
 
     /// Starts the guest on its CPUs. The eventfd `doorbell` counts the times that it rings.

@@ -60,8 +60,7 @@ pub struct LaunchedVcpu {
 #[derive(Debug)]
 pub struct Guest {
     pub(crate) device: Device,
-    /// `Some` if the guest has dedicated vCPUs.
-    pub(crate) l1_vmpl: Option<u8>,
+    pub(crate) is_dedicated: bool,
     memory: MemoryMap,
     /// By index, and never empty.
     vcpus: Vec<LaunchedVcpu>,
@@ -75,7 +74,7 @@ impl Guest {
         let cpuid = transmute!(options.cpuid.as_deref().copied().unwrap_or_else(cpuid::page));
         let taken =
             options.dedicated_cpus.map(|cpus| dedicated::take_cpus(&device, cpus.get())).transpose()?;
-        let dedication = taken.map(|(dedication, _)| {
+        let dedication = taken.map(|dedication| {
             let mut page = [0; PAGE_SIZE];
             page[..size_of_val(&dedication)].copy_from_slice(dedication.as_bytes());
             page
@@ -98,7 +97,7 @@ impl Guest {
             let index = page.vcpu.map_or(index, |index| index as u8);
             LaunchedVcpu { index, vmsa: kind.vmsa_place(&memory, page), features: vmsa.sev_features }
         });
-        Ok(Self { vcpus: vcpus.collect(), l1_vmpl: taken.map(|(_, vmpl)| vmpl), memory, device })
+        Ok(Self { vcpus: vcpus.collect(), is_dedicated: taken.is_some(), memory, device })
     }
 
     /// What the AMD-SP says of the guest.

@@ -104,7 +104,7 @@ fn dedicated_madt(apic_ids: &[u8]) -> Vec<u8> {
     madt_of([0].into_iter().chain(apic_ids.iter().copied()), 0)
 }
 
-/// One device, for our module: the arena's pieces, and then the secrets page.
+/// One device, for our module. Its number is L1's VMPL, and it has the arena's pieces and then the secrets page.
 fn dedicated_dsdt(dedication: &Dedication, secrets: Gpa) -> Sdt {
     let memory = |start: u64, size: u64| {
         aml::AddressSpace::new_memory(
@@ -122,7 +122,7 @@ fn dedicated_dsdt(dedication: &Dedication, secrets: Gpa) -> Sdt {
     let mut dsdt = Sdt::new(*b"DSDT", 36, 2, OEM, OEM_TABLE, 1);
     dsdt.append_slice(&bytes(&Device::new(
         "\\_SB_.ARNA".into(),
-        vec![&kind, &Name::new("_CRS".into(), &resources)],
+        vec![&kind, &Name::new("_UID".into(), &dedication.l1_vmpl), &Name::new("_CRS".into(), &resources)],
     )));
     dsdt
 }

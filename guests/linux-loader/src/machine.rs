@@ -83,7 +83,9 @@ impl Machine {
             let is_outside = |range: &Range<u64>| range.end <= piece || piece + UNIT <= range.start;
             piece.is_multiple_of(UNIT) && piece < c_bit && self.window.iter().all(is_outside)
         };
-        let fits = ids.len() <= self.cpus.into() && ids.iter().enumerate().all(is_new);
+        let fits = (1..3).contains(&dedication.l1_vmpl)
+            && ids.len() <= self.cpus.into()
+            && ids.iter().enumerate().all(is_new);
         (fits && dedication.arena.iter().all(is_foreign))
             .then_some(Self { dedication: Some(*dedication), ..self })
     }

@@ -5,6 +5,7 @@ use crate::{
 };
 use core::ops::Range;
 use nested_guest_abi::board::{DEVICE_BASE, HIGH_RAM, HYPERVISOR_LEAF, HYPERVISOR_LEAVES, MAX_CPUS};
+use nested_guest_abi::dedicated::Dedication;
 use snp_abi::Gpa;
 use snp_abi::cpuid::{CpuidFunction, CpuidPage};
 use snp_abi::nested::{MemoryMapPage, WindowRange};
@@ -132,4 +133,44 @@ fn no_slot_of_the_cpuid_page_may_name_another_hypervisor() {
     assert!(!with(HYPERVISOR_LEAF, HYPERVISOR_LEAVES[1]));
     assert!(!with(HYPERVISOR_LEAF + 0x100, HYPERVISOR_LEAVES[0]));
     assert!(!with(0xc000_0000, [0; 4]));
+}
+
+#[test]
+fn dedicated_vcpus_are_new_ones_and_the_arena_is_none_of_the_guests_memory() {
+    const C_BIT: u64 = 1 << 51;
+    // Linux does not use so small a range, but it is the guest's all the same.
+    let tiny = 2 * GIB..2 * GIB + UNIT;
+    let offer = |ids: &[u8], piece: u64, l1_vmpl| {
+        let arena = [3 * GIB, MAIN.end, MAIN.start - UNIT, piece];
+        let mut dedication = Dedication { cpus: ids.len() as u32, l1_vmpl, arena, ..Dedication::default() };
+        dedication.apic_ids[..ids.len()].copy_from_slice(ids);
+        vmpl(&[SLICE, MAIN, tiny.clone()], 2).unwrap().dedicated(&dedication, C_BIT)
+    };
+    let free = 5 * GIB;
+    assert!(offer(&[7, 254], free, 1).unwrap().dedication.is_some());
+    assert!(offer(&[], MAIN.start, 0).unwrap().dedication.is_none());
+    for ids in [&[0][..], &[255], &[3, 3], &[1, 2, 3]] {
+        assert_eq!(offer(ids, free, 1), None, "{ids:?}");
+    }
+    for piece in
+        [0, MAIN.start, MAIN.end - UNIT, tiny.start, free + 4096, C_BIT | MAIN.start, 0u64.wrapping_sub(UNIT)]
+    {
+        assert_eq!(offer(&[1], piece, 1), None, "{piece:#x}");
+    }
+    assert_eq!([0, 3].map(|l1_vmpl| offer(&[1], free, l1_vmpl)), [None, None]);
+    let too_many = Dedication { cpus: u32::MAX, ..Dedication::default() };
+    assert_eq!(vmpl(&[SLICE, MAIN], 2).unwrap().dedicated(&too_many, C_BIT), None);
+}
+
+#[test]
+fn the_tables_have_room_for_the_most_dedicated_vcpus() {
+    let apic_ids = core::array::from_fn(|index| 254 - index as u8);
+    let dedication = Dedication { cpus: MAX_CPUS.into(), l1_vmpl: 2, apic_ids, arena: [3 * GIB; _] };
+    let machine = vmpl(&[SLICE, MAIN], MAX_CPUS.into()).unwrap().dedicated(&dedication, 1 << 51).unwrap();
+    let page = crate::acpi::page(&machine);
+    for name in [b"FACP", b"APIC", b"DSDT"] {
+        let start = page.windows(4).position(|bytes| bytes == name).unwrap();
+        let length = u32::from_le_bytes(page[start + 4..][..4].try_into().unwrap()) as usize;
+        assert_eq!(page[start..][..length].iter().fold(0, |sum: u8, byte| sum.wrapping_add(*byte)), 0);
+    }
 }

@@ -18,7 +18,9 @@ pub const DEDICATION_OFFSET: u64 = 29 * PAGE_SIZE as u64;
 #[repr(C)]
 pub struct Dedication {
     /// How many of `apic_ids` count.
-    pub cpus: u64,
+    pub cpus: u32,
+    /// The plane on which the guest finds the stub that rings for L1.
+    pub l1_vmpl: u32,
     /// The host's own. The boot vCPU's is the first.
     pub apic_ids: [u8; MAX_CPUS as usize],
     /// The address of each piece.
@@ -38,10 +40,8 @@ pub enum Word {
     Served = 0x40,
     /// The value of the last read.
     Answer = 0x44,
-    /// The plane on which the guest finds the stub that rings for L1.
-    L1Vmpl = 0x48,
     /// In bytes.
-    CertificatesSize = 0x4c,
+    CertificatesSize = 0x48,
     /// The guest sets it, and rings only if it was zero. The VMM clears it before it sleeps.
     HasRung = 0x80,
     /// A bit for each virtio slot. The VMM sets one, and rings only if the word was zero.

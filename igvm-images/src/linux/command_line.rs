@@ -13,7 +13,8 @@ const CLOSED: &str = "console=null sysctl.kernel.sysrq=0 oops=panic";
 
 /// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it, find its serial port
 /// or write its CMOS to start a CPU. Our module starts the CPUs, and stands in for the bounce buffer and `sev-guest`.
-const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce \
+/// With PAT, Linux would map all between its RAM and 4 GiB uncached, and so the arena.
+const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce nopat \
                          initcall_blacklist=snp_init_platform_device";
 
 const MAX_LENGTH: usize = 2047;
@@ -82,12 +83,20 @@ fn verified_root(arguments: &[String]) -> Option<&'static str> {
 /// As Linux's `next_arg`, whose white space takes in the byte 0xa0. It also reads on past `--`, where an
 /// initramfs may.
 fn split(line: &str) -> Vec<String> {
+    words(line).map(unquoted).collect()
+}
+
+/// One byte lies between each and the next.
+fn words(line: &str) -> impl Iterator<Item = &[u8]> {
     let mut quoted = false;
-    let words = line.as_bytes().split(|&byte| {
+    line.as_bytes().split(move |&byte| {
         quoted ^= byte == b'"';
         !quoted && matches!(byte, b'\t'..=b'\r' | b' ' | 0xa0)
-    });
-    words.map(|word| String::from_utf8_lossy(word).replace('"', "")).collect()
+    })
+}
+
+fn unquoted(word: &[u8]) -> String {
+    String::from_utf8_lossy(word).replace('"', "")
 }
 
 impl LinuxImage<'_> {
@@ -98,12 +107,14 @@ impl LinuxImage<'_> {
 
     /// What it is told on dedicated vCPUs, if the image can run there.
     pub fn dedicated_command_line(&self) -> Option<String> {
-        // Ours come last, to count, but before those for init.
-        let append = format!(" {} ", self.append);
-        let (kernel, init) = append.split_at(append.find(" -- ").unwrap_or(append.len() - 1));
+        // Ours come last, to count, but before those for init. An open quote would swallow them.
+        let for_kernel = words(self.append).take_while(|word| unquoted(word) != "--");
+        let end = for_kernel.map(|word| word.len() + 1).sum::<usize>().min(self.append.len());
+        let (kernel, init) = self.append.split_at_checked(end)?;
         let line =
-            format!("{} {COMMON}{} {DEDICATED}{}", self.console(false), kernel.trim_end(), init.trim_end());
-        (self.has_module && !self.keyed && line.len() <= MAX_LENGTH).then_some(line)
+            format!("{} {COMMON} {kernel} {DEDICATED} {init}", self.console(false)).trim_end().to_owned();
+        let is_whole = kernel.matches('"').count().is_multiple_of(2) && line.len() <= MAX_LENGTH;
+        (self.has_module && !self.keyed && is_whole).then_some(line)
     }
 
     fn console(&self, has_serial_port: bool) -> &'static str {
@@ -135,6 +146,29 @@ impl LinuxImage<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn on_dedicated_vcpus_our_arguments_are_the_kernels_last() {
+        let line = |append| {
+            LinuxImage { append, has_module: true, ..LinuxImage::new(&[], &[]) }.dedicated_command_line()
+        };
+        for (append, for_init) in [
+            ("", 0),
+            ("panic=5", 0),
+            ("-- a", 1),
+            ("a=1\t--\nb c", 2),
+            ("a=\"x -- y\"", 0),
+            ("a \"--\" b", 1),
+        ] {
+            let arguments: Vec<_> =
+                split(&line(append).unwrap()).into_iter().filter(|it| !it.is_empty()).collect();
+            let mut parts = arguments.split(|argument| argument == "--");
+            assert!(parts.next().unwrap().ends_with(&split(DEDICATED)), "{append:?}");
+            assert_eq!(parts.flatten().count(), for_init, "{append:?}");
+        }
+        assert_eq!([line("a=\"open"), line(&"x".repeat(1900))], [None, None]);
+        assert_eq!(LinuxImage::new(&[], &[]).dedicated_command_line(), None);
+    }
 
     #[test]
     fn an_opening_is_found_however_it_is_spelled() {

@@ -68,7 +68,7 @@ static dma_addr_t map_page(struct device *device, struct page *page, unsigned lo
 	return address;
 }
 
-/* The rings keep a private copy of each address and size, so these two are the ones that were mapped. */
+/* A packed ring keeps a private record of each chain, so it unmaps exactly what it has mapped. */
 static void unmap_page(struct device *device, dma_addr_t address, size_t size, enum dma_data_direction direction,
 		       unsigned long attributes)
 {

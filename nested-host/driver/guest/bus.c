@@ -15,7 +15,7 @@ static u32 posted;
 /* L1 has left a stub on its plane of this CPU, which interrupts L1 and comes back. */
 void bus_ring(void)
 {
-	nsvsm_ask_host(GHCB_MSR_VMPL_REQ_LEVEL(READ_ONCE(control()->l1_vmpl) & 3));
+	nsvsm_run_stub(l1_vmpl);
 }
 
 static void await_at_most(u32 unserved)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * The module of a Linux guest on dedicated vCPUs. See docs/internals/dedicated-vcpus.md.
+ * The module of the stock Linux guests, which lets them run on dedicated vCPUs. See docs/internals/dedicated-vcpus.md.
  *
  * L1 can change the arena at any moment. Each value is read from it once, and none is used as an address unchecked.
  */
@@ -32,7 +32,7 @@ struct control {
 	/* Ours. */
 	u32 posted, ending, vector;
 	/* L1's. */
-	u32 served __aligned(64), answer, l1_vmpl, certificates_size;
+	u32 served __aligned(64), answer, certificates_size;
 	/* We set the first and clear the second, and L1 does the opposite. Whoever sets one that was zero rings. */
 	u32 has_rung __aligned(64), interrupts;
 	struct request_slot ring[RING_SIZE] __aligned(SZ_4K);
@@ -43,6 +43,7 @@ static_assert(offsetof(struct control, interrupts) == 0x84 && sizeof(struct cont
 
 /* main.c */
 extern void *arena[ARENA_PIECES];
+extern u64 l1_vmpl;
 
 static inline struct control *control(void)
 {

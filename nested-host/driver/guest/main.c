@@ -1,21 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Finds the arena, which the image's loader has checked and put in the ACPI tables. Under nested run there is none. */
+/*
+ * Guards every virtio device, and finds the arena, which the image's loader has checked and put in the ACPI tables.
+ * Under nested run there is none.
+ */
 
 #include "guest.h"
 
+#include <linux/acpi.h>
 #include <linux/io.h>
 #include <linux/mod_devicetable.h>
 #include <linux/module.h>
 #include <linux/platform_device.h>
+#include <linux/virtio_anchor.h>
+#include <linux/virtio_config.h>
 
 void *arena[ARENA_PIECES];
+u64 l1_vmpl;
 
 static int probe(struct platform_device *device)
 {
 	struct resource *secrets = platform_get_resource(device, IORESOURCE_MEM, ARENA_PIECES);
 	int error;
 
-	if (!secrets)
+	if (!secrets || acpi_dev_uid_to_integer(ACPI_COMPANION(&device->dev), &l1_vmpl))
 		return -ENODEV;
 	for (unsigned int i = 0; i < ARENA_PIECES; i++) {
 		struct resource *piece = platform_get_resource(device, IORESOURCE_MEM, i);
@@ -39,9 +46,23 @@ static struct platform_driver driver = {
 	.driver = { .name = KBUILD_MODNAME, .acpi_match_table = ids, .suppress_bind_attrs = true },
 };
 
+/*
+ * When a split ring returns a chain, Linux follows flags that the device can change. L1 could so keep a buffer mapped,
+ * and have it copied over whatever the guest puts in that memory later. A packed ring goes by private records.
+ *
+ * Linux asks this before a driver gets a device, on any transport. After a yes, it refuses one without ACCESS_PLATFORM.
+ */
+static bool demand_packed_ring(struct virtio_device *device)
+{
+	if (!virtio_has_feature(device, VIRTIO_F_RING_PACKED))
+		__virtio_clear_bit(device, VIRTIO_F_ACCESS_PLATFORM);
+	return true;
+}
+
 /* It has no exit, since the guest could not end without it. */
 static int __init start(void)
 {
+	virtio_set_mem_acc_cb(demand_packed_ring);
 	return platform_driver_register(&driver);
 }
 module_init(start);

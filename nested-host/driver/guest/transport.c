@@ -10,9 +10,10 @@
 #include <linux/virtio_ring.h>
 #include <uapi/linux/virtio_mmio.h>
 
-/* Without these, a ring would hand L1 addresses of the guest's own memory. */
-#define NEEDED_FEATURES (BIT_ULL(VIRTIO_F_VERSION_1) | BIT_ULL(VIRTIO_F_ACCESS_PLATFORM))
-#define RING_FEATURES (NEEDED_FEATURES | BIT_ULL(VIRTIO_RING_F_EVENT_IDX))
+/* main.c demands all but the last. */
+#define RING_FEATURES                                                                                      \
+	(BIT_ULL(VIRTIO_F_VERSION_1) | BIT_ULL(VIRTIO_F_ACCESS_PLATFORM) | BIT_ULL(VIRTIO_F_RING_PACKED) | \
+	 BIT_ULL(VIRTIO_RING_F_EVENT_IDX))
 #define DEVICE_FEATURES GENMASK_ULL(23, 0)
 #define LARGEST_QUEUE 1024U
 
@@ -98,8 +99,6 @@ static u64 get_features(struct virtio_device *device)
 static int finalize_features(struct virtio_device *device)
 {
 	vring_transport_features(device);
-	if (~device->features & NEEDED_FEATURES)
-		return -EINVAL;
 	for (unsigned int half = 0; half < 2; half++) {
 		store(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, half);
 		store(device, VIRTIO_MMIO_DRIVER_FEATURES, device->features >> 32 * half);

@@ -22,10 +22,9 @@ pub struct Doorbell(OwnedFd);
 
 impl Doorbell {
     /// Also writes to the arena what the guest must find there.
-    pub fn new(arena: &Memory, l1_vmpl: u8, certificates: &[u8]) -> io::Result<Self> {
+    pub fn new(arena: &Memory, certificates: &[u8]) -> io::Result<Self> {
         arena.put(GuestAddress(CERTIFICATES), certificates).ok_or(io::ErrorKind::InvalidInput)?;
         with_word(arena, Word::CertificatesSize, |word| word.store(certificates.len() as u32, SeqCst));
-        with_word(arena, Word::L1Vmpl, |word| word.store(l1_vmpl.into(), SeqCst));
         Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 

@@ -53,7 +53,7 @@ pub fn pipeline(
             let parts = Parts {
                 backend: &guest,
                 kind: &*kind,
-                l1_vmpl: arena.as_ref().map(|arena| arena.l1_vmpl),
+                is_dedicated: arena.is_some(),
                 memory: arena.map_or_else(|| map_memory(image, &guest), map_arena)?,
                 cpus,
                 vmsas: guest.launched_vcpus().iter().map(|vcpu| (vcpu.index, vcpu.vmsa)).collect(),

@@ -50,8 +50,8 @@ pub trait PortDevice: Send {
 pub struct Parts<'a> {
     pub backend: &'a dyn Backend,
     pub kind: &'a dyn Kind,
-    /// `Some` for a guest on dedicated vCPUs, whose `memory` is its arena.
-    pub l1_vmpl: Option<u8>,
+    /// The guest has dedicated vCPUs, and `memory` is its arena.
+    pub is_dedicated: bool,
     pub memory: Memory,
     pub cpus: u8,
     /// The index of each vCPU that the launch gave a VMSA, and L1's address of that.
@@ -98,7 +98,7 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     pub fn new(mut parts: Parts<'a>) -> io::Result<Self> {
         let doorbell =
-            parts.l1_vmpl.map(|vmpl| Doorbell::new(&parts.memory, vmpl, &parts.certificates)).transpose()?;
+            parts.is_dedicated.then(|| Doorbell::new(&parts.memory, &parts.certificates)).transpose()?;
         let (console, keyboard) = doorbell.as_ref().map(|_| Console::with_keyboard()).transpose()?.unzip();
         parts.devices.push(Box::new(console.unwrap_or_default()));
         let served_cpus = if doorbell.is_some() { 0 } else { parts.cpus };

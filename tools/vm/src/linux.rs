@@ -1,6 +1,7 @@
 //! The image of a Linux guest, from the user's parts and the stock guest's.
 
 use crate::image::{Built, sha256};
+use crate::l1::Purpose;
 use crate::{Job, Parts, StockGuest};
 use anyhow::{Context, Result, ensure};
 use igvm_images::{DEFAULT_POLICY, LinuxImage, Opening, openings};
@@ -112,7 +113,8 @@ impl LinuxRecipe<'_> {
                     "the stock initramfs takes no rdinit=; name a job instead"
                 );
                 let debug = image.policy.contains(GuestPolicy::DEBUG);
-                stock()?.pack(&crate::this_program()?, self.job.as_ref(), debug, self.answers)?.into()
+                let purpose = Purpose { debug, answers: self.answers, stock_kernel: self.kernel.is_none() };
+                stock()?.pack(&crate::this_program()?, self.job.as_ref(), purpose)?.into()
             }
             own => Cow::from(own.unwrap_or_default()),
         };

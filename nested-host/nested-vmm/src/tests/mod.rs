@@ -1,5 +1,6 @@
 //! A machine whose guest is the test, and whose memory is a file.
 
+mod arena;
 mod driver;
 mod ghcb;
 mod streams;
@@ -110,7 +111,7 @@ fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&m
     let file = FileOffset::new(ram.try_clone().unwrap(), 0);
     let mapping = MmapRegion::from_file(file, (RAM.end - RAM.start) as usize).unwrap();
     let machine = Machine::new(Parts {
-        l1_vmpl: None,
+        is_dedicated: false,
         mailbox: Default::default(),
         backend: &backend,
         memory: Memory(vec![Region::new(GuestAddress(RAM.start), Gpa(BACKING), mapping)]),

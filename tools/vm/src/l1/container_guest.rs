@@ -33,8 +33,9 @@ impl ContainerGuest {
         for set in ["base", "scratch", "network"] {
             let mut list = String::new();
             let mut modules = debian.modules_of(set)?;
-            if set == "base" {
-                modules.push(debian.guest_module(&parts)?);
+            // Ours guards every virtio device, so it comes before there is any.
+            if let Some(transport) = modules.iter().position(|module| module.ends_with("virtio_mmio.ko")) {
+                modules.insert(transport, debian.guest_module(&parts)?);
             }
             for module in modules {
                 let name = module.file_stem().unwrap_or_default().to_string_lossy();

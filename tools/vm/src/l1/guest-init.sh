@@ -18,7 +18,7 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
-# The builder sets `debug`, `job` and `answers`.
+# The builder sets `debug`, `job`, `answers` and `stock_kernel`.
 # shellcheck source=/dev/null
 . /etc/guest
 
@@ -72,8 +72,9 @@ run_for_l1() {
 }
 
 load_modules /lib/modules
-# It binds only on dedicated vCPUs. There it stands in for sev-guest and virtio_mmio, and there is no serial port.
-load_modules /lib/modules/dedicated
+# It guards every virtio device, so without it there must be none. If init ends, the kernel panics.
+insmod /lib/modules/own/nested_guest.ko || [ "${stock_kernel?}" = false ] || exit
+# On dedicated vCPUs it stands in for sev-guest and virtio_mmio, and there is no serial port.
 if [ -c /dev/nested-ports ]; then
     terminal=/dev/hvc0
 else

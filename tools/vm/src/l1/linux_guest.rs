@@ -13,6 +13,15 @@ pub struct StockGuest {
     module: PathBuf,
 }
 
+/// What the stock initramfs is told of its image.
+pub(crate) struct Purpose {
+    pub debug: bool,
+    /// It attests L1's nonce before its job.
+    pub answers: bool,
+    /// The image has Debian's kernel, so our module must load.
+    pub stock_kernel: bool,
+}
+
 impl StockGuest {
     /// Kernel arguments that suit an emulated CPU: each byte on the serial port is an exit, the crypto
     /// self-tests are slow, and a vCPU that waits for its turn looks like a drifting clock.
@@ -31,7 +40,7 @@ impl StockGuest {
 
     /// An initramfs for firmware to boot, unmeasured, that runs `job`.
     pub fn initramfs(&self, nsvsm: &Path, job: &Job) -> Result<Vec<u8>> {
-        self.pack(nsvsm, Some(job), false, false)
+        self.pack(nsvsm, Some(job), Purpose { debug: false, answers: false, stock_kernel: false })
     }
 
     /// `nsvsm` is the program that gets that name in the guest. The guest runs `job` if there is one, else the system
@@ -40,15 +49,15 @@ impl StockGuest {
         &self,
         nsvsm: &Path,
         job: Option<&Job>,
-        debug: bool,
-        answers: bool,
+        Purpose { debug, answers, stock_kernel }: Purpose,
     ) -> Result<Vec<u8>> {
         ensure!(
             debug || job.is_some(),
             "a guest without a job gives L1 a shell, which only a debug image may do"
         );
         let mut archive = Initramfs::default();
-        let settings = format!("debug={debug} job={} answers={answers}\n", job.is_some());
+        let settings =
+            format!("debug={debug} job={} answers={answers} stock_kernel={stock_kernel}\n", job.is_some());
         archive.add("etc/guest", settings.as_bytes())?;
         archive.add_file("bin/busybox", &self.debian.busybox())?;
         archive.add_nsvsm(nsvsm)?;
@@ -61,7 +70,7 @@ impl StockGuest {
             };
             archive.add_file(&format!("{folder}/{index:02}-{}", name.display()), module)?;
         }
-        archive.add_file("lib/modules/dedicated/nested_guest.ko", &self.module)?;
+        archive.add_file("lib/modules/own/nested_guest.ko", &self.module)?;
         if let Some(job) = job {
             job.pack(&mut archive)?;
         }

@@ -8,6 +8,7 @@ mod pool;
 mod program;
 
 pub use container_guest::ContainerGuest;
+pub(crate) use linux_guest::Purpose;
 pub use linux_guest::StockGuest;
 
 use crate::Parts;
