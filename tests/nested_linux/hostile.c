@@ -13,6 +13,10 @@ typedef unsigned char u8;
 #define PRESENT_WRITABLE_HUGE 0x83UL
 #define C_BIT (1UL << 51)
 #define MALFORMED 2
+#define QUEUE_SIZE 128
+#define NEXT 1
+#define WRITE 2
+#define AVAILABLE 0x80
 
 __attribute__((used)) static u8 stack[4096];
 static u64 base;
@@ -93,19 +97,23 @@ static u32 mmio(int write, u64 offset, u32 value)
 	return ghcb[0x800 / 8];
 }
 
-/* Offers the disk one descriptor, and returns whether the device then needs a reset. */
-static int breaks_disk(u64 address, u64 length_and_flags)
+/* Fills the disk's packed ring with one descriptor, and returns whether the device then needs a reset. */
+static int breaks_disk(u64 address, u32 length, u64 flags)
 {
 	volatile u64 *queue = ghcb + 512;
 
 	for (int word = 0; word < 512; word++)
 		queue[word] = 0;
-	queue[0] = address;
-	queue[1] = length_and_flags;
-	queue[0x800 / 8] = 1 << 16;
+	for (int slot = 0; slot < QUEUE_SIZE; slot++) {
+		queue[2 * slot] = address;
+		queue[2 * slot + 1] = (AVAILABLE | flags) << 48 | length;
+	}
 	mmio(1, 0x70, 0);
+	/* VERSION_1, ACCESS_PLATFORM and RING_PACKED. */
+	mmio(1, 0x24, 1);
+	mmio(1, 0x20, 7);
 	/* A longer queue would not fit the page, and so would break the device whatever the descriptor. */
-	mmio(1, 0x38, 128);
+	mmio(1, 0x38, QUEUE_SIZE);
 	mmio(1, 0x80, (u64)queue);
 	mmio(1, 0x90, (u64)queue + 0x800);
 	mmio(1, 0xa0, (u64)queue + 0xa00);
@@ -127,9 +135,9 @@ static void send_garbage(void)
 	report("private-scratch", call(0x80000001, VIRTIO, 4, own, 0) == MALFORMED);
 	report("foreign-response", call(0x80000011, shared, VICTIM, 0, 0) == MALFORMED);
 	report("foreign-vmsa", call(0x80000013, 1UL << 32 | 1, VICTIM, 0, 0) == MALFORMED);
-	report("private-descriptor", breaks_disk(own, 2UL << 32 | 512));
-	report("foreign-descriptor", breaks_disk(VICTIM, 512));
-	report("looping-descriptor", breaks_disk(shared, 1UL << 32 | 16));
+	report("private-descriptor", breaks_disk(own, 512, WRITE));
+	report("foreign-descriptor", breaks_disk(VICTIM, 512, 0));
+	report("looping-descriptor", breaks_disk(shared, 16, NEXT));
 	ask(own);
 }
 

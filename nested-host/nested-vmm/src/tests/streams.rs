@@ -4,7 +4,6 @@ use super::driver::*;
 use super::{Guest, with_guest};
 use crate::reminder::PATIENCE;
 use crate::virtio::Vsock;
-use nested_guest_abi::board::DEVICE_BASE;
 use rustix::event::{Timespec, epoll};
 use snp_abi::ghcb::ExitCode;
 use snp_abi::nested_run::exit;
@@ -14,7 +13,6 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
-use vm_memory::GuestAddress;
 use zerocopy::IntoBytes;
 
 const RECEIVE: u32 = 0;
@@ -25,37 +23,18 @@ const WINDOW: u32 = 256 << 10;
 static FULL: [u8; 64 << 10] = [b'x'; _];
 
 impl Guest<'_, '_> {
-    /// Offers a chain of one buffer, and notifies no one.
-    fn offer(&self, queue: u32, address: u64, length: u32, flags: u16) {
-        let page = queue_page(queue);
-        let index: u16 = self.read(page + AVAILABLE + 2);
-        let slot = index % SIZE;
-        self.write(page + 16 * u64::from(slot), &[address, u64::from(flags) << 32 | u64::from(length)]);
-        self.write(page + AVAILABLE + 4 + 2 * u64::from(slot), &slot);
-        self.write(page + AVAILABLE + 2, &(index + 1));
+    fn offer_data(&self, data: &[u8]) {
+        self.offer_data_in(1, data);
     }
 
-    fn offer_data(&self, data: &[u8]) {
+    /// Each of the descriptors but the last has one byte of the packet.
+    fn offer_data_in(&self, descriptors: u32, data: &[u8]) {
         let header = [3, 0, 2, 0, 50, PORT, data.len() as u32, 5 << 16 | 1, 0, WINDOW, 0];
         self.write(DATA, &[header.as_bytes(), data].concat()[..]);
-        self.offer(TRANSMIT, DATA, 44 + data.len() as u32, 0);
-    }
-
-    /// How many more chains it must offer until it notifies. Below one, it need not.
-    fn chains_until_notice(&self, queue: u32) -> i16 {
-        let wanted: i16 = self.read(queue_page(queue) + USED + 4 + 8 * u64::from(SIZE));
-        wanted + 1 - self.read::<i16>(queue_page(queue) + AVAILABLE + 2)
-    }
-
-    fn unfinished(&self, queue: u32) -> u16 {
-        let [offered, used] = [AVAILABLE, USED].map(|ring| self.read::<u16>(queue_page(queue) + ring + 2));
-        offered - used
-    }
-
-    fn take_interrupt(&self) -> bool {
-        let status = self.machine.read_mmio(GuestAddress(DEVICE_BASE + 0x60));
-        self.register(0x64, status as u32);
-        status != 0
+        let last = descriptors - 1;
+        let mut chain: Vec<_> = (0..last).map(|index| (DATA + u64::from(index), 1, NEXT)).collect();
+        chain.push((DATA + u64::from(last), 44 + data.len() as u32 - last, 0));
+        self.offer(TRANSMIT, &chain);
     }
 
     fn leave(&mut self, reason: ExitCode) {
@@ -73,7 +52,7 @@ impl Guest<'_, '_> {
 }
 
 /// Runs `test` with a connection that the guest has made, and returns L1's end of it.
-fn with_stream(features: u32, test: impl FnOnce(&mut Guest, &UnixStream)) -> UnixStream {
+fn with_stream(features: u64, test: impl FnOnce(&mut Guest, &UnixStream)) -> UnixStream {
     let folder = tempfile::tempdir().unwrap();
     let listener = UnixListener::bind(folder.path().join(format!("vsock_{PORT}"))).unwrap();
     let mut stream = None;
@@ -91,15 +70,33 @@ fn a_stream_notifies_once_for_a_window_and_a_small_packet_at_once() {
     with_stream(EVENT_INDEX, |guest, _| {
         guest.offer_data(b"small");
         guest.register(0x50, TRANSMIT);
-        assert_eq!(guest.chains_until_notice(TRANSMIT), 1);
-        guest.offer(RECEIVE, REPLY, 2048, WRITE);
+        assert_eq!(guest.descriptors_until_notice(TRANSMIT), Some(1));
+        guest.offer(RECEIVE, &[(REPLY, 2048, WRITE)]);
         guest.offer_data(&FULL);
         guest.register(0x50, TRANSMIT);
-        assert_eq!((guest.chains_until_notice(TRANSMIT), guest.unfinished(TRANSMIT)), (4, 0));
+        assert_eq!((guest.descriptors_until_notice(TRANSMIT), guest.unfinished(TRANSMIT)), (Some(4), 0));
         // The stream has dried up.
         guest.leave(exit::HLT);
-        assert_eq!(guest.chains_until_notice(TRANSMIT), 1);
+        assert_eq!(guest.descriptors_until_notice(TRANSMIT), Some(1));
     });
+}
+
+#[test]
+fn a_window_is_counted_in_descriptors_and_ends_within_the_ring() {
+    // The first descriptor of the fourth chain, or of the last that fits. Without the feature there is no window.
+    for (features, descriptors, expected) in
+        [(EVENT_INDEX, 2, 7), (EVENT_INDEX, 3, 4), (EVENT_INDEX, 5, 1), (0, 2, 1)]
+    {
+        with_stream(features, |guest, _| {
+            guest.offer(RECEIVE, &[(REPLY, 2048, WRITE)]);
+            guest.offer_data_in(descriptors, &FULL);
+            // A credit update is no measure of the packets to come.
+            guest.write(REPLY - 44, &[3, 0, 2, 0, 50, PORT, 0, 6 << 16 | 1, 0, WINDOW, 0]);
+            guest.offer(TRANSMIT, &[(REPLY - 44, 44, 0)]);
+            guest.register(0x50, TRANSMIT);
+            assert_eq!(guest.descriptors_until_notice(TRANSMIT), Some(expected), "{descriptors}");
+        });
+    }
 }
 
 #[test]
@@ -122,7 +119,7 @@ fn what_is_sent_in_silence_arrives_whatever_the_guest_does_next() {
             guest.register(0x50, TRANSMIT);
             guest.offer_data(b"end");
             sequel(guest);
-            assert_eq!(guest.unfinished(TRANSMIT), u16::from(index == 3));
+            assert_eq!(guest.unfinished(TRANSMIT), u64::from(index == 3));
         });
         let text = std::io::read_to_string(stream).unwrap();
         assert!(text.len() == FULL.len() + 3 && text.ends_with("xend"), "{index}");
@@ -130,17 +127,24 @@ fn what_is_sent_in_silence_arrives_whatever_the_guest_does_next() {
 }
 
 #[test]
-fn a_guest_gets_the_interrupts_that_it_asks_for_or_without_the_feature_all() {
-    for (features, expected) in [(EVENT_INDEX, [false, true, false]), (0, [true; 3])] {
+fn a_guest_gets_the_interrupts_that_it_asks_for() {
+    for (features, mode, expected) in [
+        (EVENT_INDEX, ENABLE, [true; 3]),
+        (EVENT_INDEX, DISABLE, [false; 3]),
+        (EVENT_INDEX, AT_DESCRIPTOR, [false, true, false]),
+        (0, ENABLE, [true; 3]),
+        (0, DISABLE, [false; 3]),
+        (0, AT_DESCRIPTOR, [true; 3]),
+    ] {
         with_stream(features, |guest, _| {
             assert!(guest.take_interrupt());
-            guest.write(queue_page(TRANSMIT) + AVAILABLE + 4 + 2 * u64::from(SIZE), &2u16);
+            guest.ask_for_interrupts(TRANSMIT, mode, 1);
             let interrupts = [(); 3].map(|()| {
                 guest.offer_data(b"x");
                 guest.register(0x50, TRANSMIT);
                 guest.take_interrupt()
             });
-            assert_eq!(interrupts, expected);
+            assert_eq!(interrupts, expected, "{features:x} {mode}");
         });
     }
 }
@@ -153,21 +157,24 @@ fn data_fills_the_guests_buffers_in_order_and_leaves_the_rest() {
             let length: u32 = guest.read(buffer(index) + 24);
             (guest.read::<u16>(buffer(index) + 30), guest.bytes(buffer(index) + 44, length as usize))
         };
-        (0..4).for_each(|index| guest.offer(RECEIVE, buffer(index), 44 + 4, WRITE));
+        (0..4).for_each(|index| guest.offer(RECEIVE, &[(buffer(index), 44 + 4, WRITE)]));
         stream.write_all(b"0123456789").unwrap();
         assert!(guest.take_news());
         let packets = [0, 1, 2].map(|index| packet(guest, index));
         assert_eq!(packets, [(5, b"0123".into()), (5, b"4567".into()), (5, b"89".into())]);
-        assert_eq!((guest.unfinished(RECEIVE), guest.chains_until_notice(RECEIVE)), (1, 0));
+        assert_eq!((guest.unfinished(RECEIVE), guest.descriptors_until_notice(RECEIVE)), (1, None));
 
         stream.write_all(b"abcde").unwrap();
         assert!(guest.take_news());
-        assert_eq!((packet(guest, 3), guest.chains_until_notice(RECEIVE)), ((5, b"abcd".into()), 1));
+        assert_eq!(
+            (packet(guest, 3), guest.descriptors_until_notice(RECEIVE)),
+            ((5, b"abcd".into()), Some(1))
+        );
         // With no buffer for it, more data wakes no thread.
         stream.write_all(b"f").unwrap();
         assert!(!guest.take_news());
         stream.shutdown(Shutdown::Write).unwrap();
-        (4..7).for_each(|index| guest.offer(RECEIVE, buffer(index), 44 + 4, WRITE));
+        (4..7).for_each(|index| guest.offer(RECEIVE, &[(buffer(index), 44 + 4, WRITE)]));
         guest.register(0x50, RECEIVE);
         assert_eq!([4, 5].map(|index| packet(guest, index)), [(5, b"ef".into()), (4, vec![])]);
         assert_eq!(guest.unfinished(RECEIVE), 1);
@@ -189,7 +196,7 @@ fn stall(resets: bool) {
         // The guest goes on until the VMM has stopped giving it credit, and so holds data back.
         let mut sent = Vec::new();
         let mut forwarded = 0;
-        guest.offer(RECEIVE, REPLY, 2048, WRITE);
+        guest.offer(RECEIVE, &[(REPLY, 2048, WRITE)]);
         while sent.len() + FULL.len() <= forwarded + WINDOW as usize {
             let data: Vec<_> = (sent.len()..).take(FULL.len()).map(|index| (index % 251) as u8).collect();
             guest.offer_data(&data);
@@ -197,12 +204,12 @@ fn stall(resets: bool) {
             sent.extend(data);
             if guest.unfinished(RECEIVE) == 0 {
                 forwarded = guest.read::<u32>(REPLY + 40) as usize;
-                guest.offer(RECEIVE, REPLY, 2048, WRITE);
+                guest.offer(RECEIVE, &[(REPLY, 2048, WRITE)]);
             }
         }
         if resets {
             guest.write(DATA, &[3, 0, 2, 0, 50, PORT, 0, 3 << 16 | 1, 0, WINDOW, 0]);
-            guest.offer(TRANSMIT, DATA, 44, 0);
+            guest.offer(TRANSMIT, &[(DATA, 44, 0)]);
             guest.register(0x50, TRANSMIT);
         }
         stream.set_nonblocking(true).unwrap();
@@ -219,6 +226,6 @@ fn stall(resets: bool) {
 fn a_buffer_without_room_for_data_stops_the_device() {
     with_stream(0, |guest, mut stream| {
         stream.write_all(b"x").unwrap();
-        assert_eq!((guest.submit(RECEIVE, &[(REPLY, 44, WRITE, 0)]), guest.needs_reset()), (None, true));
+        assert_eq!((guest.submit(RECEIVE, &[(REPLY, 44, WRITE)]), guest.needs_reset()), (None, true));
     });
 }

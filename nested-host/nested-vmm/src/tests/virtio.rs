@@ -47,13 +47,13 @@ fn a_request_may_be_cut_into_buffers_anywhere() {
         guest.write(DATA, &[1u64, 1]);
         guest.write(DATA + 16, &data[..100]);
         guest.write(DATA + 0x1000, &data[100..]);
-        let header = [(DATA, 5, NEXT, 1), (DATA + 5, 0, NEXT, 2), (DATA + 5, 111, NEXT, 3)];
-        let rest = [(DATA + 0x1000, 924, NEXT, 4), (REPLY, 1, WRITE, 0)];
+        let header = [(DATA, 5, NEXT), (DATA + 5, 0, NEXT), (DATA + 5, 111, NEXT)];
+        let rest = [(DATA + 0x1000, 924, NEXT), (REPLY, 1, WRITE)];
         assert_eq!(guest.submit(0, &[&header[..], &rest].concat()), Some(1));
 
         guest.write(DATA, &[0u64, 1]);
         guest.write(REPLY, &[9u8; 1024]);
-        let chain = [(DATA, 16, NEXT, 1), (REPLY + 0x1000, 1000, NEXT | WRITE, 2), (REPLY, 25, WRITE, 0)];
+        let chain = [(DATA, 16, NEXT), (REPLY + 0x1000, 1000, NEXT | WRITE), (REPLY, 25, WRITE)];
         assert_eq!(guest.submit(0, &chain), Some(1025));
         assert_eq!(guest.bytes(REPLY + 0x1000, 1000), data[..1000]);
         assert_eq!(guest.bytes(REPLY, 26), [&data[1000..], &[0, 9]].concat());
@@ -85,19 +85,20 @@ fn guests_can_share_a_read_only_disk() {
 
 #[test]
 fn a_malformed_chain_stops_the_device_until_it_is_reset() {
-    let header = (DATA, 16, NEXT, 1);
-    let status = (REPLY, 1, WRITE, 0);
+    let header = (DATA, 16, NEXT);
+    let status = (REPLY, 1, WRITE);
     let chains: [&[Descriptor]; _] = [
-        &[header, (REPLY, 1, WRITE | NEXT, 0)],
-        &[header, (REPLY, 1, WRITE | NEXT, SIZE)],
-        &[header, (PRIVATE, 512, NEXT, 2), status],
-        &[header, (PRIVATE - 1, 513, WRITE, 0)],
-        &[header, (u64::MAX, 2, WRITE, 0)],
-        &[header, (DATA, u32::MAX, WRITE, 0)],
-        &[(DATA, 8, NEXT, 1), status],
-        &[(DATA, 16, 0, 0)],
-        &[(PRIVATE, 32, INDIRECT, 0)],
-        &[(RAM.start, 16, INDIRECT, 0)],
+        &[header; SIZE as usize],
+        &[header, (REPLY, 1, WRITE | NEXT)],
+        &[header, (PRIVATE, 512, NEXT), status],
+        &[header, (PRIVATE - 1, 513, WRITE)],
+        &[header, (u64::MAX, 2, WRITE)],
+        &[header, (DATA, u32::MAX, WRITE)],
+        &[(DATA, 8, NEXT), status],
+        &[(DATA, 16, 0)],
+        &[(PRIVATE, 32, INDIRECT)],
+        &[(RAM.start, 16, INDIRECT)],
+        &[header, (REPLY, 16, WRITE | INDIRECT)],
     ];
     let (file, block) = disk();
     with_guest(vec![block], |guest| {
@@ -106,17 +107,87 @@ fn a_malformed_chain_stops_the_device_until_it_is_reset() {
             guest.write(DATA, &[1u64, 0]);
             assert_eq!((guest.submit(0, chain), guest.needs_reset()), (None, true), "{chain:x?}");
         }
-        // More chains than the queue holds, and then a ring in private memory.
-        guest.start_device();
-        guest.write(queue_page(0) + AVAILABLE + 2, &1000u16);
-        assert_eq!((guest.submit(0, &[header, status]), guest.needs_reset()), (None, true));
-        guest.start_device();
-        [(0x30, 0), (0xa0, PRIVATE as u32)].into_iter().for_each(|(at, value)| guest.register(at, value));
-        assert_eq!((guest.submit(0, &[header, status]), guest.needs_reset()), (None, true));
+        // A size that the queue cannot have, and then each of its parts out of place.
+        let sizes = [0, 513, 0x1_0008].map(|size| (0x38, size));
+        let places =
+            [0x80, 0x90, 0xa0].map(|at| [(at, PRIVATE as u32), (at, DATA as u32 + 2), (at + 4, u32::MAX)]);
+        for &(at, value) in sizes.iter().chain(places.as_flattened()).chain(&[(0x80, PRIVATE as u32 - 16)]) {
+            guest.start_device();
+            guest.register(0x30, 0);
+            guest.register(at, value);
+            assert_eq!(
+                (guest.submit(0, &[header, status]), guest.needs_reset()),
+                (None, true),
+                "{at:x} {value:x}"
+            );
+        }
         guest.start_device();
         assert_eq!(guest.disk_request(0, 0, 512), 0);
     });
     assert_eq!(fs::read(file).unwrap(), [b'd'; 2048]);
+}
+
+#[test]
+fn a_driver_that_refuses_packed_rings_is_not_served() {
+    let (_file, block) = disk();
+    with_guest(vec![block], |guest| {
+        guest.register(0x14, 1);
+        assert_eq!(guest.machine.read_mmio(GuestAddress(DEVICE_BASE + 0x10)), (MODERN | PACKED) >> 32);
+        guest.start_device();
+        assert_eq!(guest.device_status(), 15);
+
+        guest.set_up_device(MODERN | EVENT_INDEX, SIZE);
+        guest.write(DATA, &[4u64, 0]);
+        assert_eq!(guest.submit(0, &[(DATA, 16, NEXT), (REPLY, 1, WRITE)]), None);
+        assert_eq!((guest.device_status(), guest.take_interrupt()), (7, false));
+
+        // A reset forgets what the last driver took.
+        guest.start_device();
+        [0, 11].into_iter().for_each(|status| guest.register(0x70, status));
+        assert_eq!(guest.device_status(), 3);
+    });
+}
+
+#[test]
+fn chains_and_events_wrap_around_a_ring_of_any_size() {
+    let (_file, block) = disk();
+    with_guest(vec![block], |guest| {
+        for size in 3..=SIZE {
+            guest.set_up_device(MODERN | PACKED | EVENT_INDEX, size);
+            // A request has three descriptors. Any of them brings the interrupt, and no other of two laps does.
+            for ahead in (0..2 * u64::from(size)).flat_map(|ahead| [ahead; 7]) {
+                guest.ask_for_interrupts(0, AT_DESCRIPTOR, ahead);
+                guest.write(DATA + 16, &[0u8; 512]);
+                assert_eq!((guest.disk_request(0, 1, 512), guest.read(DATA + 16)), (0, [b'd'; 512]));
+                assert_eq!(guest.take_interrupt(), ahead < 3, "{size} {ahead}");
+                assert_eq!(guest.descriptors_until_notice(0), Some(1));
+            }
+        }
+    });
+}
+
+#[test]
+fn chains_that_are_put_back_keep_their_turn_and_need_no_notification() {
+    for features in [0, EVENT_INDEX] {
+        let (wire, tap) = UnixDatagram::pair().unwrap();
+        tap.set_nonblocking(true).unwrap();
+        with_guest(vec![Box::new(Net::new(OwnedFd::from(tap).into()))], |guest| {
+            guest.set_up_device(MODERN | PACKED | features, 5);
+            for round in 0..10 {
+                let buffers = [REPLY, REPLY + 0x100];
+                buffers.iter().for_each(|&at| guest.offer(0, &[(DATA, 12, WRITE | NEXT), (at, 2, WRITE)]));
+                for (buffer, left, notice) in [(buffers[0], 1, None), (buffers[1], 0, Some(1))] {
+                    wire.send(&[round, left]).unwrap();
+                    guest.machine.serve_device(0).unwrap();
+                    assert_eq!(guest.read::<[u8; 2]>(buffer), [round, left]);
+                    assert_eq!(
+                        (guest.unfinished(0), guest.descriptors_until_notice(0)),
+                        (left.into(), notice)
+                    );
+                }
+            }
+        });
+    }
 }
 
 #[test]
@@ -182,14 +253,16 @@ fn random_chains_neither_panic_nor_reach_private_memory() {
             let mut pick = |choices: &[u64]| choices[random.next_u32() as usize % choices.len()];
             let mut used = 0;
             for _ in 0..2000 {
-                guest.start_device_with(pick(&[0, EVENT_INDEX.into()]) as u32);
+                guest.start_device_with(pick(&[0, EVENT_INDEX]));
                 guest.write(DATA, &[(); 11].map(|()| pick(&[0, 0, 0, 1, 2, 0x1_0001, u64::MAX]) as u32));
                 let chain = [(); 3].map(|()| {
                     let address = pick(&[DATA, DATA, DATA, RAM.start, PRIVATE - 16, PRIVATE, u64::MAX]);
                     let length = pick(&[0, 1, 16, 44, 512, 513, u64::MAX]) as u32;
-                    (address, length, pick(&[0, 1, 1, 2, 3, 4]) as u16, pick(&[0, 1, 1, 2, 2, 9]) as u16)
+                    (address, length, pick(&[0, 1, 1, 2, 3, 4]) as u16)
                 });
-                used += u32::from(guest.submit(pick(&[0, 1]) as u32, &chain).is_some());
+                let length =
+                    chain.iter().position(|(.., flags)| flags & NEXT == 0).map_or(3, |last| last + 1);
+                used += u32::from(guest.submit(pick(&[0, 1]) as u32, &chain[..length]).is_some());
             }
             assert!(used > 0);
         });

@@ -1,9 +1,11 @@
-//! Virtio 1.2 devices on the MMIO transport, with split queues in the guest's shared memory.
+//! Virtio 1.2 devices on the MMIO transport, with packed queues in the guest's shared memory.
 
 mod block;
 mod buffers;
 mod console;
 mod net;
+mod packed;
+mod queue;
 mod ring;
 mod transport;
 mod vsock;

@@ -2,20 +2,38 @@
 
 use super::Broken;
 use super::buffers::Buffers;
+use super::packed::{Areas, Descriptor, Notify};
+use super::queue::{Progress, Queue};
 use crate::memory::Memory;
-use std::num::Wrapping;
-use std::sync::atomic::{Ordering::SeqCst, fence};
-use virtio_queue::desc::split::Descriptor;
-use virtio_queue::{Queue, QueueOwnedT, QueueT};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
+use std::cmp::Reverse;
+use vm_memory::GuestMemoryBackend;
 
 pub struct Chain<'a> {
-    head: u16,
+    id: u16,
+    /// How many slots of the ring it takes.
+    descriptors: u64,
     pub input: Buffers<'a>,
     pub output: Buffers<'a>,
 }
 
-impl Chain<'_> {
+impl<'a> Chain<'a> {
+    fn new(descriptors: &[Descriptor], memory: &'a Memory, limit: usize) -> Result<Self, Broken> {
+        let id = descriptors.last().ok_or(Broken)?.id;
+        let (mut input, mut output) = (Buffers::default(), Buffers::default());
+        // Linux's bounce buffers mostly lie in a row, and one long copy is faster than many.
+        for run in descriptors.chunk_by(adjoins) {
+            let length: usize = run.iter().map(|descriptor| descriptor.length as usize).sum();
+            let buffers = if run[0].is_output() { &mut output } else { &mut input };
+            if buffers.len() + length > limit {
+                return Err(Broken);
+            }
+            for slice in memory.get_slices(run[0].address, length) {
+                buffers.push(slice.map_err(|_| Broken)?);
+            }
+        }
+        Ok(Self { id, descriptors: descriptors.len() as u64, input, output })
+    }
+
     /// How many bytes the device may write.
     pub fn room(&self) -> usize {
         self.output.len()
@@ -24,94 +42,82 @@ impl Chain<'_> {
 
 /// A queue for the length of one call of its device.
 pub struct Ring<'a> {
-    queue: &'a mut Queue,
-    memory: &'a Memory,
-    /// A guest that refills the queue cannot hold the thread. It notifies the device of the refill.
-    budget: u16,
-    /// How many chains the guest had offered when the call began.
-    offered: u16,
+    /// `None` if the queue is not ready.
+    areas: Option<Areas<'a>>,
+    progress: &'a mut Progress,
+    has_event_index: bool,
+    /// In chains. A guest that refills the queue cannot hold the thread. It notifies the device of the refill.
+    budget: u64,
+    /// Where the first used descriptor of this call goes.
+    first_used: u64,
     /// How many more chains the device would like to get with one notification.
     batch: u16,
-    used: bool,
+    /// The most input that a chain of this call had, and the fewest descriptors in which that much came.
+    largest: (usize, Reverse<u64>),
 }
 
 impl<'a> Ring<'a> {
     /// Has the guest announce the next chain that it offers.
-    pub fn open(queue: &'a mut Queue, memory: &'a Memory) -> Result<Self, Broken> {
-        let budget = if queue.ready() { queue.size() } else { 0 };
-        if queue.ready() && !queue.is_valid(memory) {
-            return Err(Broken);
-        }
-        let mut ring = Self { queue, memory, budget, offered: 0, batch: 0, used: false };
-        if !ring.has_event_index() {
-            return Ok(ring);
-        }
-        // A chain that comes meanwhile may have missed the request. More than a queue of them cannot come.
-        for _ in 0..=budget {
-            let next = ring.next_offer()?;
-            ring.ask_to_be_notified_of(next)?;
-            if ring.next_offer()? == next {
-                ring.offered = (next - Wrapping(ring.queue.next_avail())).0;
+    pub fn open(queue: &'a mut Queue, memory: &'a Memory, has_event_index: bool) -> Result<Self, Broken> {
+        let areas = queue.areas(memory)?;
+        let mut ring = Self {
+            areas,
+            first_used: queue.progress.used,
+            progress: &mut queue.progress,
+            has_event_index,
+            budget: areas.map_or(0, |areas| areas.size()),
+            batch: 0,
+            largest: (0, Reverse(1)),
+        };
+        let Some(areas) = areas else { return Ok(ring) };
+        ring.find_offers(areas)?;
+        // A chain that comes meanwhile may have missed the request. More than a ring of them cannot come.
+        loop {
+            areas.ask(if has_event_index { Notify::At(ring.progress.offered) } else { Notify::Always })?;
+            if !ring.find_offers(areas)? {
                 return Ok(ring);
             }
         }
-        Err(Broken)
     }
 
-    fn has_event_index(&self) -> bool {
-        self.queue.ready() && self.queue.event_idx_enabled()
-    }
-
-    fn next_offer(&self) -> Result<Wrapping<u16>, Broken> {
-        self.queue.avail_idx(self.memory, SeqCst).map_err(|_| Broken)
-    }
-
-    /// Writes `avail_event`, which follows the used ring (virtio 1.2 section 2.7.10).
-    fn ask_to_be_notified_of(&self, chain: Wrapping<u16>) -> Result<(), Broken> {
-        let place = self.queue.used_ring().checked_add(4 + 8 * u64::from(self.queue.size())).ok_or(Broken)?;
-        self.memory.store(chain.0, GuestAddress(place), SeqCst).map_err(|_| Broken)?;
-        fence(SeqCst);
-        Ok(())
+    /// Moves `offered` to the end of what the guest offers, and returns whether that is further on.
+    fn find_offers(&mut self, areas: Areas<'_>) -> Result<bool, Broken> {
+        let Progress { used, next, offered } = self.progress;
+        let known = (*offered).max(*next);
+        *offered = known;
+        while *offered < *used + areas.size() && areas.offer(*offered)?.is_some() {
+            *offered += 1;
+        }
+        Ok(*offered > known)
     }
 
     /// The next chain. It must lie in shared memory, end, and have at most `limit` bytes in each direction.
     pub fn pop(&mut self, limit: usize) -> Result<Option<Chain<'a>>, Broken> {
-        if self.budget == 0 {
-            return Ok(None);
-        }
-        let memory = self.memory;
-        let Some(descriptors) = self.queue.iter(memory).map_err(|_| Broken)?.next() else { return Ok(None) };
-        self.budget -= 1;
-        let head = descriptors.head_index();
-        let mut chain = Chain { head, input: Buffers::default(), output: Buffers::default() };
-        // The library would follow an indirect table, which can be far longer.
-        let mut descriptors = descriptors.take(self.queue.size().into()).peekable();
-        while let Some(mut last) = descriptors.next() {
-            let start = last.addr();
-            let mut length = last.len() as usize;
-            // Linux's bounce buffers mostly lie in a row, and one long copy is faster than many.
-            while let Some(next) = descriptors.next_if(|next| adjoins(&last, next)) {
-                length += next.len() as usize;
-                last = next;
-            }
-            let buffers = if last.is_write_only() { &mut chain.output } else { &mut chain.input };
-            if buffers.len() + length > limit {
+        let Some(areas) = self.areas.filter(|_| self.budget > 0) else { return Ok(None) };
+        let mut descriptors = Vec::new();
+        // The slots further on belong to the chains that the device holds.
+        for position in self.progress.next..self.progress.used + areas.size() {
+            let Some(descriptor) = areas.offer(position)? else { break };
+            if descriptor.is_indirect() {
                 return Err(Broken);
             }
-            for slice in memory.get_slices(start, length) {
-                buffers.push(slice.map_err(|_| Broken)?);
-            }
-            if !last.has_next() {
+            let has_next = descriptor.has_next();
+            descriptors.push(descriptor);
+            if !has_next {
+                let chain = Chain::new(&descriptors, areas.memory, limit)?;
+                self.progress.next += chain.descriptors;
+                self.budget -= 1;
+                self.largest = self.largest.max((chain.input.len(), Reverse(chain.descriptors)));
                 return Ok(Some(chain));
             }
         }
-        // The iterator ends quietly at a loop, or at a descriptor that it cannot read.
-        Err(Broken)
+        // A driver offers a chain's first descriptor last, so a chain that has begun must be whole.
+        if descriptors.is_empty() { Ok(None) } else { Err(Broken) }
     }
 
-    /// Leaves the last chain that was popped for the next time.
-    pub fn put_back(&mut self, _: Chain<'a>) {
-        self.queue.go_to_previous_position();
+    /// Leaves a chain for the next time. Every chain that was popped after it must be put back too.
+    pub fn put_back(&mut self, chain: Chain<'a>) {
+        self.progress.next -= chain.descriptors;
         self.budget += 1;
     }
 
@@ -123,34 +129,41 @@ impl<'a> Ring<'a> {
 
     /// Returns a chain whose output has `length` bytes already.
     pub fn finish_written(&mut self, chain: Chain<'a>, length: usize) -> Result<(), Broken> {
-        self.used = true;
-        self.queue.add_used(self.memory, chain.head, length as u32).map_err(|_| Broken)
+        self.areas.ok_or(Broken)?.mark_used(self.progress.used, chain.id, length as u32)?;
+        self.progress.used += chain.descriptors;
+        Ok(())
     }
 
     /// Lets the guest offer this many more chains before it notifies, which costs an exit.
+    ///
+    /// The guest counts descriptors, so each chain is taken to have as many as the largest of this call.
     pub fn expect(&mut self, chains: u16) {
         self.batch = chains;
     }
 
     /// Whether the guest may offer chains in silence once the ring is closed, so that the VMM must look for them.
     pub fn awaits_batch(&self) -> bool {
-        self.batch > 1 && self.has_event_index()
+        self.batch > 1 && self.has_event_index && self.areas.is_some()
     }
 
     /// Returns whether the guest wants an interrupt for the chains that it got back.
     pub fn close(self) -> Result<bool, Broken> {
-        let next = Wrapping(self.queue.next_avail());
+        let Some(areas) = self.areas else { return Ok(false) };
+        let Progress { used, next, offered } = *self.progress;
         if self.awaits_batch() {
-            self.ask_to_be_notified_of(next + Wrapping(self.batch - 1))?;
-        } else if self.offered > 0 && self.offered > self.queue.size() - self.budget {
-            // The device has chains to spare, so it asks for one that the guest has offered already.
-            self.ask_to_be_notified_of(next)?;
+            // The last chain of the batch notifies, or else the last that fits the ring.
+            let (_, Reverse(descriptors)) = self.largest;
+            let silent = u64::from(self.batch).min(areas.size() / descriptors).saturating_sub(1);
+            areas.ask(Notify::At(next + silent * descriptors))?;
+        } else if offered > next {
+            // The device has left chains that it could have had, so more would not help it.
+            areas.ask(Notify::Never)?;
         }
-        Ok(self.used && self.queue.needs_notification(self.memory).map_err(|_| Broken)?)
+        Ok(used > self.first_used && areas.wants_interrupt(self.first_used..used, self.has_event_index)?)
     }
 }
 
 fn adjoins(first: &Descriptor, second: &Descriptor) -> bool {
-    first.is_write_only() == second.is_write_only()
-        && first.addr().0.checked_add(first.len().into()) == Some(second.addr().0)
+    first.is_output() == second.is_output()
+        && first.address.0.checked_add(first.length.into()) == Some(second.address.0)
 }
