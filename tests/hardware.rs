@@ -1,4 +1,4 @@
-//! `nsvsm boot --hardware` and `nsvsm doctor`, against stand-ins for each kind of QEMU.
+//! `--hardware` and `nsvsm doctor`, against stand-ins for each kind of QEMU.
 
 use crate::harness::{Finished, Folder, NSVSM, assert_contains, tiny_image};
 use igvm_images::{Plan, VmsaPlacement};
@@ -194,4 +194,15 @@ fn the_doctor_names_each_lack_and_its_remedy() {
         .prints("To fix: build a QEMU");
     let output = folder.command(NSVSM).arg("doctor").env("NSVSM_QEMU", "true").output().unwrap();
     Finished::from(output).exits(1).prints("missing  QEMU: its version is").prints("bookworm-backports");
+}
+
+#[test]
+fn the_kit_lists_its_cases_and_refuses_mistakes_before_it_runs_any() {
+    let folder = Folder::new();
+    let kit = |options: &[&str]| folder.nsvsm(&[&["selftest", "--hardware"], options].concat());
+    kit(&["--list"]).exits(0).prints("valid-bits           A field of the GHCB").prints("demo-linux");
+    kit(&["validate-twice"]).exits(2).complains("there is no case \"validate-twice\"");
+    kit(&["--qemu", "./absent"]).exits(1).complains("there is no ./absent");
+    folder.nsvsm(&["selftest", "--out", "file"]).exits(2).complains("--hardware");
+    assert!(!folder.path("nsvsm-hardware.json").exists());
 }

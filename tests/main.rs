@@ -16,6 +16,7 @@ mod drop_in;
 mod endings;
 mod jobs;
 mod keyed;
+mod kit;
 mod l1;
 mod leftovers;
 mod manual {

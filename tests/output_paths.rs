@@ -25,6 +25,7 @@ const OTHERS: &[&str] = &[
     "guest run --vsock",
     "run --scratch-disk",
     "run --workdir",
+    "selftest --qemu",
 ];
 
 /// Each option of `command` and of the commands below it whose value is a path, after the command's name.

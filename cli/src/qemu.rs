@@ -8,6 +8,7 @@ use clap::Parser;
 use igvm_images::Plan;
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
@@ -34,7 +35,8 @@ pub fn run(arguments: &[OsString]) -> Outcome {
     if CommandLine::is_query(arguments) {
         let program = vm::default_qemu();
         let status = Command::new(&program).args(arguments).status();
-        return exit_as(status.with_context(|| format!("cannot start {}", program.display()))?);
+        exit_as(status.with_context(|| format!("cannot start {}", program.display()))?)?;
+        return CommandLine::addition(arguments).map_or(Ok(()), |line| Ok(writeln!(io::stdout(), "{line}")?));
     }
     let line = CommandLine::parse(arguments).or_bad_input()?;
     let memory = vm::parse_memory(line.memory.as_deref().unwrap_or(DEFAULT_MEMORY));

@@ -1,5 +1,7 @@
 //! `nsvsm selftest`.
 
+mod hardware;
+
 use crate::boot::{open_parts, stock_l1};
 use crate::failure::{OrBadInput, Outcome, exit_with};
 use crate::files::{self, Log, Output};
@@ -10,21 +12,36 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The scenarios to run [default: all].
+    /// The scenarios to run, or with --hardware the cases [default: all].
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Prints each scenario's name and claim, and runs nothing.
+    /// Prints each one's name and claim, and runs nothing.
     #[arg(long)]
     list: bool,
     /// Saves the serial console and the kernel's log of every boot.
     #[arg(long, value_name = "FILE", conflicts_with = "list")]
     log: Option<PathBuf>,
+    /// Compares this machine's SEV-SNP under KVM with the emulator instead. Not yet tried on any.
+    #[arg(long, conflicts_with = "inside")]
+    hardware: bool,
+    /// The QEMU for --hardware.
+    #[arg(long, value_name = "PATH", requires = "hardware")]
+    qemu: Option<PathBuf>,
+    /// Where --hardware writes both hosts' answers, as JSON [default: nsvsm-hardware.json].
+    #[arg(long, value_name = "FILE", requires = "hardware", conflicts_with = "list")]
+    out: Option<PathBuf>,
+    /// The key service that --hardware asks if the host has no certificates [default: AMD's].
+    #[arg(long, value_name = "URL", requires = "hardware")]
+    kds: Option<String>,
     /// How this command calls itself in L1, with the probe guest's executable.
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
+    if arguments.hardware {
+        return hardware::run(&arguments);
+    }
     let scenarios = selftest::select(&arguments.names).or_bad_input()?;
     if arguments.list {
         return scenarios

@@ -85,6 +85,7 @@ pub const WRITERS: &[Writer] = &[
     writer("boot", "--run true", &[], &["--log"], Kind::Logs, HERE),
     writer("boot", "tiny.igvm --run true", &[], &["--trace", "--exit-counts"], Kind::Logs, HERE),
     writer("selftest", "", &["chip"], &["--log"], Kind::Logs, HERE),
+    writer("selftest", "--hardware", &["chip"], &["--out", "--log"], Kind::Whole, None),
     writer("demo", "", &["chip"], OUT, DEMO, HERE),
     writer("container build", "./guest.elf --svsm svsm.igvm", &["guest.elf", "svsm.igvm"], OUT, APP, None),
     writer("container run", "app", &[], &["--receipt"], Kind::Whole, None),

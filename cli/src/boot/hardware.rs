@@ -9,7 +9,10 @@ impl Arguments {
     pub(super) fn probe_hardware(&self) -> Result<(SnpQemu, Encryption)> {
         let mut qemu = SnpQemu::probe(&self.qemu.clone().unwrap_or_else(vm::default_qemu))?;
         qemu.has_planes |= self.device_plane.is_some();
-        let encryption = Encryption::of_this_cpu().or_else(|| {
+        if qemu.is_emulator() {
+            eprintln!("note: this QEMU is nsvsm-qemu, so SEV-SNP is emulated");
+        }
+        let encryption = Encryption::under(&qemu).or_else(|| {
             let usual = self.dry_run.then_some(Encryption::USUAL)?;
             eprintln!("This CPU has no SEV-SNP. Assuming C-bit {}.", usual.c_bit);
             Some(usual)

@@ -1,7 +1,8 @@
 //! Where a real host is awkward: policies, APIC ids, throttling and the first VMSA's place.
 
-use crate::guest::{FREE, Guest, shared};
-use crate::program::Flag;
+use crate::run::{Host, check};
+use conformance::layout::{FREE, shared};
+use conformance::{Flag, Guest};
 use emulator::Throttle;
 use snp_abi::Vmpl::{Vmpl0, Vmpl1};
 use snp_abi::firmware::Status;
@@ -33,20 +34,20 @@ fn only_a_policy_that_the_host_can_keep_is_launched() {
     let folder = tempfile::tempdir().unwrap();
     let with = |policy| Guest { policy: GuestPolicy(policy), ..Guest::new() };
     for (policy, reason) in REFUSED_POLICIES {
-        let error = with(policy).prepare(folder.path()).err().unwrap().to_string();
+        let error = Host::default().prepare(&with(policy), folder.path()).err().unwrap().to_string();
         assert!(error.contains(&format!("policy {policy:#x}")) && error.contains(reason), "{error}");
     }
     // A minor version counts only with the firmware's own major one.
-    with(0x3_00ff).prepare(folder.path()).unwrap();
+    Host::default().prepare(&with(0x3_00ff), folder.path()).unwrap();
     // Debugging, one socket, no SMT, and this very firmware.
-    with(0x1a_0137).finishes_at(Vmpl0);
+    check(&with(0x1a_0137).finishes_at(Vmpl0));
 }
 
 /// QEMU gives each unit of the topology whole bits of the id, and KVM finds a vCPU by that id.
 #[test]
 fn vcpus_are_listed_and_started_by_apic_ids_with_gaps() {
-    let mut guest = Guest { vcpus: 6, topology: Some("6,sockets=2,cores=3"), ..Guest::new() };
-    guest.madt = Some(FREE + 0x1000);
+    let host = Host { topology: Some("6,sockets=2,cores=3"), madt: Some(FREE + 0x1000), ..Host::default() };
+    let mut guest = Guest { vcpus: 6, ..Guest::new() };
     let mut last = guest.add(Vmpl0);
     let first = &mut guest.programs[0];
     // Processor Local APIC structures, enabled.
@@ -69,21 +70,24 @@ fn vcpus_are_listed_and_started_by_apic_ids_with_gaps() {
     last.await_flag(Flag(0));
     last.finish();
     guest.further.push(last);
-    guest.ends_with("(vCPU 5 at VMPL0");
+    let ending = host.check(&guest).ending;
+    assert!(ending.contains("(vCPU 5 at VMPL0"), "{ending}");
 }
 
 #[test]
 fn a_machine_with_other_vcpus_than_the_launch_is_named() {
     for (topology, found) in [("1", 1), ("17", 17)] {
-        let guest = Guest { vcpus: 2, topology: Some(topology), ..Guest::new() };
-        guest.ends_with(&format!("QEMU has {found} vCPUs, but the launch is for 2"));
+        let host = Host { topology: Some(topology), ..Host::default() };
+        let guest = Guest { vcpus: 2, ..Guest::new() };
+        host.check(&guest.ends_with(&format!("QEMU has {found} vCPUs, but the launch is for 2")));
     }
 }
 
 /// KVM answers with SNP_GUEST_VMM_ERR_BUSY, 2, in the upper half of SW_EXITINFO2, and no firmware status.
 #[test]
 fn requests_beyond_the_burst_are_answered_busy() {
-    let mut guest = Guest { throttle: Throttle { burst: 2, interval_ms: u32::MAX }, ..Guest::new() };
+    let host = Host { throttle: Throttle { burst: 2, interval_ms: u32::MAX }, ..Host::default() };
+    let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     let certificates = [(Field::Rax, FREE + 0x2000), (Field::Rbx, 4)];
     // A request of zeros that reaches the AMD-SP is refused there.
@@ -95,7 +99,7 @@ fn requests_beyond_the_burst_are_answered_busy() {
             program.reply(Field::ExitInfo2).gives(answer);
         }
     }
-    guest.finishes_at(Vmpl0);
+    host.check(&guest.finishes_at(Vmpl0));
 }
 
 /// With KVM's direct VMSA, QEMU copies the VMSA into guest memory, and the launch validates it there.
@@ -106,5 +110,5 @@ fn a_first_vmsa_at_a_real_address_takes_up_that_page() {
     let program = &mut guest.programs[0];
     program.load(address + offset_of!(Vmsa, cr4) as u64).gives(0x660u64);
     program.rmpadjust(address, Vmpl1, Permissions::READ, false).gives(RmpStatus::FAIL_INUSE.0);
-    guest.finishes_at(Vmpl0);
+    check(&guest.finishes_at(Vmpl0));
 }

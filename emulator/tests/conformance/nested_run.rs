@@ -1,7 +1,8 @@
 //! Nested run, line by line of docs/reference/host-contract.md.
 
-use crate::guest::{FREE, Guest, IMAGE, shared, vmsa_of};
-use crate::program::Program;
+use crate::run::check;
+use conformance::layout::{FREE, IMAGE, shared, vmsa_of};
+use conformance::{Guest, Program};
 use snp_abi::PageSize::Size4K;
 use snp_abi::Vmpl::{Vmpl0, Vmpl1, Vmpl2};
 use snp_abi::ghcb::{ExitCode, Field, MsrCode, msr_run_vmpl};
@@ -76,7 +77,7 @@ fn exits_go_to_l1_and_events_to_the_guest() {
     run_until(l1, exit::FAULT);
     l1.load(field!(info1)).gives(1u64 << 34 | 2);
     l1.load(field!(info2)).gives(FREE);
-    guest.finishes_at(Vmpl1);
+    check(&guest.finishes_at(Vmpl1));
 }
 
 #[test]
@@ -92,7 +93,7 @@ fn an_interrupt_for_l1_ends_the_run() {
     l2.spin().never_completes();
     run_until(l1, exit::INTERRUPT);
     l1.step(&[0xfb, 0x90, 0x90], [0; 3]).raises(0x31, 0);
-    guest.finishes_at(Vmpl1);
+    check(&guest.finishes_at(Vmpl1));
 }
 
 #[test]
@@ -109,12 +110,12 @@ fn a_bad_request_harms_nobody() {
     l1.store(field!(version), 2);
     l1.msr_request(RUN).answers(status(RunStatus::BAD_BLOCK));
     l1.msr_request(request(Gpa(FREE).frame())).answers(status(RunStatus::BAD_BLOCK));
-    guest.finishes_at(Vmpl1);
+    check(&guest.finishes_at(Vmpl1));
 }
 
 #[test]
 fn the_standard_profile_does_not_know_the_request() {
     let mut guest = Guest::new();
     guest.programs[0].msr_request(RUN).answers(RUN);
-    guest.finishes_at(Vmpl0);
+    check(&guest.finishes_at(Vmpl0));
 }

@@ -1,8 +1,10 @@
 //! Nested SNP: L1 launches and runs a guest that has its own ASID.
 
-use crate::guest::{Guest, INNER, shared};
 use crate::host::REFUSED_POLICIES;
 use crate::nested_run::{BLOCK, RUN, field, run_until, status};
+use crate::run::check;
+use conformance::Guest;
+use conformance::layout::{IMAGE, INNER, shared};
 use snp_abi::PageSize::{Size2M, Size4K};
 use snp_abi::Vmpl::{Vmpl0, Vmpl1};
 use snp_abi::digest::{LaunchDigest, PageType};
@@ -146,9 +148,9 @@ fn a_keyed_guest_is_vmpl0_in_memory_that_l1_assigns() {
     l1.store(field!(interrupt), 0x30);
     run_until(l1, exit::INVALID);
     l1.load(INNER).never_completes();
-    hypervisor.0.ends_with(
+    check(&hypervisor.0.ends_with(
         "VMPL1 tried to read page 0x1000000: the page is assigned at another address, or to another",
-    );
+    ));
 }
 
 /// AMD's published firmware answers POLICY_FAILURE to each, a clear bit 17 included.
@@ -163,7 +165,7 @@ fn a_keyed_guest_gets_no_policy_that_the_host_refuses() {
         let start = hypervisor.command(Command::LAUNCH_START, start);
         hypervisor.call(&[start], status.0);
     }
-    hypervisor.0.finishes_at(Vmpl1);
+    check(&hypervisor.0.finishes_at(Vmpl1));
 }
 
 #[test]
@@ -171,7 +173,7 @@ fn the_rmp_and_the_amd_sp_refuse_misuse() {
     let mut hypervisor = Hypervisor::launch(Guest::new());
     let permission = RmpStatus::FAIL_PERMISSION.0;
     let input = RmpStatus::FAIL_INPUT.0;
-    let own_page = Gpa(crate::guest::IMAGE.start).frame();
+    let own_page = Gpa(IMAGE.start).frame();
     let give_back = RmpEntry::hypervisor(Size4K);
     hypervisor.call(&[Call::rmpupdate(own_page, RmpEntry::guest(ASID, HEAP, Size4K))], permission);
     hypervisor.call(&[Call::rmpupdate(HEAP_IN_L1.frame(), RmpEntry::guest(ASID + 1, HEAP, Size4K))], input);
@@ -187,5 +189,5 @@ fn the_rmp_and_the_amd_sp_refuse_misuse() {
     run_until(&mut hypervisor.0.programs[1], exit::INVALID);
     let decommission = hypervisor.command(Command::DECOMMISSION, CONTEXT);
     hypervisor.call(&[decommission, reclaim, Call::rmpupdate(CONTEXT.frame(), give_back)], 0);
-    hypervisor.0.finishes_at(Vmpl1);
+    check(&hypervisor.0.finishes_at(Vmpl1));
 }

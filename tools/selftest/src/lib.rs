@@ -2,10 +2,13 @@
 //!
 //! Most bypass the driver and call the SVSM directly, so that they can be as dishonest as any L1. The guest
 //! is `probe-guest`, which does as it is told, so it can be dishonest too.
+//!
+//! [`kit`] is `nsvsm selftest --hardware`, which judges the host instead.
 
 #![deny(missing_docs)]
 
 mod check;
+pub mod kit;
 mod l1;
 mod outside;
 mod progress;

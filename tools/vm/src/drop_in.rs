@@ -49,6 +49,9 @@ const TRANSITIONAL_VIRTIO: [&str; 7] = ["9p", "balloon", "blk", "net", "rng", "s
 /// Each word written to a frame buffer is an exit, so OVMF would spend minutes on clearing the screen.
 const NO_DEFAULT_DISPLAY: [&str; 2] = ["-vga", "none"];
 
+/// The last line of the answer to `-version`.
+pub(crate) const EMULATOR_NOTICE: &str = "nsvsm-qemu: SEV-SNP is emulated, and gives no confidentiality";
+
 /// What QEMU's arguments say of an SEV-SNP launch, and the rest of them, which pass through.
 #[derive(Debug, Default, PartialEq)]
 pub struct CommandLine {
@@ -120,6 +123,17 @@ impl CommandLine {
             [flag] => matches!(flag.trim_start_matches('-'), "h" | "help" | "version"),
             [_, value] => value == "help" || value == "?" || value.ends_with(",help"),
             _ => false,
+        }
+    }
+
+    /// The line to add to QEMU's answer to such a query, for what the emulator offers beyond it.
+    pub fn addition(query: &[OsString]) -> Option<&'static str> {
+        let words: Vec<_> = query.iter().map(|word| word.to_str()).collect::<Option<_>>()?;
+        match (words.first()?.trim_start_matches('-'), &words[1..]) {
+            ("version", []) => Some(EMULATOR_NOTICE),
+            ("h" | "help", []) => Some("nsvsm-qemu also takes -machine igvm-cfg=id,device-plane=n"),
+            ("object", ["help" | "?"]) => Some("  igvm-cfg"),
+            _ => None,
         }
     }
 

@@ -20,6 +20,15 @@ const MEMORY_ENCRYPTION_LEAF: u32 = 0x8000_001f;
 const SNP_SUPPORTED: u32 = 1 << 4;
 const SNP_MACHINE: &str = "q35,confidential-guest-support=sev0,memory-backend=ram0";
 
+/// How QEMU's messages start when KVM gives up on a VM. QEMU then pauses, and does not exit.
+const KVM_FAILURES: [&str; 4] =
+    ["error: kvm run failed", "KVM internal error", "KVM: entry failed", "KVM: unknown exit"];
+
+/// The line of QEMU's standard error which says that KVM has stopped the VM for good.
+pub(crate) fn kvm_failure(errors: &str) -> Option<&str> {
+    errors.lines().find(|line| KVM_FAILURES.iter().any(|start| line.starts_with(start)))
+}
+
 /// Where this CPU keeps the encryption bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encryption {
@@ -36,6 +45,11 @@ impl Encryption {
         let leaf =
             (__cpuid(0x8000_0000).eax >= MEMORY_ENCRYPTION_LEAF).then(|| __cpuid(MEMORY_ENCRYPTION_LEAF))?;
         (leaf.eax & SNP_SUPPORTED != 0).then_some(Self { c_bit: leaf.ebx & 0x3f })
+    }
+
+    /// That of the guests of `qemu`: this CPU's, unless it runs the emulator.
+    pub fn under(qemu: &SnpQemu) -> Option<Self> {
+        if qemu.is_emulator() { Some(Self::USUAL) } else { Self::of_this_cpu() }
     }
 
     fn guest_object(self) -> String {
@@ -66,6 +80,11 @@ impl Hardware {
         recipe.vmsa = qemu.vmsa_placement();
         let plan = parts.svsm(&recipe)?.plan;
         Ok(Self::new(qemu, encryption, parts.keep(&plan.to_igvm()?)?, &plan))
+    }
+
+    /// What it launches.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     /// Why this host would refuse the image's VMSA or report another digest, and what to do about it.

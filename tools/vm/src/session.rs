@@ -1,6 +1,7 @@
 //! One boot of a machine, from QEMU's start to the reason for its end.
 
 use crate::emulator::Prepared;
+use crate::hardware::kvm_failure;
 use crate::interrupt::Deferral;
 use crate::log::Log;
 use crate::machine::{Platform, VIRTIO};
@@ -128,6 +129,13 @@ impl<'a> Session<'a> {
         let result = supervise(&launch, Stdio::inherit, self.timeout, &mut log, |_| Ok(Progress::Idle));
         // The user has seen the console, so it is not quoted.
         result.and_then(|()| log.panic.map_or(Ok(()), |reason| Err(anyhow!("Linux panicked: {reason}"))))
+    }
+
+    /// Runs the firmware alone until the VM ends. Its serial console goes only to the log.
+    pub fn unattended(mut self) -> Result<()> {
+        let mut launch = self.launch(false)?;
+        let mut log = Log::new([launch.serial(TO_FILE)?], &mut self.log);
+        supervise(&launch, Stdio::null, self.timeout, &mut log, |_| Ok(Progress::Idle))
     }
 
     /// Runs a job in the stock L1, passes its output on as it comes, and returns its exit status.
@@ -280,6 +288,11 @@ fn supervise(
             let quoted = tool::tail(&fs::read(&errors)?, 10);
             ensure!(status.success(), "QEMU failed ({status}):\n{quoted}");
             return Ok(());
+        }
+        if emulator.is_none()
+            && let Some(failure) = kvm_failure(&String::from_utf8_lossy(&fs::read(&errors)?))
+        {
+            bail!("KVM stopped the VM: {failure}");
         }
         if let Some(limit) = timeout.filter(|&limit| start.elapsed() > limit) {
             let vcpus = emulator.map(Prepared::whereabouts).transpose()?.unwrap_or_default();

@@ -1,5 +1,6 @@
 //! What a QEMU for SEV-SNP hardware supports. Its options differ between versions, so the binary is asked.
 
+use crate::drop_in::EMULATOR_NOTICE;
 use crate::qemu;
 use anyhow::{Context, Result, bail, ensure};
 use artifacts::tool;
@@ -20,6 +21,7 @@ pub(crate) enum IgvmSpelling {
 }
 
 /// A QEMU binary that can launch an IGVM file on SEV-SNP.
+#[derive(Clone)]
 pub struct SnpQemu {
     pub(crate) program: PathBuf,
     pub(crate) spelling: IgvmSpelling,
@@ -27,9 +29,21 @@ pub struct SnpQemu {
     /// Whether it can keep device interrupts at L1's VMPL once a nested guest has run. A probe can miss that.
     pub has_planes: bool,
     version: Option<(u32, u32)>,
+    /// What it prints for `-version`.
+    banner: String,
 }
 
 impl SnpQemu {
+    /// Whether it says that it is `nsvsm-qemu`, and so runs the emulator.
+    pub fn is_emulator(&self) -> bool {
+        self.banner.lines().any(|line| line == EMULATOR_NOTICE)
+    }
+
+    /// The line in which it names its version.
+    pub fn release(&self) -> &str {
+        self.banner.lines().next().unwrap_or_default()
+    }
+
     /// Where an image must have its VMSA to get its predicted digest here, judged by QEMU's version. `None` if it
     /// names none. KVM cannot be asked, since its capabilities for this have no fixed numbers yet.
     pub fn vmsa_placement(&self) -> Option<VmsaPlacement> {
@@ -67,6 +81,7 @@ impl SnpQemu {
             spelling,
             has_planes,
             version: qemu::version(program).ok(),
+            banner: found.map(|output| String::from_utf8_lossy(&output.stdout).into()).unwrap_or_default(),
             has_init_flags: properties.contains("init-flags="),
         })
     }

@@ -1,12 +1,13 @@
 //! AP Creation. All of it is from patch 57/60, "kvm: sev: Allow for VMPL level specification in AP create".
 
-use crate::guest::{Guest, vmsa_of};
+use crate::guest::Guest;
+use crate::layout::vmsa_of;
 use crate::program::{Flag, Program, RDMSR};
 use crate::requests::{
     APIC_BASE, APIC_PAGE, HALTED, IN_SERVICE, INIT, LVT_TIMER, RESET_HOLD, SIPI, SPURIOUS, TASK_PRIORITY,
     TO_SELF, X2APIC,
 };
-use snp_abi::Vmpl::{Vmpl0, Vmpl1, Vmpl2, Vmpl3};
+use snp_abi::Vmpl::{self, Vmpl0, Vmpl1, Vmpl2, Vmpl3};
 use snp_abi::ghcb::{ApRequest, ExitCode, Field, MSR_GHCB, Malformed, MsrCode};
 use snp_abi::vmsa::{EXIT_VMGEXIT, SevFeatures};
 
@@ -18,8 +19,7 @@ fn is_refused(program: &mut Program) {
     program.reply(Field::ExitInfo2).gives(Malformed::INVALID_INPUT.0);
 }
 
-#[test]
-fn only_plane_0_is_guarded_and_a_plane_keeps_its_first_features() {
+pub fn creation_rights() -> Guest {
     let mut guest = Guest { vcpus: 2, ..Guest::with_planes(&[Vmpl1, Vmpl2]) };
     let mut successor = guest.add(Vmpl1);
     let [svsm, l1, l2, _] = &mut guest.programs;
@@ -39,43 +39,51 @@ fn only_plane_0_is_guarded_and_a_plane_keeps_its_first_features() {
     l2.create(0, Vmpl1, successor.vmsa);
     l2.run(Vmpl1).never_completes();
     successor.finish();
-    guest.finishes_with([successor]);
+    guest.finishes_with([successor])
 }
 
-#[test]
-fn a_vmsa_of_vmpl1_replaces_any_current_plane_at_once_and_its_apic_is_reset() {
-    for plane in [Vmpl1, Vmpl2, Vmpl3] {
-        let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2, Vmpl3]);
-        let mut successor = guest.add(Vmpl1);
-        guest.programs[0].run(Vmpl1).never_completes();
-        if plane != Vmpl1 {
-            guest.programs[1].run(plane).never_completes();
-        }
-        let first = &mut guest.programs[plane.index()];
-        first.enable_apic();
-        first.write_msr(LVT_TIMER, 0x31);
-        first.send(0, TO_SELF | 0x30);
-        first.spin_for(0x30);
-        first.write_msr(TASK_PRIORITY, 0x20);
-        first.ap_creation(ApRequest::CREATE, 0, plane, successor.vmsa).never_completes();
-
-        let ghcb = first.ghcbs.last().unwrap().0;
-        successor.step(&RDMSR, [0, MSR_GHCB.into(), 0]).answers(ghcb);
-        // The page is still registered, or this would end the VM.
-        successor.msr_request(ghcb);
-        for (msr, value) in [(SPURIOUS, 0xffu64), (LVT_TIMER, 1 << 16), (TASK_PRIORITY, 0), (IN_SERVICE, 0)] {
-            successor.read_msr(msr).gives(value);
-        }
-        if plane != Vmpl1 {
-            successor.read_msr(APIC_BASE).gives(APIC_PAGE | X2APIC);
-        }
-        successor.finish();
-        guest.finishes_with([successor]);
+fn a_vmsa_of_vmpl1_replaces(plane: Vmpl) -> Guest {
+    let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2, Vmpl3]);
+    let mut successor = guest.add(Vmpl1);
+    guest.programs[0].run(Vmpl1).never_completes();
+    if plane != Vmpl1 {
+        guest.programs[1].run(plane).never_completes();
     }
+    let first = &mut guest.programs[plane.index()];
+    first.enable_apic();
+    first.write_msr(LVT_TIMER, 0x31);
+    first.send(0, TO_SELF | 0x30);
+    first.spin_for(0x30);
+    first.write_msr(TASK_PRIORITY, 0x20);
+    first.ap_creation(ApRequest::CREATE, 0, plane, successor.vmsa).never_completes();
+
+    let ghcb = first.last_ghcb();
+    successor.step(&RDMSR, [0, MSR_GHCB.into(), 0]).answers(ghcb);
+    // The page is still registered, or this would end the VM.
+    successor.msr_request(ghcb);
+    for (msr, value) in [(SPURIOUS, 0xffu64), (LVT_TIMER, 1 << 16), (TASK_PRIORITY, 0), (IN_SERVICE, 0)] {
+        successor.read_msr(msr).gives(value);
+    }
+    if plane != Vmpl1 {
+        successor.read_msr(APIC_BASE).gives(APIC_PAGE | X2APIC);
+    }
+    successor.finish();
+    guest.finishes_with([successor])
 }
 
-#[test]
-fn create_wakes_the_current_plane_and_starts_none() {
+pub fn replace_plane_1() -> Guest {
+    a_vmsa_of_vmpl1_replaces(Vmpl1)
+}
+
+pub fn replace_plane_2() -> Guest {
+    a_vmsa_of_vmpl1_replaces(Vmpl2)
+}
+
+pub fn replace_plane_3() -> Guest {
+    a_vmsa_of_vmpl1_replaces(Vmpl3)
+}
+
+pub fn create_wakes() -> Guest {
     let mut guest = Guest::new();
     guest.enable(Vmpl1);
     let mut other = guest.add_vcpu();
@@ -91,11 +99,10 @@ fn create_wakes_the_current_plane_and_starts_none() {
     other.run(Vmpl1).never_completes();
     l1.raise(STARTED);
     l1.finish();
-    guest.finishes_with([other]);
+    guest.finishes_with([other])
 }
 
-#[test]
-fn create_on_init_waits_for_a_sipi_and_a_later_one_ends_a_reset_hold() {
+pub fn create_awaits_sipi() -> Guest {
     let mut guest = Guest { vcpus: 2, ..Guest::new() };
     let mut other = guest.add(Vmpl0);
     let svsm = &mut guest.programs[0];
@@ -114,11 +121,10 @@ fn create_on_init_waits_for_a_sipi_and_a_later_one_ends_a_reset_hold() {
     svsm.rest();
     other.await_flag(STARTED);
     other.finish();
-    guest.finishes_with([other]);
+    guest.finishes_with([other])
 }
 
-#[test]
-fn create_on_init_waits_for_run_vmpl() {
+pub fn create_awaits_run() -> Guest {
     let mut guest = Guest::new();
     guest.enable(Vmpl1);
     let [svsm, l1, ..] = &mut guest.programs;
@@ -126,11 +132,10 @@ fn create_on_init_waits_for_run_vmpl() {
     svsm.raise(ASKED);
     svsm.run(Vmpl1).never_completes();
     l1.finds(ASKED, true);
-    guest.finishes_at(Vmpl1);
+    guest.finishes_at(Vmpl1)
 }
 
-#[test]
-fn waking_a_destroyed_plane_ends_the_vm() {
+pub fn destroyed_plane() -> Guest {
     const INTERRUPTED: u64 = 0x60;
     let mut guest = Guest::new();
     let mut other = guest.add_vcpu();
@@ -141,18 +146,19 @@ fn waking_a_destroyed_plane_ends_the_vm() {
     svsm.ap_creation(ApRequest::DESTROY, 1, Vmpl0, 0);
     svsm.await_exit(other.vmsa, INTERRUPTED);
     svsm.linger();
+    svsm.report();
     svsm.ap_creation(ApRequest::CREATE, 1, Vmpl1, vmsa_of(Vmpl1));
     // The VM may end before that request returns.
     svsm.steps.pop();
     svsm.rest();
     guest.further.push(other);
-    guest.ends_with("the plane of VMPL0 was woken, and has no VMSA (vCPU 1");
+    guest.ends_with("the plane of VMPL0 was woken, and has no VMSA (vCPU 1")
 }
 
 /// With QEMU's patch 6/10, "accel/kvm: Handle KVM_PLANE_EVENT_CREATE_CPU event".
-#[test]
-fn an_apic_id_that_no_vcpu_has_ends_the_vm() {
+pub fn missing_vcpu() -> Guest {
     let mut guest = Guest::new();
+    guest.programs[0].report();
     guest.programs[0].ap_creation(ApRequest::CREATE, 3, Vmpl1, vmsa_of(Vmpl1)).never_completes();
-    guest.ends_with("AP Creation on APIC id 3, which no vCPU has");
+    guest.ends_with("AP Creation on APIC id 3, which no vCPU has")
 }

@@ -1,6 +1,7 @@
 //! Which plane of a vCPU runs. VMPL1 always runs before a higher one, which makes it the device plane.
 
-use crate::guest::{Guest, vmsa_of};
+use crate::guest::Guest;
+use crate::layout::vmsa_of;
 use crate::program::{Flag, Program, STI_HLT};
 use crate::requests::{HALTED, RESET_HOLD};
 use snp_abi::Vmpl::{self, Vmpl0, Vmpl1, Vmpl2, Vmpl3};
@@ -37,8 +38,7 @@ fn with_preempted_plane() -> (Guest, Program) {
 
 /// Patches 35/60, "kvm: Add VCPU plane-scheduling state and helpers", and 52/60, "kvm: x86: Switch to plane0 if it
 /// has events".
-#[test]
-fn a_preempted_plane_runs_before_a_higher_one_that_is_asked_for() {
+pub fn preempted_plane() -> Guest {
     let (mut guest, mut other) = with_preempted_plane();
     other.rest();
     let [svsm, l1, l2, l3] = &mut guest.programs;
@@ -48,52 +48,55 @@ fn a_preempted_plane_runs_before_a_higher_one_that_is_asked_for() {
     l2.run(Vmpl2).never_completes();
     l3.finds(RESUMED, true);
     l3.finish();
-    guest.finishes_with([other]);
+    guest.finishes_with([other])
 }
 
 /// Patch 47/60, "kvm: x86: Select a plane to run": only Run VMPL and plane 0's events lead to another choice.
-#[test]
-fn a_plane_that_halts_or_holds_keeps_the_vcpu() {
-    for holds in [false, true] {
-        let (mut guest, mut other) = with_preempted_plane();
-        let [svsm, l1, l2, _] = &mut guest.programs;
-        svsm.clear_exit(vmsa_of(Vmpl1));
-        svsm.raise(CLEARED);
-        svsm.run(Vmpl1).never_completes();
-        if holds {
-            l1.msr_request(RESET_HOLD).answers(MsrCode::AP_RESET_HOLD_RESPONSE.with(0));
-        } else {
-            l1.halt();
-        }
-        other.await_flag(CLEARED);
-        other.await_exit(vmsa_of(Vmpl1), if holds { EXIT_VMGEXIT } else { HALTED });
-        other.linger();
-        other.create(0, Vmpl3, vmsa_of(Vmpl3));
-        other.raise(WAKING);
-        other.rest();
-        l1.finds(RESUMED, false);
-        l1.await_flag(WAKING);
-        l1.run(Vmpl3).never_completes();
-        l2.finish();
-        guest.finishes_with([other]);
+fn a_plane_that_waits_keeps_the_vcpu(holds: bool) -> Guest {
+    let (mut guest, mut other) = with_preempted_plane();
+    let [svsm, l1, l2, _] = &mut guest.programs;
+    svsm.clear_exit(vmsa_of(Vmpl1));
+    svsm.raise(CLEARED);
+    svsm.run(Vmpl1).never_completes();
+    if holds {
+        l1.msr_request(RESET_HOLD).answers(MsrCode::AP_RESET_HOLD_RESPONSE.with(0));
+    } else {
+        l1.halt();
     }
+    other.await_flag(CLEARED);
+    other.await_exit(vmsa_of(Vmpl1), if holds { EXIT_VMGEXIT } else { HALTED });
+    other.linger();
+    other.create(0, Vmpl3, vmsa_of(Vmpl3));
+    other.raise(WAKING);
+    other.rest();
+    l1.finds(RESUMED, false);
+    l1.await_flag(WAKING);
+    l1.run(Vmpl3).never_completes();
+    l2.finish();
+    guest.finishes_with([other])
+}
+
+pub fn halt_keeps_vcpu() -> Guest {
+    a_plane_that_waits_keeps_the_vcpu(false)
+}
+
+pub fn hold_keeps_vcpu() -> Guest {
+    a_plane_that_waits_keeps_the_vcpu(true)
 }
 
 /// Patch 35/60, "kvm: Add VCPU plane-scheduling state and helpers".
-#[test]
-fn plane_0_runs_if_no_plane_is_runnable() {
+pub fn default_plane() -> Guest {
     let mut guest = Guest::with_planes(&[Vmpl1]);
     let [svsm, l1, ..] = &mut guest.programs;
     svsm.run(Vmpl1).answers(MsrCode::RUN_VMPL_RESPONSE.with(0));
     l1.raise(RESUMED);
     l1.run(Vmpl1).never_completes();
     svsm.finds(RESUMED, true);
-    guest.finishes_at(Vmpl0);
+    guest.finishes_at(Vmpl0)
 }
 
 /// Patch 58/60, "kvm: svm: Invoke a specified VMPL level VMSA for the vCPU".
-#[test]
-fn asking_for_a_missing_plane_is_refused_in_a_page_and_fatal_in_the_msr() {
+pub fn missing_plane() -> Guest {
     let mut guest = Guest::new();
     let svsm = &mut guest.programs[0];
     svsm.request(ExitCode::RUN_VMPL, [2, 0], &[]);
@@ -101,14 +104,14 @@ fn asking_for_a_missing_plane_is_refused_in_a_page_and_fatal_in_the_msr() {
     svsm.reply(Field::ExitInfo2).gives(Malformed::INVALID_INPUT.0);
     svsm.msr_request(MsrCode::RUN_VMPL_REQUEST.with(4 << 20))
         .answers(MsrCode::RUN_VMPL_RESPONSE.with(1 << 20));
+    svsm.report();
     svsm.run(Vmpl2).never_completes();
-    guest.ends_with("asked to run VMPL2, for which this vCPU has no plane");
+    guest.ends_with("asked to run VMPL2, for which this vCPU has no plane")
 }
 
 /// Patch 47/60, "kvm: x86: Select a plane to run": the loop that looks at the timer runs for one plane. No patch
 /// adds the #HV timer.
-#[test]
-fn a_timer_fires_only_while_its_plane_is_current() {
+pub fn plane_timers() -> Guest {
     let mut guest = Guest::with_planes(&[Vmpl1]);
     let [svsm, l1, ..] = &mut guest.programs;
     svsm.listen();
@@ -123,10 +126,11 @@ fn a_timer_fires_only_while_its_plane_is_current() {
     l1.run(Vmpl0).never_completes();
     svsm.finds(RESUMED, true);
     svsm.has_heard(0x30);
-    guest.finishes_at(Vmpl0);
+    guest.finishes_at(Vmpl0)
 }
 
-fn plane_0_waits_for_the_end_of_a_halt(halter: Vmpl) {
+/// Patch 52/60, "kvm: x86: Switch to plane0 if it has events", which looks only on the way into the guest.
+fn plane_0_waits_for_the_end_of_a_halt(halter: Vmpl) -> Guest {
     let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2]);
     let mut other = guest.add_vcpu();
     guest.programs[0].listen();
@@ -151,12 +155,13 @@ fn plane_0_waits_for_the_end_of_a_halt(halter: Vmpl) {
     svsm.has_heard(0x30);
     svsm.await_flag(SENT);
     svsm.finish();
-    guest.finishes_with([other]);
+    guest.finishes_with([other])
 }
 
-/// Patch 52/60, "kvm: x86: Switch to plane0 if it has events", which looks only on the way into the guest.
-#[test]
-fn an_event_for_plane_0_wakes_no_halted_plane() {
-    plane_0_waits_for_the_end_of_a_halt(Vmpl1);
-    plane_0_waits_for_the_end_of_a_halt(Vmpl2);
+pub fn plane_1_sleeps_on() -> Guest {
+    plane_0_waits_for_the_end_of_a_halt(Vmpl1)
+}
+
+pub fn plane_2_sleeps_on() -> Guest {
+    plane_0_waits_for_the_end_of_a_halt(Vmpl2)
 }

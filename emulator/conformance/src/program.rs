@@ -1,6 +1,7 @@
-//! A straight line of machine code, whose steps record their results for the test to check.
+//! A straight line of machine code, whose steps record their results as they run.
 
-use crate::guest::{FLAGS, GHCBS, IMAGE, STACKS, Shared, shared, vmsa_of};
+use crate::layout::{FLAGS, FURTHER_RESULTS, GHCBS, IMAGE, STACKS, shared, vmsa_of};
+use crate::step::{Outcome, Step};
 use snp_abi::ghcb::{
     ExitCode, Field, Ghcb, MSR_GHCB, MsrCode, PROTOCOL_VERSION, PageOperation, msr_page_state,
 };
@@ -8,74 +9,7 @@ use snp_abi::rmp::Adjustment;
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, PAGE_SIZE, PageSize, Permissions, Vmpl};
 use std::mem::offset_of;
-use std::panic::Location;
-use zerocopy::{FromBytes, IntoBytes};
-
-/// What a step leaves at the address in R14.
-#[derive(Clone, Copy, Debug, FromBytes)]
-#[repr(C)]
-pub struct Outcome {
-    rax: u64,
-    rdx: u64,
-    /// Zero only if the step never ran.
-    flags: u64,
-    error: u64,
-    vector: u64,
-}
-
-/// An exception handler: notes the vector and error code, and goes on at the address in R15.
-pub fn handler(vector: u8) -> Vec<u8> {
-    let pop_error: &[u8] = if matches!(vector, 13 | 14 | 29) { &[0x41, 0x8f, 0x46, 24] } else { &[] };
-    [pop_error, &[0x41, 0xc6, 0x46, 32, vector], &[0x4c, 0x89, 0x3c, 0x24], &[0x48, 0xcf]].concat()
-}
-
-pub struct Step {
-    place: &'static Location<'static>,
-    exception: (u64, u64),
-    rax: Option<u64>,
-    msr: Option<u64>,
-    carry: Option<bool>,
-    runs: bool,
-}
-
-impl Step {
-    pub fn gives(&mut self, rax: impl Into<u64>) -> &mut Self {
-        self.rax = Some(rax.into());
-        self
-    }
-
-    /// The value in EDX:EAX.
-    pub fn answers(&mut self, msr: u64) {
-        self.msr = Some(msr);
-    }
-
-    pub fn carry(&mut self, set: bool) {
-        self.carry = Some(set);
-    }
-
-    pub fn raises(&mut self, vector: u64, error: u64) {
-        self.exception = (vector, error);
-    }
-
-    pub fn never_completes(&mut self) {
-        self.runs = false;
-    }
-
-    /// Returns whether later steps should have run.
-    pub fn check(&self, found: Outcome, ending: &str) -> bool {
-        let context = format!("the step at {} left {found:x?}; the VM ended with: {ending}", self.place);
-        assert_eq!(found.flags != 0, self.runs, "{context}");
-        assert_eq!((found.vector, found.error), self.exception, "{context}");
-        assert!(self.rax.is_none_or(|rax| rax == found.rax), "not {:x?}: {context}", self.rax);
-        assert!(
-            self.msr.is_none_or(|msr| msr == found.rdx << 32 | found.rax),
-            "not {:x?}: {context}",
-            self.msr
-        );
-        assert!(self.carry.is_none_or(|carry| carry == (found.flags & 1 == 1)), "{context}");
-        self.runs
-    }
-}
+use zerocopy::IntoBytes;
 
 /// How programs show one another how far they have come.
 #[derive(Clone, Copy)]
@@ -87,31 +21,38 @@ impl Flag {
     }
 }
 
+/// What one VMSA runs.
 pub struct Program {
-    pub vmpl: Vmpl,
+    /// What a report's reader calls it.
+    pub(crate) name: String,
+    pub(crate) vmpl: Vmpl,
+    /// The address of its VMSA.
     pub vmsa: u64,
     /// Its top.
-    pub stack: u64,
-    pub start: u64,
+    pub(crate) stack: u64,
+    pub(crate) start: u64,
+    /// The address of its first step's [`Outcome`]. The others follow.
     pub results: u64,
-    pub code: Vec<u8>,
+    pub(crate) code: Vec<u8>,
+    /// In the order in which they run.
     pub steps: Vec<Step>,
-    /// The GHCBs, each filled in before the launch and used once.
-    pub ghcbs: Vec<Shared>,
-    next_ghcb: u64,
+    /// Its first GHCB, which is for reports. Each request gets one of those that follow.
+    pub(crate) ghcbs: u64,
+    requests: u64,
 }
 
-const WRMSR: [u8; 2] = [0x0f, 0x30];
+pub const WRMSR: [u8; 2] = [0x0f, 0x30];
 pub const RDMSR: [u8; 2] = [0x0f, 0x32];
-const CLI: [u8; 1] = [0xfa];
+pub const CLI: [u8; 1] = [0xfa];
 pub const STI_HLT: [u8; 2] = [0xfb, 0xf4];
-const VMGEXIT: [u8; 4] = [0xf3, 0x0f, 0x01, 0xd9];
+pub const VMGEXIT: [u8; 4] = [0xf3, 0x0f, 0x01, 0xd9];
 
 impl Program {
     /// The program that each VMPL has in the image.
-    pub fn new(vmpl: Vmpl) -> Self {
+    pub(crate) fn new(vmpl: Vmpl) -> Self {
         let index = vmpl as u64;
         Self {
+            name: vmpl.to_string(),
             vmpl,
             vmsa: vmsa_of(vmpl),
             stack: STACKS + index * 0x1000,
@@ -119,20 +60,21 @@ impl Program {
             results: IMAGE.start + 0x3_0000 + index * 0x4000,
             code: Vec::new(),
             steps: Vec::new(),
-            ghcbs: Vec::new(),
-            next_ghcb: GHCBS + index * 0x4_0000,
+            ghcbs: GHCBS + index * 0x4_0000,
+            requests: 0,
         }
     }
 
-    /// A further one, in pages of its own after those VMSAs: its VMSA, code, results and stack.
-    pub fn further(vmpl: Vmpl, index: u64) -> Self {
+    /// A further one, in pages of its own after those VMSAs: its VMSA, code and stack.
+    pub(crate) fn further(vmpl: Vmpl, index: u64) -> Self {
         let vmsa = vmsa_of(Vmpl::Vmpl3) + 0x1000 + index * 0x7000;
         Self {
+            name: format!("further program {index} at {vmpl}"),
             vmsa,
             start: vmsa + 0x1000,
-            results: vmsa + 0x4000,
+            results: FURTHER_RESULTS.start + index * 0x1000,
             stack: vmsa + 0x7000,
-            next_ghcb: GHCBS + (4 + index) * 0x4_0000,
+            ghcbs: GHCBS + (4 + index) * 0x4_0000,
             ..Self::new(vmpl)
         }
     }
@@ -149,25 +91,28 @@ impl Program {
         self.code.extend(instructions);
         // mov [r14], rax; mov [r14 + 8], rdx; pushfq; pop [r14 + 16]
         self.code.extend([0x49, 0x89, 0x06, 0x49, 0x89, 0x56, 8, 0x9c, 0x41, 0x8f, 0x46, 16]);
-        let place = Location::caller();
-        self.steps.push_mut(Step { place, exception: (0, 0), rax: None, msr: None, carry: None, runs: true })
+        self.steps.push_mut(Step::new())
     }
 
+    /// Gives the word at `address`.
     #[track_caller]
     pub fn load(&mut self, address: u64) -> &mut Step {
         self.step(&[0x48, 0x8b, 0x00], [address, 0, 0])
     }
 
+    /// Writes a word.
     #[track_caller]
     pub fn store(&mut self, address: u64, value: u64) -> &mut Step {
         self.step(&[0x48, 0x89, 0x10], [address, 0, value])
     }
 
+    /// Gives its status, and carries if nothing changed.
     #[track_caller]
     pub fn pvalidate(&mut self, address: u64, size: PageSize, validate: bool) -> &mut Step {
         self.step(&[0xf2, 0x0f, 0x01, 0xff], [address, size as u64, validate.into()])
     }
 
+    /// Gives its status.
     #[track_caller]
     pub fn rmpadjust(
         &mut self,
@@ -185,6 +130,7 @@ impl Program {
         self.step(&[0xeb, 0xfe], [0; 3])
     }
 
+    /// HLT, with interrupts as they are.
     #[track_caller]
     pub fn halt(&mut self) -> &mut Step {
         self.step(&[0xf4], [0; 3])
@@ -235,13 +181,14 @@ impl Program {
         self.code.extend([&[0xc6, 0x04, 0x25], (flag.address() as u32).as_bytes(), &[1]].concat());
     }
 
+    /// Spins until another program has raised `flag`.
     #[track_caller]
     pub fn await_flag(&mut self, flag: Flag) -> &mut Step {
         self.await_value(flag.address(), 1)
     }
 
     #[track_caller]
-    pub fn finds(&mut self, flag: Flag, is_raised: bool) {
+    pub(crate) fn finds(&mut self, flag: Flag, is_raised: bool) {
         self.load(flag.address()).gives(is_raised);
     }
 
@@ -255,6 +202,7 @@ impl Program {
         }
     }
 
+    /// A request in the GHCB MSR. The step answers with the response.
     #[track_caller]
     pub fn msr_request(&mut self, value: u64) -> &mut Step {
         self.step(
@@ -264,27 +212,41 @@ impl Program {
     }
 
     #[track_caller]
-    pub fn convert(&mut self, address: u64, operation: PageOperation) {
+    pub(crate) fn convert(&mut self, address: u64, operation: PageOperation) {
         let request = msr_page_state(Gpa(address).frame(), operation);
         self.msr_request(request).answers(MsrCode::PAGE_STATE_RESPONSE.with(0));
+    }
+
+    /// Writes `bytes` over zeros. The image cannot bring them, since QEMU launches a shared page as a private one.
+    fn fill(&mut self, address: u64, bytes: &[u8]) {
+        let words = bytes.chunks(8).zip((address as u32..).step_by(8));
+        for (word, place) in words.filter(|(word, _)| *word != [0; 8]) {
+            // mov rax, word; mov [place], rax
+            self.code.extend([&[0x48, 0xb8], word, &[0x48, 0x89, 0x04, 0x25], place.as_bytes()].concat());
+        }
+    }
+
+    pub(crate) fn last_ghcb(&self) -> u64 {
+        self.ghcbs + self.requests * PAGE_SIZE as u64
     }
 
     /// Makes a request in a fresh GHCB, in which exactly `fields` are valid.
     #[track_caller]
     pub fn raw_request(&mut self, fields: &[(Field, u64)], buffer: &[u8]) -> &mut Step {
         let mut ghcb = Ghcb { protocol_version: PROTOCOL_VERSION, ..Ghcb::default() };
-        let address = self.next_ghcb;
-        self.next_ghcb += PAGE_SIZE as u64;
+        self.requests += 1;
+        let address = self.last_ghcb();
         if !buffer.is_empty() {
             ghcb.shared_buffer[..buffer.len()].copy_from_slice(buffer);
             ghcb.save.set(Field::Scratch, address + 0x800);
         }
         fields.iter().for_each(|(field, value)| ghcb.save.set(*field, *value));
-        self.ghcbs.push((address, ghcb.as_bytes().to_vec()));
+        self.fill(shared(address), ghcb.as_bytes());
         self.msr_request(MsrCode::REGISTER_GHCB_REQUEST.with(address >> 12));
         self.msr_request(address)
     }
 
+    /// A request with its header and `fields`, in a fresh GHCB.
     #[track_caller]
     pub fn request(&mut self, code: ExitCode, info: [u64; 2], fields: &[(Field, u64)]) -> &mut Step {
         self.raw_request(&[&header(code, info), fields].concat(), &[])
@@ -293,13 +255,13 @@ impl Program {
     /// Reads a field of the last request's GHCB.
     #[track_caller]
     pub fn reply(&mut self, field: Field) -> &mut Step {
-        self.load(shared(self.next_ghcb - PAGE_SIZE as u64 + field as u64))
+        self.load(shared(self.last_ghcb() + field as u64))
     }
 
     /// Reads the start of that GHCB's buffer.
     #[track_caller]
-    pub fn scratch(&mut self) -> &mut Step {
-        self.load(shared(self.next_ghcb - PAGE_SIZE as u64 + 0x800))
+    pub(crate) fn scratch(&mut self) -> &mut Step {
+        self.load(shared(self.last_ghcb() + 0x800))
     }
 }
 

@@ -1,6 +1,7 @@
 //! #VC, the checks on GHCB requests, and Restricted Injection.
 
-use crate::guest::{FREE, Guest, shared};
+use crate::guest::Guest;
+use crate::layout::{FREE, IMAGE, shared};
 use crate::program::{RDMSR, header};
 use crate::requests::{END_OF_INTERRUPT, NMI, TO_SELF};
 use snp_abi::Vmpl;
@@ -8,8 +9,7 @@ use snp_abi::ghcb::{ExitCode, Field, Malformed, MsrCode, REPLY_MALFORMED};
 
 const CPUID: [u8; 2] = [0x0f, 0xa2];
 
-#[test]
-fn intercepted_instructions_raise_vc() {
+pub fn vc_exceptions() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     program.step(&CPUID, [0; 3]).raises(29, ExitCode::CPUID.0);
@@ -21,29 +21,27 @@ fn intercepted_instructions_raise_vc() {
     program.step(&RDMSR, [0, 0xc001_0131, 0]).answers(0x27);
     program.msr_request(MsrCode::SEV_INFO_REQUEST.with(0)).answers(0x0002_0001_3300_0001);
     program.msr_request(MsrCode::FEATURES_REQUEST.with(0)).answers(0x37081);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
-#[test]
-fn xsaveopt_is_there_for_firmware_that_needs_it() {
+pub fn xsaveopt() -> Guest {
     const SET_OSXSAVE: [u8; 3] = [0x0f, 0x22, 0xe0];
     const XSETBV: [u8; 3] = [0x0f, 0x01, 0xd1];
     const XSAVEOPT_AT_RCX: [u8; 3] = [0x0f, 0xae, 0x31];
     let mut guest = Guest::new();
-    let area = crate::guest::IMAGE.end - 0x400;
+    let area = IMAGE.end - 0x400;
     let program = &mut guest.programs[0];
     program.request(ExitCode::CPUID, [0; 2], &[(Field::Rax, 0xd), (Field::Rcx, 1), (Field::Xcr0, 1)]);
-    program.reply(Field::Rax).gives(1u64);
+    program.reply(Field::Rax).gives(1u64).of_which_count(1);
     program.step(&SET_OSXSAVE, [0x4_0660, 0, 0]);
     program.step(&XSETBV, [3, 0, 0]);
     program.step(&XSAVEOPT_AT_RCX, [3, area, 0]);
     // MXCSR and its mask.
-    program.load(area + 24).gives(0xffff_0000_1f80u64);
-    guest.finishes_at(Vmpl::Vmpl0);
+    program.load(area + 24).gives(0xffff_0000_1f80u64).of_which_count(0xffff_ffff);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
-#[test]
-fn a_field_counts_only_with_its_valid_bit() {
+pub fn valid_bits() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     let whole =
@@ -55,17 +53,16 @@ fn a_field_counts_only_with_its_valid_bit() {
     }
     program.raw_request(&whole, &[]);
     program.reply(Field::ExitInfo1).gives(0u64);
-    program.reply(Field::Rbx).gives(0x4073u64);
+    program.reply(Field::Rbx).gives(0x4073u64).of_which_count(0x3f);
     program.request(ExitCode(0x8000_1234), [0; 2], &[]);
     program.reply(Field::ExitInfo2).gives(Malformed::INVALID_EVENT.0);
     program.request(ExitCode::MMIO_READ, [0xfec0_0000, 4], &[(Field::Scratch, 0x10_0000)]);
     program.reply(Field::ExitInfo2).gives(Malformed::INVALID_SCRATCH.0);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
 /// From `kvm_get_msr_common` and `kvm_set_msr_common`, which the series leaves as they are.
-#[test]
-fn an_msr_that_kvm_does_not_know_gives_gp() {
+pub fn unknown_msr() -> Guest {
     const LS_CFG: u64 = 0xc001_1020;
     const SYSCFG: u64 = 0xc001_0010;
     let mut guest = Guest::new();
@@ -78,25 +75,17 @@ fn an_msr_that_kvm_does_not_know_gives_gp() {
     program.reply(Field::ExitInfo1).gives(0u64);
     program.write_msr(SYSCFG, 0);
     program.is_told_to_raise_gp();
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
-#[test]
-fn a_ghcb_must_be_registered() {
+pub fn unregistered_ghcb() -> Guest {
     let mut guest = Guest::new();
+    guest.programs[0].report();
     guest.programs[0].msr_request(FREE).never_completes();
-    guest.ends_with("a GHCB at 0x400000 that it has not registered");
+    guest.ends_with("a GHCB at 0x400000 that it has not registered")
 }
 
-#[test]
-fn a_halt_that_nothing_can_end_ends_the_vm() {
-    let mut guest = Guest::new();
-    guest.programs[0].halt().never_completes();
-    guest.ends_with("every vCPU has halted");
-}
-
-#[test]
-fn an_interrupt_rings_the_doorbell_and_the_next_waits_for_an_eoi() {
+pub fn doorbell() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     program.enable_apic();
@@ -111,5 +100,5 @@ fn an_interrupt_rings_the_doorbell_and_the_next_waits_for_an_eoi() {
     program.store(shared(FREE), 0);
     program.send(0, NMI).raises(28, 0);
     program.load(shared(FREE)).gives(0x8100u64);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }

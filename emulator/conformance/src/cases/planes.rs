@@ -1,6 +1,7 @@
 //! VMPLs: their masks, their VMSAs, and the switches between them.
 
-use crate::guest::{FREE, Guest, vmsa_of};
+use crate::guest::Guest;
+use crate::layout::{FREE, vmsa_of};
 use crate::program::Flag;
 use snp_abi::PageSize::Size4K;
 use snp_abi::Vmpl::{Vmpl0, Vmpl1, Vmpl2};
@@ -16,8 +17,7 @@ fn field(vmpl: Vmpl, offset: usize) -> u64 {
     vmsa_of(vmpl) + offset as u64
 }
 
-#[test]
-fn a_vmpl_has_only_what_it_was_granted() {
+pub fn vmpl_permissions() -> Guest {
     let mut guest = Guest::new();
     guest.attach(Vmpl1);
     let [svsm, l1, ..] = &mut guest.programs;
@@ -31,12 +31,10 @@ fn a_vmpl_has_only_what_it_was_granted() {
     l1.rmpadjust(FREE, Vmpl1, Permissions::all(), false).gives(RmpStatus::FAIL_PERMISSION.0);
     l1.rmpadjust(FREE, Vmpl2, Permissions::all(), false).gives(RmpStatus::FAIL_PERMISSION.0);
     l1.rmpadjust(FREE, Vmpl2, Permissions::READ, false).gives(0u64);
-    l1.store(FREE, 8).never_completes();
-    guest.ends_with("RMP violation: VMPL1 tried to write page 0x400000");
+    guest.finishes_at(Vmpl1)
 }
 
-#[test]
-fn a_switch_goes_through_the_vmsa() {
+pub fn vmpl_switch() -> Guest {
     const TO_XMM0: [u8; 5] = [0x66, 0x48, 0x0f, 0x6e, 0xc0];
     const FROM_XMM0: [u8; 5] = [0x66, 0x48, 0x0f, 0x7e, 0xc0];
     let mut guest = Guest::new();
@@ -53,32 +51,30 @@ fn a_switch_goes_through_the_vmsa() {
     svsm.store(field(Vmpl1, offset_of!(Vmsa, fpreg_xmm)), 3);
     svsm.msr_request(msr_run_vmpl(Vmpl1)).never_completes();
     l1.step(&FROM_XMM0, [0; 3]).gives(3u64);
-    guest.finishes_at(Vmpl1);
+    guest.finishes_at(Vmpl1)
 }
 
-#[test]
-fn a_running_vmsa_is_busy() {
+pub fn busy_vmsa() -> Guest {
     let mut guest = Guest::new();
     guest.attach(Vmpl1);
     let [svsm, l1, ..] = &mut guest.programs;
     svsm.rmpadjust(vmsa_of(Vmpl1), Vmpl1, Permissions::READ, true).gives(0u64);
     svsm.msr_request(msr_run_vmpl(Vmpl1)).never_completes();
     l1.rmpadjust(vmsa_of(Vmpl1), Vmpl2, Permissions::READ, false).gives(RmpStatus::FAIL_INUSE.0);
-    guest.finishes_at(Vmpl1);
+    guest.finishes_at(Vmpl1)
 }
 
-#[test]
-fn entering_a_disabled_vmsa_ends_the_vm() {
+pub fn disabled_vmsa() -> Guest {
     let mut guest = Guest::new();
     guest.attach(Vmpl1);
     guest.programs[0].store(field(Vmpl1, offset_of!(Vmsa, efer)), 0xd00);
+    guest.programs[0].report();
     guest.programs[0].msr_request(msr_run_vmpl(Vmpl1)).never_completes();
-    guest.ends_with("cannot be entered: its EFER.SVME is clear");
+    guest.ends_with("cannot be entered: its EFER.SVME is clear")
 }
 
 /// KVM finds the page mapped and private, so it enters the guest again. No patch of the series changes that.
-#[test]
-fn a_forbidden_access_goes_on_once_it_is_allowed() {
+pub fn forbidden_access() -> Guest {
     const TRYING: Flag = Flag(0);
     const GRANTING: Flag = Flag(1);
     const GRANTED: Flag = Flag(2);
@@ -102,16 +98,5 @@ fn a_forbidden_access_goes_on_once_it_is_allowed() {
     other.rest();
     l2.await_flag(GRANTED);
     l2.finish();
-    guest.finishes_with([other]);
-}
-
-#[test]
-fn a_forbidden_access_that_no_vcpu_is_left_to_allow_ends_the_run() {
-    let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2]);
-    let [svsm, l1, l2, _] = &mut guest.programs;
-    svsm.pvalidate(FREE, Size4K, true);
-    svsm.run(Vmpl1).never_completes();
-    l1.run(Vmpl2).never_completes();
-    l2.load(FREE).never_completes();
-    guest.ends_with("RMP violation: VMPL2 tried to read page 0x400000");
+    guest.finishes_with([other])
 }

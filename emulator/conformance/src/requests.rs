@@ -1,10 +1,11 @@
-//! The requests that tests of planes and APICs are made of.
+//! The requests that the cases on planes and APICs are made of.
 
-use crate::guest::{FREE, features_of, shared};
-use crate::program::{Program, Step, header};
+use crate::layout::{FREE, shared};
+use crate::program::{Program, header};
+use crate::step::Step;
 use snp_abi::Vmpl;
 use snp_abi::ghcb::{ApRequest, ExitCode, Field, MsrCode, REPLY_EXCEPTION, msr_run_vmpl};
-use snp_abi::termination::Termination;
+use snp_abi::vmsa::SevFeatures;
 use zerocopy::IntoBytes;
 
 pub const APIC_BASE: u64 = 0x1b;
@@ -36,19 +37,28 @@ pub const RESET_HOLD: u64 = MsrCode::AP_RESET_HOLD_REQUEST.with(0);
 pub const NO_FURTHER_SIGNAL: u64 = 0x8000;
 pub const DOORBELL: u64 = FREE + 0x10_0000;
 
-impl Program {
-    #[track_caller]
-    pub fn finish(&mut self) {
-        self.msr_request(Termination::GENERAL.to_msr()).never_completes();
-    }
+/// VMPL0 has Restricted Injection, as an SVSM does.
+pub fn features_of(vmpl: Vmpl) -> SevFeatures {
+    let mut features = SevFeatures::SNP_ACTIVE;
+    features.set(SevFeatures::RESTRICTED_INJECTION, vmpl == Vmpl::Vmpl0);
+    features
+}
 
+impl Program {
+    /// Run VMPL, in the GHCB MSR.
     #[track_caller]
     pub fn run(&mut self, plane: Vmpl) -> &mut Step {
         self.msr_request(msr_run_vmpl(plane))
     }
 
     #[track_caller]
-    pub fn ap_creation(&mut self, action: ApRequest, apic_id: u32, plane: Vmpl, vmsa: u64) -> &mut Step {
+    pub(crate) fn ap_creation(
+        &mut self,
+        action: ApRequest,
+        apic_id: u32,
+        plane: Vmpl,
+        vmsa: u64,
+    ) -> &mut Step {
         let features = [(Field::Rax, features_of(plane).0)];
         self.request(ExitCode::AP_CREATION, [action.exit_info(apic_id, plane), vmsa], &features)
     }
@@ -62,54 +72,54 @@ impl Program {
 
     /// The step gives the lower half.
     #[track_caller]
-    pub fn read_msr(&mut self, msr: u64) -> &mut Step {
+    pub(crate) fn read_msr(&mut self, msr: u64) -> &mut Step {
         self.request(ExitCode::MSR, [0; 2], &[(Field::Rcx, msr)]);
         self.reply(Field::Rax)
     }
 
     #[track_caller]
-    pub fn write_msr(&mut self, msr: u64, value: u64) -> &mut Step {
+    pub(crate) fn write_msr(&mut self, msr: u64, value: u64) -> &mut Step {
         let fields = [(Field::Rcx, msr), (Field::Rax, value & 0xffff_ffff), (Field::Rdx, value >> 32)];
         self.request(ExitCode::MSR, [1, 0], &fields)
     }
 
     #[track_caller]
-    pub fn is_told_to_raise_gp(&mut self) {
+    pub(crate) fn is_told_to_raise_gp(&mut self) {
         self.reply(Field::ExitInfo1).gives(REPLY_EXCEPTION);
         self.reply(Field::ExitInfo2).gives(0x8000_0b0du64);
     }
 
     #[track_caller]
-    pub fn read_xapic(&mut self, offset: u64) -> &mut Step {
+    pub(crate) fn read_xapic(&mut self, offset: u64) -> &mut Step {
         self.raw_request(&header(ExitCode::MMIO_READ, [APIC_PAGE + offset, 4]), &[0; 8]);
         self.scratch()
     }
 
     #[track_caller]
-    pub fn write_xapic(&mut self, offset: u64, value: u32) {
+    pub(crate) fn write_xapic(&mut self, offset: u64, value: u32) {
         self.raw_request(&header(ExitCode::MMIO_WRITE, [APIC_PAGE + offset, 4]), value.as_bytes());
     }
 
     /// Enough to send interrupts, and not to get any.
     #[track_caller]
-    pub fn enter_x2apic_mode(&mut self) {
+    pub(crate) fn enter_x2apic_mode(&mut self) {
         self.write_msr(APIC_BASE, APIC_PAGE | X2APIC);
     }
 
     #[track_caller]
-    pub fn enable_apic(&mut self) {
+    pub(crate) fn enable_apic(&mut self) {
         self.enter_x2apic_mode();
         self.write_msr(SPURIOUS, 0x1ff);
     }
 
     #[track_caller]
-    pub fn send(&mut self, apic_id: u64, command: u64) -> &mut Step {
+    pub(crate) fn send(&mut self, apic_id: u64, command: u64) -> &mut Step {
         self.write_msr(0x830, apic_id << 32 | command)
     }
 
     /// `entry` is the vector, with any mode.
     #[track_caller]
-    pub fn start_timer(&mut self, entry: u64, milliseconds: u64) {
+    pub(crate) fn start_timer(&mut self, entry: u64, milliseconds: u64) {
         self.write_msr(0x83e, 0xb);
         self.write_msr(LVT_TIMER, entry);
         self.write_msr(0x838, milliseconds * 1_000_000);
@@ -117,14 +127,14 @@ impl Program {
 
     /// Lets VMPL0 get interrupts, which it then finds at [`DOORBELL`].
     #[track_caller]
-    pub fn listen(&mut self) {
+    pub(crate) fn listen(&mut self) {
         self.enable_apic();
         self.request(ExitCode::HV_DOORBELL, [1, DOORBELL], &[]);
         self.store(shared(DOORBELL), NO_FURTHER_SIGNAL);
     }
 
     #[track_caller]
-    pub fn has_heard(&mut self, vector: u64) {
+    pub(crate) fn has_heard(&mut self, vector: u64) {
         self.load(shared(DOORBELL)).gives(NO_FURTHER_SIGNAL | vector);
     }
 }

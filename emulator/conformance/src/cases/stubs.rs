@@ -1,7 +1,8 @@
 //! What L1 can do with a stub: a tiny VMSA of VMPL1, put on some plane for one job. It rests on patches 57/60, "kvm:
 //! sev: Allow for VMPL level specification in AP create", and 42/60, "kvm: x86: Make local APIC code aware of planes".
 
-use crate::guest::{FREE, Guest, vmsa_of};
+use crate::guest::Guest;
+use crate::layout::{FREE, vmsa_of};
 use crate::program::{Flag, Program, STI_HLT};
 use crate::requests::{END_OF_INTERRUPT, HALTED, RESET_HOLD};
 use snp_abi::PageSize::Size4K;
@@ -25,39 +26,47 @@ fn with_two_vcpus(mut guest: Guest) -> (Guest, Program) {
     (guest, other)
 }
 
-#[test]
-fn a_stub_takes_a_vcpu_from_a_guest_that_spins_halts_or_faults() {
-    let load = [0x48, 0x8b, 0x00];
-    for stuck in [&[0xeb, 0xfe][..], &STI_HLT, &load] {
-        let (mut guest, mut other) = with_two_vcpus(Guest::with_planes(&[Vmpl1]));
-        guest.enable(Vmpl3);
-        let mut stub = guest.add(Vmpl1);
-        let [svsm, l1, _, l3] = &mut guest.programs;
-        l1.steps.last_mut().unwrap().never_completes();
-        svsm.pvalidate(FREE, Size4K, true);
-        svsm.create(1, Vmpl3, vmsa_of(Vmpl3));
-        svsm.raise(ASKED);
-        other.await_flag(ASKED);
-        other.run(Vmpl3);
-        l3.raise(BUSY);
-        l3.step(stuck, [FREE, 0, 0]).never_completes();
+fn a_stub_takes_a_vcpu_from_a_guest(stuck: &[u8]) -> Guest {
+    let (mut guest, mut other) = with_two_vcpus(Guest::with_planes(&[Vmpl1]));
+    guest.enable(Vmpl3);
+    let mut stub = guest.add(Vmpl1);
+    let [svsm, l1, _, l3] = &mut guest.programs;
+    l1.steps.last_mut().unwrap().never_completes();
+    svsm.pvalidate(FREE, Size4K, true);
+    svsm.create(1, Vmpl3, vmsa_of(Vmpl3));
+    svsm.raise(ASKED);
+    other.await_flag(ASKED);
+    other.run(Vmpl3);
+    l3.raise(BUSY);
+    l3.step(stuck, [FREE, 0, 0]).never_completes();
 
-        svsm.await_flag(BUSY);
-        svsm.linger();
-        svsm.create(1, Vmpl3, stub.vmsa);
-        stub.run(Vmpl0).never_completes();
-        // The guest's VMSA is no longer busy.
-        other.clear_exit(vmsa_of(Vmpl3));
-        other.raise(DONE);
-        other.rest();
-        svsm.await_flag(DONE);
-        svsm.finish();
-        guest.finishes_with([other, stub]);
-    }
+    svsm.await_flag(BUSY);
+    svsm.linger();
+    svsm.create(1, Vmpl3, stub.vmsa);
+    stub.run(Vmpl0).never_completes();
+    // The guest's VMSA is no longer busy.
+    other.clear_exit(vmsa_of(Vmpl3));
+    other.raise(DONE);
+    other.rest();
+    svsm.await_flag(DONE);
+    svsm.finish();
+    guest.finishes_with([other, stub])
 }
 
-#[test]
-fn a_stub_lends_an_offline_vcpu_to_a_guest_and_interrupts_l1() {
+pub fn stub_ends_spin() -> Guest {
+    a_stub_takes_a_vcpu_from_a_guest(&[0xeb, 0xfe])
+}
+
+pub fn stub_ends_halt() -> Guest {
+    a_stub_takes_a_vcpu_from_a_guest(&STI_HLT)
+}
+
+pub fn stub_ends_fault() -> Guest {
+    // mov rax, [rax]
+    a_stub_takes_a_vcpu_from_a_guest(&[0x48, 0x8b, 0x00])
+}
+
+pub fn stub_lends_vcpu() -> Guest {
     let mut guest = Guest::with_planes(&[Vmpl1]);
     guest.enable(Vmpl2);
     let [mut offline, mut stub, mut online] = [Vmpl1; 3].map(|vmpl| guest.add(vmpl));
@@ -89,11 +98,10 @@ fn a_stub_lends_an_offline_vcpu_to_a_guest_and_interrupts_l1() {
     l1.rest();
     online.await_flag(DONE);
     online.finish();
-    guest.finishes_with([other, offline, stub, online]);
+    guest.finishes_with([other, offline, stub, online])
 }
 
-#[test]
-fn a_stub_on_the_guests_plane_interrupts_the_guest_for_l1() {
+pub fn stub_interrupts() -> Guest {
     let mut guest = Guest::with_planes(&[Vmpl1]);
     guest.enable(Vmpl2);
     let mut stub = guest.add(Vmpl1);
@@ -125,5 +133,5 @@ fn a_stub_on_the_guests_plane_interrupts_the_guest_for_l1() {
     l2.rest();
     l1.await_flag(DONE);
     l1.finish();
-    guest.finishes_with([other, stub]);
+    guest.finishes_with([other, stub])
 }

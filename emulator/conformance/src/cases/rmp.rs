@@ -1,6 +1,7 @@
 //! Validation, page sizes and conversions.
 
-use crate::guest::{FREE, Guest, shared};
+use crate::guest::Guest;
+use crate::layout::{FREE, shared};
 use crate::program::header;
 use snp_abi::PageSize::{Size2M, Size4K};
 use snp_abi::ghcb::{ExitCode, PageOperation, PageStateEntry};
@@ -11,8 +12,7 @@ use zerocopy::IntoBytes;
 const SECRET: u64 = 0x5ec2_e75e_c2e7;
 const GARBAGE: u64 = 0xcccc_cccc_cccc_cccc;
 
-#[test]
-fn a_page_is_usable_only_while_it_is_validated() {
+pub fn validation() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     program.load(FREE).raises(29, 0x404);
@@ -25,11 +25,10 @@ fn a_page_is_usable_only_while_it_is_validated() {
     program.store(FREE, 0).raises(29, 0x404);
     program.pvalidate(shared(FREE), Size4K, true).raises(14, 9);
     program.step(&[0x0f, 0x0b], [0; 3]).raises(6, 0);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
-#[test]
-fn contents_do_not_survive_a_conversion() {
+pub fn conversion() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     let last = FREE + 0xff8;
@@ -37,17 +36,16 @@ fn contents_do_not_survive_a_conversion() {
     program.load(shared(last)).gives(SECRET);
     program.convert(FREE, PageOperation::PRIVATE);
     program.pvalidate(FREE, Size4K, true);
-    program.load(last).gives(GARBAGE);
+    program.load(last).gives(GARBAGE).in_place_of(SECRET);
     program.store(last, SECRET);
     program.convert(FREE, PageOperation::SHARED);
-    program.load(shared(last)).gives(GARBAGE);
+    program.load(shared(last)).gives(GARBAGE).in_place_of(SECRET);
     program.convert(FREE, PageOperation::PRIVATE);
     program.load(last).raises(29, 0x404);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
-#[test]
-fn a_large_entry_splits_and_then_mismatches() {
+pub fn large_pages() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     let entry = PageStateEntry::new(Gpa(FREE).frame(), Size2M, PageOperation::PRIVATE);
@@ -59,17 +57,16 @@ fn a_large_entry_splits_and_then_mismatches() {
     program.load(FREE + 0x1000).raises(29, 0x404);
     program.load(FREE + 0x1f_f000).gives(SECRET);
     program.pvalidate(FREE, Size2M, false).gives(RmpStatus::FAIL_SIZEMISMATCH.0);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }
 
 /// KVM passes such a fault to QEMU, which takes it as a request. No patch of the series changes that.
-#[test]
-fn a_shared_access_to_a_private_page_converts_it() {
+pub fn implicit_conversion() -> Guest {
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     program.pvalidate(FREE, Size4K, true).gives(0u64);
     program.store(shared(FREE), 7);
     program.load(shared(FREE)).gives(7u64);
     program.load(FREE).raises(29, 0x404);
-    guest.finishes_at(Vmpl::Vmpl0);
+    guest.finishes_at(Vmpl::Vmpl0)
 }

@@ -1,7 +1,8 @@
 //! The APIC of a plane that has no devices. By patch 42/60, "kvm: x86: Make local APIC code aware of planes", it is
 //! KVM's ordinary one.
 
-use crate::guest::{FREE, Guest, shared};
+use crate::guest::Guest;
+use crate::layout::{FREE, shared};
 use crate::program::{Flag, Program};
 use crate::requests::{
     APIC_BASE, APIC_PAGE, BOOT_CPU, END_OF_INTERRUPT, IN_SERVICE, LVT_TIMER, NMI, REQUESTED, SPURIOUS,
@@ -15,9 +16,9 @@ const PARAVIRTUAL_EOI: u64 = 0x4b56_4d04;
 /// Lets in any interrupt that waits: sti; nop; cli.
 const WINDOW: [u8; 3] = [0xfb, 0x90, 0xfa];
 
-/// Runs a program on plane 2.
+/// A guest with a program on plane 2.
 #[track_caller]
-fn on_plane_2(write: impl FnOnce(&mut Program)) {
+fn on_plane_2(write: impl FnOnce(&mut Program)) -> Guest {
     let mut guest = Guest::with_planes(&[Vmpl1, Vmpl2]);
     let [svsm, l1, l2, _] = &mut guest.programs;
     svsm.run(Vmpl1).never_completes();
@@ -26,11 +27,10 @@ fn on_plane_2(write: impl FnOnce(&mut Program)) {
     l1.write_msr(TASK_PRIORITY, 0xf0);
     l1.run(Vmpl2).never_completes();
     write(l2);
-    guest.finishes_at(Vmpl2);
+    guest.finishes_at(Vmpl2)
 }
 
-#[test]
-fn a_plane_starts_in_xapic_mode_and_changes_it_only_in_legal_ways() {
+pub fn apic_modes() -> Guest {
     on_plane_2(|plane| {
         plane.read_msr(APIC_BASE).gives(APIC_PAGE | XAPIC | BOOT_CPU);
         plane.read_msr(SPURIOUS);
@@ -45,11 +45,10 @@ fn a_plane_starts_in_xapic_mode_and_changes_it_only_in_legal_ways() {
         plane.write_msr(APIC_BASE, APIC_PAGE | X2APIC);
         plane.is_told_to_raise_gp();
         plane.read_msr(APIC_BASE).gives(APIC_PAGE);
-    });
+    })
 }
 
-#[test]
-fn an_xapic_is_reached_by_the_logical_id_that_it_was_given() {
+pub fn logical_ids() -> Guest {
     on_plane_2(|plane| {
         plane.write_xapic(0xf0, 0x1ff);
         plane.write_xapic(0xd0, 4 << 24);
@@ -59,11 +58,10 @@ fn an_xapic_is_reached_by_the_logical_id_that_it_was_given() {
         }
         plane.read_xapic(0x210).gives(1u64 << 0x10);
         plane.spin_for(0x30);
-    });
+    })
 }
 
-#[test]
-fn vectors_need_the_software_enable_bit_and_wait_for_if_and_their_priority() {
+pub fn apic_priorities() -> Guest {
     const TO_CR8: [u8; 4] = [0x44, 0x0f, 0x22, 0xc0];
     on_plane_2(|plane| {
         plane.enter_x2apic_mode();
@@ -84,11 +82,10 @@ fn vectors_need_the_software_enable_bit_and_wait_for_if_and_their_priority() {
         plane.write_msr(TASK_PRIORITY, 0);
         // In the shadow of STI the HLT comes first, and so cannot miss the interrupt.
         plane.halt_for(0x30);
-    });
+    })
 }
 
-#[test]
-fn the_timer_ends_a_halt_and_interrupts_a_loop() {
+pub fn apic_timer() -> Guest {
     on_plane_2(|plane| {
         plane.enable_apic();
         plane.start_timer(0x30, 20);
@@ -98,21 +95,19 @@ fn the_timer_ends_a_halt_and_interrupts_a_loop() {
         plane.spin_for(0x31);
         plane.write_msr(END_OF_INTERRUPT, 0);
         plane.halt_for(0x31);
-    });
+    })
 }
 
-#[test]
-fn a_second_nmi_waits_until_the_first_is_complete() {
+pub fn second_nmi() -> Guest {
     on_plane_2(|plane| {
         plane.enter_x2apic_mode();
         plane.send(0, NMI).raises(2, 0);
         plane.send(0, NMI);
         plane.request(ExitCode::NMI_COMPLETE, [0; 2], &[]).raises(2, 0);
-    });
+    })
 }
 
-#[test]
-fn clearing_a_flag_ends_an_interrupt_that_no_other_waits_for() {
+pub fn paravirtual_eoi() -> Guest {
     on_plane_2(|plane| {
         plane.enable_apic();
         plane.write_msr(PARAVIRTUAL_EOI, FREE | 1);
@@ -126,11 +121,10 @@ fn clearing_a_flag_ends_an_interrupt_that_no_other_waits_for() {
         plane.read_msr(IN_SERVICE).gives(1u64 << 0x10);
         plane.store(shared(FREE), 0);
         plane.read_msr(IN_SERVICE).gives(0u64);
-    });
+    })
 }
 
-#[test]
-fn an_ipi_stays_in_its_plane_and_wakes_another_vcpu() {
+pub fn plane_ipi() -> Guest {
     const READY: Flag = Flag(0);
     const SENT: Flag = Flag(1);
     const HAS_DEVICES: Flag = Flag(2);
@@ -160,5 +154,5 @@ fn an_ipi_stays_in_its_plane_and_wakes_another_vcpu() {
     other.has_heard(0);
     other.await_flag(SENT);
     other.finish();
-    guest.finishes_with([other, second]);
+    guest.finishes_with([other, second])
 }
