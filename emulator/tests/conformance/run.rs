@@ -7,10 +7,12 @@ use emulator::{Error, Launch, Machine, Options, Throttle, with_path};
 use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_INSERT};
 use igvm_images::Plan;
+use std::fs::{self, File};
+use std::iter;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{fs, iter};
 use test_ca::Chip;
 use zerocopy::FromBytes;
 
@@ -90,11 +92,13 @@ impl Host {
             .unwrap();
         let status = machine.status().unwrap();
         let ending = status.ending.unwrap_or_else(|| status.vcpus.join("; "));
-        let ram = fs::read(ram).unwrap();
+        let ram = File::open(ram).unwrap();
         let inner = guest.inner.iter().flat_map(|inner| &inner.programs).map(|program| (INNER, program));
         let mut outcomes = Vec::new();
         for (base, program) in guest.all_programs().map(|program| (0, program)).chain(inner) {
-            let found = ram[(base + program.results) as usize..].chunks(size_of::<Outcome>());
+            let mut results = vec![0; program.steps.len() * size_of::<Outcome>()];
+            ram.read_exact_at(&mut results, base + program.results).unwrap();
+            let found = results.chunks(size_of::<Outcome>());
             let found = found.map(|bytes| Outcome::read_from_bytes(bytes).unwrap());
             let completed =
                 iter::zip(&program.steps, found).take_while(|(step, found)| step.check(*found, &ending));
