@@ -28,7 +28,7 @@ fn l1_gets_its_cpus_back_however_a_guest_ends() {
     let append = format!("--append={}", vm::StockGuest::QUICK);
     let options = ["--relocatable", "--job", "job", "--copy", snpguest.to_str().unwrap(), &append];
     folder.linux_image("guest.igvm", &options).exits(0);
-    folder.linux_image("debug.igvm", &["--cpus", "2", &append]).exits(0);
+    folder.linux_image("debug.igvm", &["--memory", "256M", &append]).exits(0);
     folder.write("disk", [b"L1's disk".as_slice(), &[0; 503]].concat());
 
     let options =

@@ -3,14 +3,14 @@
 mod hardware;
 mod throttle;
 
-use crate::failure::{Failure, OrBadInput, Outcome, exit_with};
+use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, DiskOption, Log, Output, Relay};
 use crate::image::LoaderOptions;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use igvm_images::Plan;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -198,11 +198,16 @@ fn start(
     if let Some(l1) = &mut l1
         && (arguments.containers || (arguments.host == HostName::Nested && has_room))
     {
-        let root =
-            if let Host::Emulated(emulator) = &machine.host { Some(emulator.root_pem()) } else { None };
+        let (image, root) = match &machine.host {
+            Host::Hardware(hardware) => (fs::read(&hardware.image).context("cannot read the image")?, None),
+            Host::Emulated(emulator) => {
+                (own_image.map_or_else(|| parts.svsm_image(), Ok)?, Some(emulator.root_pem()))
+            }
+            _ => return bad_input("--containers needs SEV-SNP, which --host plain lacks"),
+        };
         session.pool = StockL1::pool_arguments(machine.memory, true);
         l1.add_network(parts)?;
-        l1.add_builder(&own_image.map_or_else(|| parts.svsm_image(), Ok)?, root.as_deref())?;
+        l1.add_builder(&image, root.as_deref())?;
     }
     if let Some((l1, job)) = l1.as_ref().zip(job) {
         return exit_with(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?);

@@ -2,7 +2,7 @@
 
 use crate::device::{self, Device};
 use crate::kind::{Launch, MemoryMap};
-use crate::{Error, Image, Pool, Vcpu, cpuid, dedicated};
+use crate::{Error, Image, Pool, Vcpu, cpuid, entry};
 use snp_abi::cpuid::CpuidPage;
 use snp_abi::firmware::{GuestStatus, PlatformStatus};
 use snp_abi::message::Message;
@@ -72,8 +72,7 @@ impl Guest {
         let Image { plan, kind, .. } = image;
         let device = Device::open()?;
         let cpuid = transmute!(options.cpuid.as_deref().copied().unwrap_or_else(cpuid::page));
-        let taken =
-            options.dedicated_cpus.map(|cpus| dedicated::take_cpus(&device, cpus.get())).transpose()?;
+        let taken = options.dedicated_cpus.map(|cpus| entry::take_cpus(&device, cpus.get())).transpose()?;
         let dedication = taken.map(|dedication| {
             let mut page = [0; PAGE_SIZE];
             page[..size_of_val(&dedication)].copy_from_slice(dedication.as_bytes());

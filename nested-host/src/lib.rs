@@ -22,6 +22,7 @@ mod console;
 mod cpuid;
 mod dedicated;
 mod device;
+mod entry;
 mod error;
 mod exits;
 mod guest;
@@ -37,8 +38,9 @@ mod serve;
 mod vcpu;
 
 pub use console::Decoder as ConsoleDecoder;
-pub use dedicated::{Arena, Entry};
+pub use dedicated::Arena;
 pub use device::RunState;
+pub use entry::Entry;
 pub use error::Error;
 pub use guest::{Guest, LaunchOptions, LaunchedVcpu, find_room, platform_status, pool_status};
 pub use image::{Image, KeyedImage};

@@ -1,44 +1,18 @@
 //! The board of a guest on dedicated vCPUs. Its exits go to the host, so its module posts each access in the arena.
 
+use crate::doorbell::{Doorbell, with_word};
 use crate::ending::{Ending, Error, Stop};
 use crate::machine::Machine;
-use crate::memory::Memory;
-use nested_guest_abi::dedicated::{CERTIFICATES, RING, RING_SIZE, Request, Word};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::io::retry_on_intr;
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use nested_guest_abi::dedicated::{RING, RING_SIZE, Request, Word};
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use vm_memory::{GuestAddress, GuestMemoryBackend, VolatileMemory};
+use vm_memory::GuestAddress;
 
 /// Until its module is loaded, a guest that fails has no way to say so.
 const START_LIMIT: Duration = Duration::from_secs(300);
 /// How soon the VMM looks at a device whose guest may offer requests in silence. It does not see a vCPU halt.
 const BATCH_WAIT: Duration = Duration::from_millis(2);
-
-/// An eventfd that the guest's doorbell counts up.
-pub struct Doorbell(OwnedFd);
-
-impl Doorbell {
-    /// Also writes to the arena what the guest must find there.
-    pub fn new(arena: &Memory, certificates: &[u8]) -> io::Result<Self> {
-        arena.put(GuestAddress(CERTIFICATES), certificates).ok_or(io::ErrorKind::InvalidInput)?;
-        with_word(arena, Word::CertificatesSize, |word| word.store(certificates.len() as u32, SeqCst));
-        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
-    }
-
-    /// Wakes the thread that serves the arena.
-    pub fn ring(&self) {
-        // It fails only if the count is at its limit, which wakes that thread too.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-}
-
-fn with_word<T>(arena: &Memory, word: Word, action: impl FnOnce(&AtomicU32) -> T) -> T {
-    let bytes = arena.get_slice(GuestAddress(word as u64), size_of::<u32>()).expect("the arena is mapped");
-    action(bytes.get_atomic_ref(0).expect("the word is aligned"))
-}
 
 impl Machine<'_> {
     fn load(&self, word: Word) -> u32 {
@@ -47,16 +21,6 @@ impl Machine<'_> {
 
     fn store(&self, word: Word, value: u32) {
         with_word(&self.shared(), word, |word| word.store(value, SeqCst));
-    }
-
-    /// Tells the guest that the device in `slot` has news.
-    pub fn ring_guest(&self, slot: usize) -> Result<(), Error> {
-        let had_none =
-            with_word(&self.shared(), Word::Interrupts, |word| word.fetch_or(1 << slot, SeqCst)) == 0;
-        match u8::try_from(self.load(Word::Vector)) {
-            Ok(vector @ 32..) if had_none => Ok(self.backend.ring(vector)?),
-            _ => Ok(()),
-        }
     }
 
     /// Starts the guest, and serves it until it or another thread ends it.
@@ -81,7 +45,7 @@ impl Machine<'_> {
             self.flush_console()?;
             let patience =
                 if has_spoken { self.awaits_batch().then_some(BATCH_WAIT) } else { Some(START_LIMIT) };
-            match self.await_doorbell(doorbell, patience).map_err(Error::io("wait for the guest"))? {
+            match doorbell.wait(&self.ended, patience).map_err(Error::io("wait for the guest"))? {
                 true => self.collect_batches(self.clock.now())?,
                 false if has_spoken => self.collect_batches(Duration::MAX)?,
                 false => {
@@ -114,16 +78,5 @@ impl Machine<'_> {
             self.store(Word::Served, *served);
         }
         Ok(waiting > 0)
-    }
-
-    /// Returns false if the time ran out.
-    fn await_doorbell(&self, doorbell: &Doorbell, patience: Option<Duration>) -> rustix::io::Result<bool> {
-        let mut files = [PollFd::new(&doorbell.0, PollFlags::IN), PollFd::new(&self.ended, PollFlags::IN)];
-        let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
-        let ready = retry_on_intr(|| poll(&mut files, patience.as_ref()))?;
-        if !files[0].revents().is_empty() {
-            rustix::io::read(&doorbell.0, &mut [0; 8])?;
-        }
-        Ok(ready > 0)
     }
 }

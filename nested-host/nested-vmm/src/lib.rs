@@ -26,6 +26,7 @@ mod console;
 mod control;
 mod cpu;
 mod cpuid;
+mod doorbell;
 mod ending;
 mod input;
 mod io_apic;

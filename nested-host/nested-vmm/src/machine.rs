@@ -1,10 +1,10 @@
 //! The board: what its threads have in common, and its buses.
 
-use crate::arena::Doorbell;
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::console::{Output, Serial};
 use crate::cpu::{Activity, Cpu, CpuState};
+use crate::doorbell::{self, Doorbell};
 use crate::ending::{Ending, Error, Stop};
 use crate::io_apic::IoApic;
 use crate::kind::Kind;
@@ -191,6 +191,11 @@ impl<'a> Machine<'a> {
     fn pulse(&self, irq: u8) -> Result<(), Error> {
         let message = lock(&self.io_apic).pulse(irq);
         message.map_or(Ok(()), |message| self.send(None, message))
+    }
+
+    pub fn ring_guest(&self, slot: usize) -> Result<(), Error> {
+        let vector = doorbell::announce(&self.shared(), slot);
+        vector.map_or(Ok(()), |vector| Ok(self.backend.ring(vector)?))
     }
 
     pub fn flush_console(&self) -> Result<(), Error> {

@@ -62,7 +62,8 @@ pub struct Hardware {
     pub(crate) qemu: SnpQemu,
     encryption: Encryption,
     /// The IGVM file.
-    image: PathBuf,
+    /// The IGVM file.
+    pub image: PathBuf,
     /// The VMPL that gets the devices' interrupts. Without one it is L1's, if QEMU is seen to have planes.
     pub device_plane: Option<u8>,
     plan: Box<Plan>,
