@@ -31,8 +31,7 @@ fn l1_gets_its_cpus_back_however_a_guest_ends() {
     folder.linux_image("debug.igvm", &["--memory", "256M", &append]).exits(0);
     folder.write("disk", [b"L1's disk".as_slice(), &[0; 503]].concat());
 
-    let options =
-        "--smp 3 --containers --disk disk --copy guest.igvm --copy debug.igvm --trace trace --timeout 1800";
+    let options = "--smp 3 --memory 2G --containers --disk disk --copy guest.igvm --copy debug.igvm --trace trace --timeout 1800";
     let script = format!("GUESTS={guests}\n{}", include_str!("dedicated/l1.sh"));
     let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], &script).exits(0);
     run.stdout.lines().for_each(|line| println!("{line:.200}"));

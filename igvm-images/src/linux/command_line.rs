@@ -13,8 +13,7 @@ const CLOSED: &str = "console=null sysctl.kernel.sysrq=0 oops=panic";
 
 /// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it, find its serial port
 /// or write its CMOS to start a CPU. Our module starts the CPUs, and stands in for the bounce buffer and `sev-guest`.
-/// With PAT, Linux would map all between its RAM and 4 GiB uncached, and so the arena.
-const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce nopat \
+const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce \
                          initcall_blacklist=snp_init_platform_device";
 
 const MAX_LENGTH: usize = 2047;

@@ -14,8 +14,29 @@
 #include <linux/virtio_anchor.h>
 #include <linux/virtio_config.h>
 
+#include <asm/tlbflush.h>
+
 void *arena[ARENA_PIECES];
 u64 l1_vmpl;
+
+/*
+ * Under KVM, Linux takes all between its RAM and 4 GiB for devices, and maps it uncached whatever it is asked. L1 has
+ * the same pages cached. No other CPU is online yet.
+ */
+static void *map_piece(phys_addr_t start)
+{
+	void *piece = (void __force *)ioremap_encrypted(start, PIECE_SIZE);
+	unsigned int level;
+
+	for (size_t done = 0; piece && done < PIECE_SIZE; done += page_level_size(level)) {
+		pte_t *entry = lookup_address((unsigned long)piece + done, &level);
+
+		set_pte(entry, pte_clear_flags(*entry, _PAGE_PCD | _PAGE_PWT));
+	}
+	guard(preempt)();
+	__flush_tlb_all();
+	return piece;
+}
 
 static int probe(struct platform_device *device)
 {
@@ -27,7 +48,7 @@ static int probe(struct platform_device *device)
 	for (unsigned int i = 0; i < ARENA_PIECES; i++) {
 		struct resource *piece = platform_get_resource(device, IORESOURCE_MEM, i);
 
-		arena[i] = (void __force *)ioremap_encrypted(piece->start, PIECE_SIZE);
+		arena[i] = map_piece(piece->start);
 		if (!arena[i])
 			return -ENOMEM;
 	}
