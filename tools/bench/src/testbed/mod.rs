@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 use vm::{
-    Deferral, Encryption, Hardware, Host, Job, LinuxRecipe, Machine, Parts, SnpQemu, StockGuest, StockL1,
-    this_program,
+    Deferral, Encryption, Hardware, Host, Job, LinuxRecipe, MAX_VCPUS, Machine, Parts, SnpQemu, StockGuest,
+    StockL1, this_program,
 };
 
 /// What an L1 with a Linux guest keeps beyond half of its memory, for the guest's context.
@@ -70,6 +70,16 @@ pub fn run(journal: Journal, folder: &Path, platform: Platform, progress: &mut d
 }
 
 impl Vms {
+    /// A Linux guest leaves L1 a vCPU of its own, and a confined program needs a second one to end its time slices.
+    fn vcpus(&self, place: Place) -> u16 {
+        let cpus = u16::from(self.plan.cpus);
+        match place {
+            Place::Vmpl => cpus + 1,
+            Place::Confined => cpus.max(2),
+            _ => cpus,
+        }
+    }
+
     fn host(&self, place: Place) -> Result<Host> {
         let parts = &self.parts;
         let has_svsm = !matches!(place, Place::Plain | Place::Snp);
@@ -82,7 +92,7 @@ impl Vms {
                     igvm_images::Plan::from_ovmf(&parts.ovmf()?, self.plan.cpus.into())?
                 };
                 let mut emulator = parts.emulator(image)?;
-                emulator.options.nested = place.is_nested();
+                emulator.options.nested = place == Place::Keyed || self.vcpus(place) > MAX_VCPUS as u16;
                 Host::Emulated(Box::new(emulator))
             }
             Platform::Hardware(qemu, encryption) if has_svsm => {
@@ -161,7 +171,10 @@ impl Testbed for Vms {
         let folder = artifacts::Scratch::new("bench")?;
         let mut machine = Machine::new(self.host(place)?);
         let memory = u64::from(self.plan.memory_mib);
-        machine.vcpus = self.plan.cpus.into();
+        machine.vcpus = match self.platform {
+            Platform::Emulator => self.vcpus(place).min(MAX_VCPUS as u16),
+            Platform::Hardware(..) => self.vcpus(place),
+        };
         machine.memory = if place.is_nested() { 2 * (memory + CONTEXT_MIB) } else { memory } << 20;
         machine.qemu_arguments = disks::attach(self, place, folder.path())?;
         // Only a Linux guest may take memory from the place that is measured.

@@ -34,4 +34,4 @@ if [ "$PLACE" = confined ]; then
 fi
 export PATH=$FILES:/usr/bin:/bin:/usr/sbin:/sbin:/opt/pypi/bin:/stock/bin
 unset LD_LIBRARY_PATH
-exec /bin/nsvsm bench agent $root
+exec /bin/taskset -c "0-$((CPUS - 1))" /bin/nsvsm bench agent $root
