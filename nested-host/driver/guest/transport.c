@@ -7,6 +7,7 @@
 
 #include <linux/virtio.h>
 #include <linux/virtio_config.h>
+#include <linux/virtio_ids.h>
 #include <linux/virtio_ring.h>
 #include <uapi/linux/virtio_mmio.h>
 
@@ -182,6 +183,12 @@ static const struct virtio_config_ops operations = {
 	.synchronize_cbs = await_callbacks,
 };
 
+/* The console's driver discards the input that an interrupt brings during its probe. It looks again when it is opened. */
+static bool would_lose_input(const struct virtio_device *device)
+{
+	return device->id.device == VIRTIO_ID_CONSOLE && !device->config_core_enabled;
+}
+
 static irqreturn_t rung(int irq, void *unused)
 {
 	unsigned long pending = xchg(&control()->interrupts, 0);
@@ -191,7 +198,8 @@ static irqreturn_t rung(int irq, void *unused)
 	for_each_set_bit(index, &pending, VIRTIO_SLOTS) {
 		guard(spinlock)(&slots[index].lock);
 		list_for_each_entry(live, &slots[index].queues, link)
-			vring_interrupt(irq, live->queue);
+			if (!would_lose_input(live->queue->vdev))
+				vring_interrupt(irq, live->queue);
 	}
 	return IRQ_HANDLED;
 }

@@ -54,7 +54,7 @@ argument() {
 
 run_for_l1() {
     local device program
-    exec <"$terminal" >"$terminal" 2>&1
+    exec </dev/ttyS0 >/dev/ttyS0 2>&1
     device=$(argument root)
     program=$(argument init)
     if [ -z "$device" ]; then
@@ -76,9 +76,8 @@ load_modules /lib/modules
 insmod /lib/modules/own/nested_guest.ko || [ "${stock_kernel?}" = false ] || exit
 # On dedicated vCPUs it stands in for sev-guest and virtio_mmio, and there is no serial port.
 if [ -c /dev/nested-ports ]; then
-    terminal=/dev/hvc0
+    ln -s hvc0 /dev/ttyS0
 else
-    terminal=/dev/ttyS0
     load_modules /lib/modules/reports
 fi
 mount -t configfs config /sys/kernel/config
@@ -87,7 +86,7 @@ if [ "${debug?}" = false ] || may_debug; then
     load_modules /lib/modules/transport
     if [ "${job?}" = false ]; then run_for_l1; else run_job >/dev/hvc0 2>&1; fi
 else
-    echo "This is a debug image, and no report says that its policy allows debugging. It stops." >"$terminal"
+    echo "This is a debug image, and no report says that its policy allows debugging. It stops." >/dev/ttyS0
     false
 fi
 status=$?
