@@ -300,12 +300,12 @@ fn unguarded_kernel() -> Vec<u8> {
 fn the_rmp_stops_a_write_to_code_that_the_page_tables_allow() {
     let folder = with_subject();
     let kernel = unguarded_kernel();
-    let script = "nsvsm confine --kernel unguarded ./subject write_code; echo survived";
-    let run = folder.in_l1(&["--copy", "subject"], &[("unguarded", &kernel)], script).exits(1);
+    let script = "timeout -s KILL 15 nsvsm confine --kernel unguarded ./subject write_code; echo status=$?";
+    let options = ["--copy", "subject", "--trace", "trace"];
+    assert_eq!(folder.in_l1(&options, &[("unguarded", &kernel)], script).exits(0).value("status"), "137");
+    let trace = folder.text("trace");
+    let stall = trace.lines().find(|line| line.contains("VMPL2 tried to write page")).unwrap();
     // Read and user-execute, and the write comes from the program itself.
-    let run = run
-        .complains("VMPL2 tried to write page")
-        .complains("only the permissions 0x5")
-        .complains("RIP 0x5555");
-    assert!(!run.stdout.contains("survived"));
+    assert_contains(stall, "only the permissions 0x5");
+    assert_contains(stall, "RIP 0x5555");
 }

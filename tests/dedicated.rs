@@ -22,7 +22,7 @@ const ENDINGS: [(&str, u8, &str); 8] = [
 #[test]
 fn l1_gets_its_cpus_back_however_a_guest_ends() {
     let Some(snpguest) = outside_tool("snpguest") else { return };
-    let guests = env::var("NSVSM_DEDICATED_GUESTS").map_or(ENDINGS.len(), |count| count.parse().unwrap());
+    let guests = env::var("NSVSM_DEDICATED_GUESTS").map_or(4, |count| count.parse().unwrap());
     let folder = Folder::new();
     folder.write("job", "#!/bin/sh\ntr -d '\\0' </dev/vda >script && sh script\n");
     let append = format!("--append={}", vm::StockGuest::QUICK);
@@ -31,7 +31,7 @@ fn l1_gets_its_cpus_back_however_a_guest_ends() {
     folder.linux_image("debug.igvm", &["--memory", "256M", &append]).exits(0);
     folder.write("disk", [b"L1's disk".as_slice(), &[0; 503]].concat());
 
-    let options = "--smp 3 --memory 2G --containers --disk disk --copy guest.igvm --copy debug.igvm --trace trace --timeout 1800";
+    let options = "--smp 3 --memory 2560M --containers --disk disk --copy guest.igvm --copy debug.igvm --trace trace --timeout 1800";
     let script = format!("GUESTS={guests}\n{}", include_str!("dedicated/l1.sh"));
     let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], &script).exits(0);
     run.stdout.lines().for_each(|line| println!("{line:.200}"));

@@ -273,7 +273,8 @@ fn many_guests_run_at_once_and_cycles_leak_nothing() {
     let lost: i64 = run.value("lost-kib").parse().unwrap();
     println!("L1's available memory fell by {lost} KiB in {cycles} cycles");
     assert!(lost < 4000);
-    assert_eq!([run.value("residue"), run.value("driver")], ["0", "0 0 0"]);
+    // The driver's one user is the test module.
+    assert_eq!([run.value("residue"), run.value("driver")], ["0", "0 1 0"]);
 
     let parts = Parts::open().unwrap();
     let emulator = parts.emulator(Plan::from_igvm(&parts.svsm_image().unwrap()).unwrap()).unwrap();

@@ -83,10 +83,12 @@ fn newer_ovmf_boots_at_vmpl2_and_a_spinning_guest_is_preempted_without_the_hv_ti
     let mut job = Job::new(format!(
         "set -e
         echo 0 >/sys/devices/system/cpu/cpu1/online; echo alone=$(nproc)
+        nsvsm guest run probe.igvm --nonce {spin} 2>&1 | grep -o 'just one online'
+        echo 1 >/sys/devices/system/cpu/cpu1/online; echo again=$(nproc)
+        taskset -p 1 $$ >/dev/null
         nsvsm guest run probe.igvm --nonce {spin} >spin.txt &
         until grep -qs spinning spin.txt; do kill -0 $!; usleep 100000; done
-        sleep 1; kill -0 $!; echo beside=spinner
-        echo 1 >/sys/devices/system/cpu/cpu1/online; echo again=$(nproc)"
+        sleep 1; kill -0 $!; echo beside=spinner"
     ));
     let probe = parts.elf("nested-guest", "probe-guest").unwrap();
     let mut probe = GuestImage::new(&probe, WINDOW_SIZE);
@@ -94,7 +96,7 @@ fn newer_ovmf_boots_at_vmpl2_and_a_spinning_guest_is_preempted_without_the_hv_ti
     job.add_file("probe.igvm", probe.build().unwrap()).unwrap();
     let (output, console) =
         without(HypervisorFeatures::RESTRICTED_INJECTION_TIMER, &folder.read("svsm.igvm"), 2, &job);
-    assert_eq!(output.unwrap(), "alone=1\nbeside=spinner\nagain=2\n");
+    assert_eq!(output.unwrap(), "alone=1\njust one online\nagain=2\nbeside=spinner\n");
     for line in ["L1 at VMPL2", "host features 0x37", "SEV: SNP running at VMPL2"] {
         assert_contains(&console, line);
     }

@@ -1,6 +1,7 @@
 # shellcheck shell=dash
 # What is stopped, what is traced and what is attested, on the switch path.
 
+taskset -p 1 $$ >/dev/null
 echo hidden >/secret
 ln -s /secret link
 for action in refusals jump_to_data write_code read_kernel write_port exit_to_host; do

@@ -14,7 +14,7 @@ available() {
 start() {
     printf '%s\n' "$3" >"$1.disk"
     truncate -s 4K "$1.disk"
-    nsvsm guest run guest.igvm --memory 192M --cpus "$2" --disk "$1.disk" </dev/null >"$1.out" 2>"$1.err" &
+    nsvsm guest run guest.igvm --memory 256M --cpus "$2" --disk "$1.disk" </dev/null >"$1.out" 2>"$1.err" &
     vmm=$!
 }
 
@@ -68,7 +68,7 @@ await second ready
 for name in first second; do sed "s/^\([a-z]*\) /$name-\1=/" $name.out; done
 echo "beside-two=$(nproc)"
 echo "online=$( (echo 1 >/sys/devices/system/cpu/cpu1/online) 2>&1)"
-echo "third=$(nsvsm guest run guest.igvm --memory 192M 2>&1 </dev/null)"
+echo "third=$(nsvsm guest run guest.igvm --memory 256M 2>&1 </dev/null)"
 echo "confined=$(nsvsm confine -- true 2>&1)"
 kill $first
 wait $first 2>/dev/null

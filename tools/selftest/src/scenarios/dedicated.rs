@@ -4,7 +4,7 @@ use super::SECRET;
 use super::memory::forbidden_read;
 use crate::rig::{Actor, PAGE, Rig};
 use anyhow::{Context, Result, ensure};
-use nested_host::{Error, Inspector, arena_of};
+use nested_host::{Error, Inspector, arena_of, running_guests};
 use snp_abi::{Gpa, Page};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -15,10 +15,10 @@ pub const NAME: &str = "dedicated-hidden";
 /// In L1's working directory.
 pub const IMAGE: &str = "linux.igvm";
 
-/// A guest that sends the secret through its console, and waits.
+/// A guest that sends the secret through its console, and waits. The line's end reuses the start of the buffer.
 pub fn image(parts: &Parts) -> Result<Vec<u8>> {
     let recipe = LinuxRecipe {
-        job: Some(Job::new(format!("echo {}; sleep 600", str::from_utf8(&SECRET)?))),
+        job: Some(Job::new(format!("echo '    {}'; sleep 600", str::from_utf8(&SECRET)?))),
         append: StockGuest::QUICK,
         cpus: Some(1),
         ..LinuxRecipe::default()
@@ -38,7 +38,7 @@ pub fn hidden(rig: &Rig) -> Result<()> {
     let mut vmm = Command::new("nsvsm").args(["guest", "run", IMAGE]).stdout(Stdio::piped()).spawn()?;
     let mut lines = BufReader::new(vmm.stdout.take().context("the VMM has no output")?).lines();
     let said = lines.next().context("the guest printed nothing")??;
-    ensure!(said.as_bytes() == SECRET, "the guest printed {said:?}");
+    ensure!(said.trim().as_bytes() == SECRET, "the guest printed {said:?}");
 
     // L1 finds the secret in the rings, so the host would too if it could read them.
     let mut is_in_rings = false;
@@ -50,9 +50,9 @@ pub fn hidden(rig: &Rig) -> Result<()> {
     }
     ensure!(is_in_rings, "the secret did not go through the arena");
 
-    let guest = Inspector::attach(vmm.id())?;
+    let guest = running_guests()?.into_iter().find(|it| it.pid == vmm.id()).context("the guest has ended")?;
     let mut shared = 0;
-    for page in pages(guest.window()) {
+    for page in pages(&guest.window) {
         let (masks, is_shared) = rig.inspect(page)?;
         ensure!(masks[1].is_empty(), "L1 has {:?} on the guest's page {page}", masks[1]);
         ensure!(
@@ -62,7 +62,7 @@ pub fn hidden(rig: &Rig) -> Result<()> {
         shared += usize::from(is_shared);
     }
     ensure!(shared > 0, "the guest has no GHCB");
-    let image = guest.window().last().context("the guest has no memory")?.start;
-    ensure!(matches!(guest.read(image), Err(Error::NotDebuggable)), "a debug command read {image}");
+    let image = guest.window.last().context("the guest has no memory")?.start;
+    ensure!(matches!(Inspector::attach(vmm.id()), Err(Error::NotDebuggable)), "a debug command worked");
     forbidden_read(rig, image)
 }
