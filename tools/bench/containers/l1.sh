@@ -11,6 +11,8 @@ for _ in 1 2 3; do
     done
 done
 
+nsvsm container run idle
+
 ./subject direct direct-l1 /dev/vdb
 nsvsm guest run direct.igvm --disk /dev/vdb >&2
 ./subject direct direct-l1 /dev/vdb

@@ -3,6 +3,7 @@
  * NAME, a tab, and seconds.
  *
  *   subject mark                    writes one byte, as its first act
+ *   subject idle                    lets its machine settle, and writes "idle" before and after a sleep
  *   subject await NAME COMMAND...   times COMMAND from its start to its first byte
  *   subject direct NAME DEVICE      times 32 direct writes of 1 MiB, as `dd if=/dev/zero` makes them
  *   subject output NAME             times 32 MiB to standard output
@@ -102,6 +103,12 @@ int main(int count, char **words)
 		return write(STDOUT_FILENO, "\n", 1) != 1;
 	if (!strcmp(mode, "await") && count > 3) {
 		await(words[2], words + 3);
+	} else if (!strcmp(mode, "idle")) {
+		sleep(3);
+		dprintf(STDOUT_FILENO, "idle\n");
+		sleep(10);
+		dprintf(STDOUT_FILENO, "idle\n");
+		sleep(1);
 	} else if (!strcmp(mode, "direct") && count == 4) {
 		zero = open("/dev/zero", O_RDONLY);
 		device = open(words[3], O_WRONLY | O_DIRECT);
