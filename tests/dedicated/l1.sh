@@ -1,4 +1,5 @@
 # shellcheck shell=dash
+# shellcheck disable=SC2016 # The guests expand those.
 # Starts and ends GUESTS Linux guests in turn, and then two at once. Each guest runs the script on its disk.
 
 state() {
@@ -41,7 +42,7 @@ run() {
         kill -KILL $vmm
         ;;
     esac
-    wait $vmm
+    wait "$vmm"
     echo "ended $1 $? $(cat "$1.out" "$1.err" | tr '\n' ' ')| $(state)"
     rm "$1.out" "$1.err"
 }

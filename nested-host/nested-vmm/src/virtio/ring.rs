@@ -19,7 +19,8 @@ pub struct Chain<'a> {
 impl<'a> Chain<'a> {
     fn new(descriptors: &[Descriptor], memory: &'a Memory, limit: usize) -> Result<Self, Broken> {
         let id = descriptors.last().ok_or(Broken)?.id;
-        let (mut input, mut output) = (Buffers::default(), Buffers::default());
+        let mut input = Buffers::default();
+        let mut output = Buffers::default();
         // Linux's bounce buffers mostly lie in a row, and one long copy is faster than many.
         for run in descriptors.chunk_by(adjoins) {
             let length: usize = run.iter().map(|descriptor| descriptor.length as usize).sum();
