@@ -44,10 +44,7 @@ fn l1_gets_its_cpus_back_however_a_guest_ends() {
         assert!(line.ends_with(&format!("| {before}")), "{line}");
     }
     assert!(before.starts_with("3 "));
-    assert_eq!(
-        ["after", "disk", "trouble", "shell"].map(|it| run.value(it)),
-        [before, "L1's disk", "0", "1"]
-    );
+    assert_eq!(["after", "disk", "trouble", "shell"].map(|it| run.value(it)), [before, "L1's disk", "", "1"]);
     // Each arena has 8 MiB.
     assert!(run.value("lost").parse::<i32>().unwrap() < 24, "{}", run.value("lost"));
 

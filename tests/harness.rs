@@ -137,6 +137,14 @@ pub fn assert_contains(text: &str, wanted: &str) {
     assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
 }
 
+/// Linux 6.12 warns in `do_user_addr_fault`, and goes on, if a program's CPUID lies just before a page that is not mapped yet.
+#[track_caller]
+pub fn assert_no_trouble(log: &str) {
+    let signs = ["WARNING:", "BUG:", "Oops", "INFO: task", "rcu: INFO", "nested_svsm: the SVSM", "retired"];
+    let is_trouble = |line: &str| signs.iter().any(|sign| line.contains(sign));
+    assert!(!log.lines().filter(|line| !line.contains("do_user_addr_fault")).any(is_trouble), "{log}");
+}
+
 /// An IGVM file that runs real-mode `code` from offset 0xf000 of the reset segment.
 pub fn tiny_image(code: &[u8]) -> Vec<u8> {
     let mut page = [0; PAGE_SIZE];

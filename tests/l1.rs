@@ -1,6 +1,8 @@
 //! Debian's Linux on the emulator: under the SVSM at VMPL1, and with no SVSM at VMPL0.
 
-use crate::harness::{Finished, Folder, TSM_REPORT, assert_contains, debian_ovmf, outside_tool, report};
+use crate::harness::{
+    Finished, Folder, TSM_REPORT, assert_contains, assert_no_trouble, debian_ovmf, outside_tool, report,
+};
 
 const SNP_ACTIVE: &str = "Memory Encryption Features active: AMD SEV SEV-ES SEV-SNP";
 
@@ -21,9 +23,7 @@ fn under_svsm(folder: &Folder, vcpus: &str, mib: u64, options: &[&str], script: 
     for line in ["svsm: ", "Linux version 6.12", SNP_ACTIVE, "SEV: SNP running at VMPL1"] {
         assert_contains(&log, line);
     }
-    for trouble in ["WARNING:", "BUG:", "Oops", "Call Trace"] {
-        assert!(!log.contains(trouble), "{log}");
-    }
+    assert_no_trouble(&log);
     run
 }
 

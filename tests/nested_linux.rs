@@ -1,6 +1,6 @@
 //! Linux guests. `NSVSM_LINUX_BOOTS=10` boots the Debian guest ten times in a row.
 
-use crate::harness::{Finished, Folder, NSVSM, assert_contains, outside_tool, report};
+use crate::harness::{Finished, Folder, NSVSM, assert_contains, assert_no_trouble, outside_tool, report};
 use artifacts::{Apt, Cache, Key, local_suite, unpack_deb};
 use igvm_images::Plan;
 use std::os::unix::fs::PermissionsExt;
@@ -88,11 +88,7 @@ fn debian_runs_beside_other_guests_that_can_neither_read_nor_harm_it() {
     outlives_hostile_guests(&run);
     assert_contains(run.value("beside-one"), "ran confine: path=");
     assert_contains(run.value("beside-two"), "every spare VMPL already has a Linux guest");
-    let log = folder.text("console.log");
-    assert!(
-        !["WARNING:", "BUG:", "nested_svsm: the SVSM", "retired"].iter().any(|bad| log.contains(bad)),
-        "{log}"
-    );
+    assert_no_trouble(&folder.text("console.log"));
 }
 
 fn boots_and_powers_off(run: &Finished, boots: usize) {

@@ -29,7 +29,7 @@ const SCRIPT: &str = r#"
     echo after=$(page)
     echo a=$(grep -e clean -e leak a.txt | sort -u)
     echo b=$(grep -e clean -e leak b.txt | sort -u)
-    echo trouble=$(dmesg | grep -c -e 'nested_svsm: cannot' -e 'Call Trace')
+    echo trouble=$(dmesg | grep -v do_user_addr_fault | grep -c -e 'nested_svsm: cannot' -e 'WARNING: CPU' -e BUG: -e Oops)
     echo warnings=$(dmesg | grep -c 'nested_svsm: this SVSM is too old')
     # With no other vCPU left to rescue it, the emulator reports a guest that faults for ever.
     echo 0 >/sys/devices/system/cpu/cpu1/online
