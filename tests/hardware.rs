@@ -121,6 +121,7 @@ fn the_device_plane_is_the_one_asked_for_else_that_of_l1() {
 fn hardware_has_neither_the_limits_nor_the_loaders_of_the_emulator() {
     let folder = JUNE.with(&tiny());
     boot(&folder, &[IMAGE, "--smp", "384", "--memory", "510G"]).exits(0).prints("-smp 384 -m 522240M");
+    boot(&folder, &[]).exits(0).prints("-smp 2 ");
     boot(&folder, &[IMAGE, "--loader", "qemu"]).exits(0).prints("-cpu EPYC-v4 ");
     boot(&folder, &[IMAGE, "--loader", "file"]).exits(2).complains("--hardware launches as QEMU does");
     boot(&folder, &[IMAGE, "--throttle", "1/s"]).exits(2).complains("--throttle");

@@ -74,7 +74,7 @@ pub struct Arguments {
     /// A virtio disk: raw, or qcow2 if so named. The firmware boots it if nothing else is asked for.
     #[arg(long, value_name = "FILE[:ro]")]
     disk: Vec<DiskOption>,
-    /// The number of vCPUs [default: 2 for our SVSM on the standard profile, else 1].
+    /// The number of vCPUs [default: 2 for our SVSM on the standard profile or on hardware, else 1].
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     smp: Option<u16>,
     /// The size of RAM, such as 512M or 6G.
@@ -141,8 +141,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let own_image = firmware.as_ref().map(|(bytes, _)| bytes.clone());
     // Without nested run, only another vCPU can take one back from a guest.
     let is_svsm = firmware.as_ref().is_none_or(|(_, plan)| plan.boot_parameters().is_some());
-    let is_standard = arguments.host == HostName::Standard && !arguments.hardware;
-    let vcpus = arguments.smp.unwrap_or(if is_svsm && is_standard { 2 } else { 1 });
+    let vcpus = arguments.smp.unwrap_or(if is_svsm && arguments.host == HostName::Standard { 2 } else { 1 });
     let mut machine = Machine::new(match hardware {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
