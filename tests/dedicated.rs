@@ -1,5 +1,6 @@
 //! Linux guests on the `standard` host, where each gets whole vCPUs of L1's.
 
+use crate::harness::kernel_log::assert_no_trouble;
 use crate::harness::{Finished, Folder, assert_contains, outside_tool};
 use snp_abi::report::AttestationReport;
 use std::collections::BTreeSet;
@@ -44,7 +45,8 @@ fn l1_gets_its_cpus_back_however_a_guest_ends() {
         assert!(line.ends_with(&format!("| {before}")), "{line}");
     }
     assert!(before.starts_with("3 "));
-    assert_eq!(["after", "disk", "trouble", "shell"].map(|it| run.value(it)), [before, "L1's disk", "", "1"]);
+    assert_eq!(["after", "disk", "shell"].map(|it| run.value(it)), [before, "L1's disk", "1"]);
+    assert_no_trouble(&folder.text("console.log"));
     // Each arena has 8 MiB.
     assert!(run.value("lost").parse::<i32>().unwrap() < 24, "{}", run.value("lost"));
 

@@ -6,6 +6,7 @@ pub mod attest;
 pub mod disks;
 pub mod fixture;
 pub mod images;
+pub mod kernel_log;
 pub mod linux;
 pub mod released;
 pub mod writers;
@@ -135,14 +136,6 @@ impl Finished {
 #[track_caller]
 pub fn assert_contains(text: &str, wanted: &str) {
     assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
-}
-
-/// Linux 6.12 warns in `do_user_addr_fault`, and goes on, if a program's CPUID lies just before a page that is not mapped yet.
-#[track_caller]
-pub fn assert_no_trouble(log: &str) {
-    let signs = ["WARNING:", "BUG:", "Oops", "INFO: task", "rcu: INFO", "nested_svsm: the SVSM", "retired"];
-    let is_trouble = |line: &str| signs.iter().any(|sign| line.contains(sign));
-    assert!(!log.lines().filter(|line| !line.contains("do_user_addr_fault")).any(is_trouble), "{log}");
 }
 
 /// An IGVM file that runs real-mode `code` from offset 0xf000 of the reset segment.

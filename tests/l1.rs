@@ -1,8 +1,10 @@
 //! Debian's Linux on the emulator: under the SVSM at VMPL1, and with no SVSM at VMPL0.
 
+use crate::harness::kernel_log::assert_no_trouble;
 use crate::harness::{
-    Finished, Folder, TSM_REPORT, assert_contains, assert_no_trouble, debian_ovmf, outside_tool, report,
+    Finished, Folder, NSVSM, TSM_REPORT, assert_contains, debian_ovmf, outside_tool, report,
 };
+use vm::{Parts, StockL1, VIRTIO};
 
 const SNP_ACTIVE: &str = "Memory Encryption Features active: AMD SEV SEV-ES SEV-SNP";
 
@@ -52,15 +54,28 @@ fn two_vcpus_survive_x87_code_and_see_no_third() {
     assert_eq!(["possible", "ids"].map(|name| run.value(name)), ["0-1", "0 0 1 1"]);
 }
 
+/// Our VMM offers no split ring, so the guests' module meets QEMU's here: the first disk has one, and the second a packed ring.
 #[test]
-fn two_vcpus_in_6_gib_use_high_memory_and_a_disk() {
+fn two_vcpus_in_6_gib_use_high_memory_and_a_disk_until_the_guests_module_refuses_its_split_ring() {
     let folder = Folder::new();
     folder.write("disk", vec![b'd'; 1 << 20]);
+    let module = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap().guest_module();
     let script = "
         seq 500000 >numbers; echo lines=$(taskset 2 sort -u numbers | wc -l)
         echo disk=$(tr -cd d </dev/vda | wc -c); printf written >/dev/vda
-        awk '/zone +Normal/ { normal = 1 } normal && /nr_zone_.*active_anon/ { used += $2 } END { print \"high=\" used }' /proc/zoneinfo";
-    let run = under_svsm(&folder, "2", 6 << 10, &["--disk", "disk"], script);
+        awk '/zone +Normal/ { normal = 1 } normal && /nr_zone_.*active_anon/ { used += $2 } END { print \"high=\" used }' /proc/zoneinfo
+
+        sync; insmod nested_guest.ko; cd /sys/bus/virtio/drivers/virtio_blk
+        for device in virtio*; do
+            echo $device >unbind
+            if echo $device >bind; then verdicts=$verdicts,taken; else verdicts=$verdicts,refused; fi
+        done
+        echo rings=${verdicts#,}";
+    let packed = format!("virtio-blk-pci,drive=packed,packed=on,addr=0x10,{VIRTIO}");
+    let options = ["--disk", "disk", "--copy", module.to_str().unwrap()];
+    let qemu = ["--", "-blockdev", "null-co,node-name=packed,read-zeroes=on", "-device", &packed];
+    let run = under_svsm(&folder, "2", 6 << 10, &[&options[..], &qemu].concat(), script);
+    assert_eq!(run.value("rings"), "refused,taken");
     assert_eq!([run.value("lines"), run.value("disk")], ["500000", "1048576"]);
     assert_ne!(run.value("high").parse::<u64>().unwrap(), 0);
     assert!(folder.read("disk").starts_with(b"writtend"));

@@ -10,6 +10,7 @@ mod guest_mistakes;
 mod hardware;
 mod image;
 mod inputs;
+mod kernel_logs;
 mod linux_images;
 mod manual {
     mod markdown;

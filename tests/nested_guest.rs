@@ -1,5 +1,6 @@
 //! Nested guests as a user of L1 meets them, on emulated SEV-SNP. `nsvsm selftest` has the dishonest cases.
 
+use crate::harness::kernel_log::assert_no_trouble;
 use crate::harness::{Finished, Folder, assert_contains};
 use igvm_images::Plan;
 use nested_guest_abi::POOL;
@@ -107,7 +108,7 @@ fn guests_live_and_end_apart_from_l1() {
 
         nsvsm guest run probe.igvm --nonce {mark} >last.txt 2>&1 &
         await last.txt marked
-        echo driver-errors=$(dmesg | grep -c -e 'nested_svsm: teardown' -e 'leaking' -e 'lost until' -e 'Call Trace')
+        dmesg | sed '2,/Run .init/d'
         sleep 1; peek {secret} 4096 | od -x
         "#,
         pool = POOL.start,
@@ -135,10 +136,10 @@ fn guests_live_and_end_apart_from_l1() {
         ("stop-init", "1"),
         ("stop", "0 1"),
         ("killed", "0 0"),
-        ("driver-errors", "0"),
     ] {
         assert_eq!(run.value(name), value, "{name} in {run:#?}");
     }
+    assert_no_trouble(&run.stdout);
     assert_contains(run.value("marker"), &format!("{probe_base:#x}..{:#x}", probe_base + 4 * MIB));
     assert_contains(run.value("spinner"), "2048 KiB  nsvsm guest run other.igvm");
     assert_violation(&run, "VMPL1", secret);
@@ -197,7 +198,6 @@ fn nested_run_contains_a_cooperating_guest() {
         nsvsm guest run sample.igvm --evidence evidence.json
         echo links=$(grep -o -e '"anchor"' -e '"vmpl-guest"' evidence.json)
         nsvsm guest stop $(guests | cut -d' ' -f1); echo stopped=$? $(guests | wc -l)
-        echo driver-errors=$(dmesg | grep -c -e 'nested_svsm: teardown' -e 'too old' -e 'lost until' -e 'Call Trace')
         "#,
         terminate = nonce(Action::Ask, 0x100),
         convert = nonce(Action::Ask, share_l1_page),
@@ -220,7 +220,10 @@ fn nested_run_contains_a_cooperating_guest() {
         );
     }
     assert_eq!(run.value("crash"), "exception 6 at an address that only a debug image prints status 102");
-    assert_eq!(["user", "stopped", "driver-errors"].map(|name| run.value(name)), ["65534", "0 0", "0"]);
+    assert_eq!(["user", "stopped"].map(|name| run.value(name)), ["65534", "0 0"]);
+    let log = folder.text("console.log");
+    assert_no_trouble(&log);
+    assert!(!log.contains("too old"), "{log}");
     assert_eq!(run.value("links"), r#""anchor" "vmpl-guest""#);
     // Four vCPUs of one guest, at a VMPL that a spinning guest shares.
     assert_eq!(run.stdout.matches("vCPU 3 runs\n").count(), 1);

@@ -1,6 +1,7 @@
 //! Linux guests. `NSVSM_LINUX_BOOTS=10` boots the Debian guest ten times in a row.
 
-use crate::harness::{Finished, Folder, NSVSM, assert_contains, assert_no_trouble, outside_tool, report};
+use crate::harness::kernel_log::assert_no_trouble;
+use crate::harness::{Finished, Folder, NSVSM, assert_contains, outside_tool, report};
 use artifacts::{Apt, Cache, Key, local_suite, unpack_deb};
 use igvm_images::Plan;
 use std::os::unix::fs::PermissionsExt;
@@ -79,7 +80,14 @@ fn debian_runs_beside_other_guests_that_can_neither_read_nor_harm_it() {
     );
     let script = format!("BOOTS={boots}\n{}", include_str!("nested_linux/l1.sh"));
     let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], &script).exits(0);
-    println!("{}", run.stdout.lines().filter(|line| line.len() < 200).collect::<Vec<_>>().join("\n"));
+    println!(
+        "{}",
+        run.stdout
+            .lines()
+            .filter(|line| line.len() < 200 && !line.starts_with("kernel: "))
+            .collect::<Vec<_>>()
+            .join("\n")
+    );
 
     boots_and_powers_off(&run, boots);
     has_working_devices(&run);
@@ -93,10 +101,9 @@ fn debian_runs_beside_other_guests_that_can_neither_read_nor_harm_it() {
 
 fn boots_and_powers_off(run: &Finished, boots: usize) {
     assert!(["SEV: SNP running at VMPL2", "SEV: SNP running at VMPL3"].contains(&run.value("vmpl")));
-    assert_eq!(
-        ["cpus", "replugged", "trouble", "power-off-status"].map(|it| run.value(it)),
-        ["2", "2", "0", "7"]
-    );
+    assert_eq!(["cpus", "replugged", "power-off-status"].map(|it| run.value(it)), ["2", "2", "7"]);
+    let log: Vec<_> = run.stdout.lines().filter(|line| line.starts_with("kernel: ")).collect();
+    assert_no_trouble(&log.join("\n"));
     assert_contains(run.value("debian"), "/dev/vda / ext4 rw");
     assert_eq!(run.value("alarms"), "");
     assert_eq!(run.value("at-once"), "2 2 2");

@@ -81,4 +81,3 @@ echo "shell=$(echo 'echo $((6 * 7))th; exit' | nsvsm guest run debug.igvm --cpus
 echo "after=$(state)"
 echo "lost=$((free_before - $(available)))"
 echo "disk=$(head -c 9 /dev/vda)"
-echo "trouble=$(dmesg | grep -v do_user_addr_fault | grep -e WARNING: -e BUG: -e 'nested_svsm: leaking' -e 'lost until' -e retired)"

@@ -1,5 +1,6 @@
 //! L1's page 0, which Linux guests write to and must not share.
 
+use crate::harness::kernel_log::assert_no_trouble;
 use crate::harness::released::released;
 
 const FLAGS: &str = "-ffreestanding -nostdlib -static -no-pie -fpie -mgeneral-regs-only -fno-stack-protector \
@@ -29,8 +30,7 @@ const SCRIPT: &str = r#"
     echo after=$(page)
     echo a=$(grep -e clean -e leak a.txt | sort -u)
     echo b=$(grep -e clean -e leak b.txt | sort -u)
-    echo trouble=$(dmesg | grep -v do_user_addr_fault | grep -c -e 'nested_svsm: cannot' -e 'WARNING: CPU' -e BUG: -e Oops)
-    echo warnings=$(dmesg | grep -c 'nested_svsm: this SVSM is too old')
+    dmesg | sed '2,/Run .init/d'
     # With no other vCPU left to rescue it, the emulator reports a guest that faults for ever.
     echo 0 >/sys/devices/system/cpu/cpu1/online
     sleep 1; nsvsm guest run reader.igvm
@@ -65,8 +65,9 @@ fn guests_that_use_page_0_see_neither_each_other_nor_l1() {
     let options =
         "svsm.igvm --loader file --host nested --smp 2 --copy a.igvm --copy b.igvm --copy reader.igvm";
     let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], SCRIPT);
-    assert_eq!(["a", "b", "trouble"].map(|it| run.value(it)), ["clean", "clean", "0"], "{run:#?}");
-    assert_eq!(run.value("warnings"), "1");
+    assert_eq!(["a", "b"].map(|it| run.value(it)), ["clean", "clean"], "{run:#?}");
+    assert_no_trouble(&run.stdout);
+    assert_eq!(run.stdout.matches("nested_svsm: this SVSM is too old").count(), 1);
     assert_eq!(run.value("after"), run.value("before"));
     // The first guest is at VMPL2, and has just granted the page to VMPL3.
     run.exits(1).complains("RMP violation: VMPL3 tried to read page 0x0:");

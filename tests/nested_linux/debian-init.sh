@@ -3,7 +3,7 @@
 export PATH=/usr/bin:/bin
 exec 3<&0 >/dev/hvc0 2>&1
 echo "vmpl=$(busybox dmesg | busybox grep -o 'SEV: SNP running at VMPL.')"
-echo "trouble=$(busybox dmesg | busybox grep -v do_user_addr_fault | busybox grep -c 'WARNING:\|BUG:\|Oops\|INFO: task\|rcu: INFO')"
+busybox dmesg | busybox sed 's/^/kernel: /'
 echo "cpus=$(nproc)"
 echo "debian=$(cat /etc/debian_version) $(busybox grep ' / ' /proc/mounts)"
 
