@@ -54,10 +54,11 @@ pub fn create(cpu: Cpu<'_>, caller: Caller, call: &Call) -> Result<(), SvsmStatu
         *slot = Vcpu::new(vmsa, calling_area, apic_id);
         Ok(())
     })?;
-    match caller {
-        Caller::Guest(context) if is_dedicated => dedicated::start(cpu, context, vmsa),
-        _ => Ok(()),
+    // The vCPU exists now, and L1 could run it. A guest that heard of a failure would reuse its stack.
+    if let (Caller::Guest(context), true) = (caller, is_dedicated) {
+        let _ = dedicated::start(cpu, context, vmsa);
     }
+    Ok(())
 }
 
 pub fn delete(cpu: Cpu<'_>, caller: Caller, call: &mut Call) -> Result<(), SvsmStatus> {

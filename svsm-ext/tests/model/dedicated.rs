@@ -150,6 +150,23 @@ fn a_vcpu_that_a_dedicated_guest_creates_is_runnable_and_pins_the_vmpl() {
 }
 
 #[test]
+fn a_vcpu_that_exists_is_reported_as_created_although_it_could_not_be_started() {
+    let vm = four_cpus(&[Vmpl::Vmpl2]);
+    let guest = dedicated(&vm, 0, &[1, 2]);
+    let vmsa = guest.page(SECOND);
+    let hide = |event: Event<'_>| {
+        if matches!(event, Event::Before(Operation::SetSvme, page) if page == vmsa) {
+            vm.hardware().hide(vmsa);
+        }
+    };
+    assert_eq!(create(vm.cpu(1).with(&hide), &guest, 2), Ok(()));
+    vm.hardware().replay(vmsa);
+    assert!(guest.enter(&vm, SECOND).is_none());
+    guest.vcpu_call(vm.cpu(0), NestedCall::ACQUIRE_VCPU, SECOND).unwrap();
+    assert!(guest.enter(&vm, SECOND).is_some());
+}
+
+#[test]
 fn two_dedicated_guests_run_at_once_and_end_apart() {
     let vm = four_cpus(&[Vmpl::Vmpl2, Vmpl::Vmpl3]);
     let first = dedicated(&vm, 0, &[1]);
