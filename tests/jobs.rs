@@ -9,8 +9,14 @@ use std::fs;
 use vm::{Parts, StockGuest};
 use zerocopy::IntoBytes;
 
-/// The tty echoes what L1 types, which shows that it has arrived. Nothing reads it.
-const JOB: &str = "#!/bin/sh\nexec 3</dev/ttyS0\necho ready $(cat note)\nwhile :; do sleep 1000; done\n";
+/// The tty echoes what L1 types, which shows that it has arrived. Nothing reads it. L1 runs just one of its three vCPUs.
+const JOB: &str = "#!/bin/sh
+exec 3</dev/ttyS0
+echo 1 2>/dev/null >/sys/devices/system/cpu/cpu2/online
+echo tried $(dmesg | grep -o 'wakeup CPU#.*') of $(cat /sys/devices/system/cpu/present)
+echo ready $(cat note)
+while :; do sleep 1000; done
+";
 
 struct Bench {
     folder: Folder,
@@ -20,10 +26,11 @@ struct Bench {
 impl Bench {
     fn build(&self, name: &str, options: &[&str]) -> Finished {
         let output = format!("files/{name}.igvm");
-        let common = ["image", "build", "-o", &output, "--cpus", "1", "--memory", "160M"];
+        let common = ["image", "build", "-o", &output, "--memory", "160M"];
+        let cpus = if options.contains(&"--cpus") { &[][..] } else { &["--cpus", "1"] };
         let append = ["--append", StockGuest::QUICK];
         let append = if options.contains(&"--append") { &[][..] } else { &append };
-        self.folder.nsvsm(&[&common, self.kind, options, append].concat()).exits(0)
+        self.folder.nsvsm(&[&common, cpus, self.kind, options, append].concat()).exits(0)
     }
 
     /// What L1 can do to any file.
@@ -48,7 +55,7 @@ impl Bench {
 
         folder.write("job", JOB);
         folder.write("note", "with-its-file");
-        self.build("job", &["--job", "job", "--copy", "note"]);
+        self.build("job", &["--job", "job", "--copy", "note", "--cpus", "3"]);
         self.build("shell", &[]).complains("this is a debug image");
         self.build("root", &["--append", &format!("{} root=/dev/vda", StockGuest::QUICK)]);
         for image in ["shell", "root"] {
@@ -104,6 +111,7 @@ impl Bench {
         {
             assert_contains(&output, line);
         }
+        assert_contains(&output, "tried wakeup CPU#1 of 0-2\n");
         let refusal = if self.kind.is_empty() { "the SVSM launches it only" } else { "It stops" };
         for name in ["forced-shell", "forced-root"] {
             let (status, output) = outcome(run, name);

@@ -55,7 +55,7 @@ for image in hyper-v hyper-v-too; do
 done
 
 # The second disk is a root file system of L1's own.
-start job --disk /dev/vdb
+start job --disk /dev/vdb --cpus 1
 await ready
 type_commands
 await typed-to-the-end

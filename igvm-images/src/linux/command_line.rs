@@ -11,10 +11,12 @@ const COMMON: &str = "efi=noruntime pci=off initcall_blacklist=pci_arch_init swi
 /// the kernel go on without a task that such an exception has killed.
 const CLOSED: &str = "console=null sysctl.kernel.sysrq=0 oops=panic";
 
-/// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it, find its serial port
-/// or write its CMOS to start a CPU. Our module starts the CPUs, and stands in for the bounce buffer and `sev-guest`.
-const DEDICATED: &str = "panic=0 8250.nr_uarts=0 maxcpus=1 noreplace-smp swiotlb=noforce \
-                         initcall_blacklist=snp_init_platform_device";
+/// Our module starts the other CPUs. Linux would go on after one that L1 holds back, which could later run on the next one's stack.
+const WITH_MODULE: &str = "maxcpus=1 noreplace-smp";
+
+/// On dedicated vCPUs the machine's devices are L1's, so Linux must not reset it or find its serial port. Our module
+/// stands in for the bounce buffer and `sev-guest`.
+const DEDICATED: &str = "panic=0 8250.nr_uarts=0 swiotlb=noforce initcall_blacklist=snp_init_platform_device";
 
 const MAX_LENGTH: usize = 2047;
 
@@ -101,19 +103,25 @@ fn unquoted(word: &[u8]) -> String {
 impl LinuxImage<'_> {
     /// All that the kernel is told.
     pub fn command_line(&self) -> String {
-        format!("{} {COMMON} {}", self.console(!self.keyed), self.append).trim_end().to_owned()
+        self.line(self.console(!self.keyed), if self.has_module { WITH_MODULE } else { "" })
     }
 
     /// What it is told on dedicated vCPUs, if the image can run there.
     pub fn dedicated_command_line(&self) -> Option<String> {
-        // Ours come last, to count, but before those for init. An open quote would swallow them.
-        let for_kernel = words(self.append).take_while(|word| unquoted(word) != "--");
-        let end = for_kernel.map(|word| word.len() + 1).sum::<usize>().min(self.append.len());
-        let (kernel, init) = self.append.split_at_checked(end)?;
-        let line =
-            format!("{} {COMMON} {kernel} {DEDICATED} {init}", self.console(false)).trim_end().to_owned();
-        let is_whole = kernel.matches('"').count().is_multiple_of(2) && line.len() <= MAX_LENGTH;
-        (self.has_module && !self.keyed && is_whole).then_some(line)
+        let line = self.line(self.console(false), &format!("{WITH_MODULE} {DEDICATED}"));
+        (self.has_module && !self.keyed && line.len() <= MAX_LENGTH).then_some(line)
+    }
+
+    /// `last` follows the user's arguments, so that it counts. It comes before those for init, and before an open quote.
+    fn line(&self, console: &str, last: &str) -> String {
+        let is_closed = |word: &[u8]| word.iter().filter(|&&byte| byte == b'"').count().is_multiple_of(2);
+        let for_kernel = words(self.append).take_while(|word| is_closed(word) && unquoted(word) != "--");
+        let end = for_kernel.map(|word| word.len() + 1).sum::<usize>();
+        // A byte 0xa0 can end a word in the middle of a character.
+        let end = if last.is_empty() { self.append.len() } else { self.append.floor_char_boundary(end) };
+        let (kernel, rest) = self.append.split_at(end);
+        let parts = [console, COMMON, kernel, last, rest].into_iter().filter(|part| !part.is_empty());
+        parts.collect::<Vec<_>>().join(" ").trim_end().to_owned()
     }
 
     fn console(&self, has_serial_port: bool) -> &'static str {
@@ -147,26 +155,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn on_dedicated_vcpus_our_arguments_are_the_kernels_last() {
-        let line = |append| {
-            LinuxImage { append, has_module: true, ..LinuxImage::new(&[], &[]) }.dedicated_command_line()
-        };
-        for (append, for_init) in [
-            ("", 0),
-            ("panic=5", 0),
-            ("-- a", 1),
-            ("a=1\t--\nb c", 2),
-            ("a=\"x -- y\"", 0),
-            ("a \"--\" b", 1),
+    fn the_arguments_for_our_module_are_the_kernels_last() {
+        let image = |append| LinuxImage { append, has_module: true, ..LinuxImage::new(&[], &[]) };
+        let arguments = |line: &str| split(line).into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>();
+        for (append, after) in [
+            ("", ""),
+            ("panic=5 maxcpus=8", ""),
+            ("-- a", "-- a"),
+            ("a=1\t--\nb c", "-- b c"),
+            ("a=\"x -- y\"", ""),
+            ("a \"--\" b", "-- b"),
+            ("maxcpus=8 a=\"open quote", "a=\"open quote"),
+            ("maxcpus=8\u{a0}-- b", "-- b"),
         ] {
-            let arguments: Vec<_> =
-                split(&line(append).unwrap()).into_iter().filter(|it| !it.is_empty()).collect();
-            let mut parts = arguments.split(|argument| argument == "--");
-            assert!(parts.next().unwrap().ends_with(&split(DEDICATED)), "{append:?}");
-            assert_eq!(parts.flatten().count(), for_init, "{append:?}");
+            let ends =
+                |line: String, ours: &str| arguments(&line).ends_with(&arguments(&format!("{ours} {after}")));
+            assert!(ends(image(append).command_line(), WITH_MODULE), "{append:?}");
+            let ours = format!("{WITH_MODULE} {DEDICATED}");
+            assert!(ends(image(append).dedicated_command_line().unwrap(), &ours), "{append:?}");
         }
-        assert_eq!([line("a=\"open"), line(&"x".repeat(1900))], [None, None]);
-        assert_eq!(LinuxImage::new(&[], &[]).dedicated_command_line(), None);
+        assert_eq!(image(&"x".repeat(1850)).dedicated_command_line(), None);
+
+        let own = LinuxImage { append: "a -- b", ..LinuxImage::new(&[], &[]) };
+        assert_eq!(own.command_line(), format!("{CLOSED} {COMMON} a -- b"));
+        assert_eq!(own.dedicated_command_line(), None);
     }
 
     #[test]

@@ -41,7 +41,7 @@ pub struct LinuxImage<'a> {
     pub policy: GuestPolicy,
     /// Tells the VMM that the initramfs attests L1's nonce.
     pub answers: bool,
-    /// The initramfs loads our module for this kernel, so a `vmpl` guest can run on dedicated vCPUs too.
+    /// The initramfs loads our module for this kernel. That starts the other vCPUs, and a `vmpl` guest can run on dedicated ones too.
     pub has_module: bool,
     /// Its position in the first page tables: 40 to 51.
     pub c_bit: u8,

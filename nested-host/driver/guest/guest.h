@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * The module of the stock Linux guests, which lets them run on dedicated vCPUs. See docs/internals/dedicated-vcpus.md.
+ * The module of the stock Linux guests, which guards their CPUs and devices, and lets them run on dedicated vCPUs.
+ * See docs/internals/dedicated-vcpus.md.
  *
  * L1 can change the arena at any moment. Each value is read from it once, and none is used as an address unchecked.
  */
@@ -57,6 +58,7 @@ void bus_write(enum access access, u32 address, u32 value);
 int bus_init(void);
 
 int bounce_init(struct device *device);
+int cpus_init(void);
 int life_init(void);
 int reports_init(phys_addr_t secrets);
 int transport_init(struct device *parent);

@@ -64,7 +64,8 @@ static const struct acpi_device_id ids[] = { { "NSVM0001" }, {} };
 
 static struct platform_driver driver = {
 	.probe = probe,
-	.driver = { .name = KBUILD_MODNAME, .acpi_match_table = ids, .suppress_bind_attrs = true },
+	.driver = { .name = KBUILD_MODNAME, .acpi_match_table = ids, .suppress_bind_attrs = true,
+		    .probe_type = PROBE_FORCE_SYNCHRONOUS },
 };
 
 /*
@@ -84,7 +85,8 @@ static bool demand_packed_ring(struct virtio_device *device)
 static int __init start(void)
 {
 	virtio_set_mem_acc_cb(demand_packed_ring);
-	return platform_driver_register(&driver);
+	/* The probe is over by then. */
+	return platform_driver_register(&driver) ?: cpus_init();
 }
 module_init(start);
 

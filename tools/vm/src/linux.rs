@@ -18,7 +18,7 @@ pub struct LinuxRecipe<'a> {
     pub kernel: Option<Vec<u8>>,
     /// In place of the stock guest's, which a kernel of the user's gets only with a job.
     pub initrd: Option<Vec<u8>>,
-    /// That initramfs loads our module for dedicated vCPUs, as the stock one does.
+    /// That initramfs loads our module, as the stock one does.
     pub has_module: bool,
     /// What the stock initramfs runs. Without one, it gives L1 a shell.
     pub job: Option<Job>,

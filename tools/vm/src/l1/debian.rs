@@ -106,7 +106,7 @@ impl Debian {
         })
     }
 
-    /// The module of a Linux guest on dedicated vCPUs.
+    /// The stock guests' own module.
     pub fn guest_module(&self, parts: &Parts) -> Result<PathBuf> {
         Ok(self.driver(parts.cache(), &parts.driver_source()?)?.join(GUEST_MODULE))
     }
