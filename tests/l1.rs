@@ -1,10 +1,8 @@
 //! Debian's Linux on the emulator: under the SVSM at VMPL1, and with no SVSM at VMPL0.
 
 use crate::harness::kernel_log::assert_no_trouble;
-use crate::harness::{
-    Finished, Folder, NSVSM, TSM_REPORT, assert_contains, debian_ovmf, outside_tool, report,
-};
-use vm::{Parts, StockL1, VIRTIO};
+use crate::harness::{Finished, Folder, TSM_REPORT, assert_contains, debian_ovmf, outside_tool, report};
+use vm::{Parts, StockGuest, VIRTIO};
 
 const SNP_ACTIVE: &str = "Memory Encryption Features active: AMD SEV SEV-ES SEV-SNP";
 
@@ -59,7 +57,7 @@ fn two_vcpus_survive_x87_code_and_see_no_third() {
 fn two_vcpus_in_6_gib_use_high_memory_and_a_disk_until_the_guests_module_refuses_its_split_ring() {
     let folder = Folder::new();
     folder.write("disk", vec![b'd'; 1 << 20]);
-    let module = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap().guest_module();
+    let guest = StockGuest::prepare(&Parts::open().unwrap()).unwrap();
     let script = "
         seq 500000 >numbers; echo lines=$(taskset 2 sort -u numbers | wc -l)
         echo disk=$(tr -cd d </dev/vda | wc -c); printf written >/dev/vda
@@ -72,7 +70,7 @@ fn two_vcpus_in_6_gib_use_high_memory_and_a_disk_until_the_guests_module_refuses
         done
         echo rings=${verdicts#,}";
     let packed = format!("virtio-blk-pci,drive=packed,packed=on,addr=0x10,{VIRTIO}");
-    let options = ["--disk", "disk", "--copy", module.to_str().unwrap()];
+    let options = ["--disk", "disk", "--copy", guest.module().to_str().unwrap()];
     let qemu = ["--", "-blockdev", "null-co,node-name=packed,read-zeroes=on", "-device", &packed];
     let run = under_svsm(&folder, "2", 6 << 10, &[&options[..], &qemu].concat(), script);
     assert_eq!(run.value("rings"), "refused,taken");

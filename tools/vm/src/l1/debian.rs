@@ -51,7 +51,7 @@ const MODULE_SETS: [(&[&str], &str); 6] = [
     (&NETWORK_MODULES, "network"),
 ];
 
-pub const GUEST_MODULE: &str = "guest/nested_guest.ko";
+const GUEST_MODULE: &str = "guest/nested_guest.ko";
 
 const HEADERS: [&str; 3] = ["headers.deb", "headers-common.deb", "kbuild.deb"];
 

@@ -38,6 +38,11 @@ impl StockGuest {
         self.debian.kernel()
     }
 
+    /// Our module for that kernel, in the cache.
+    pub fn module(&self) -> &Path {
+        &self.module
+    }
+
     /// An initramfs for firmware to boot, unmeasured, that runs `job`.
     pub fn initramfs(&self, nsvsm: &Path, job: &Job) -> Result<Vec<u8>> {
         self.pack(nsvsm, Some(job), Purpose { debug: false, answers: false, stock_kernel: false })

@@ -119,11 +119,6 @@ impl StockL1 {
         self.debian.modules_of("scsi")
     }
 
-    /// The stock guests' own module. L1 does not carry it.
-    pub fn guest_module(&self) -> PathBuf {
-        self.driver.join(debian::GUEST_MODULE)
-    }
-
     /// An archive to append to the stock guest's initramfs, so that it can run guests too.
     pub fn driver_archive(&self) -> Result<Vec<u8>> {
         let mut archive = Initramfs::default();
