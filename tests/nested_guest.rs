@@ -139,7 +139,8 @@ fn guests_live_and_end_apart_from_l1() {
     ] {
         assert_eq!(run.value(name), value, "{name} in {run:#?}");
     }
-    assert_no_trouble(&run.stdout);
+    // The VM ends in a violation, so the saved log has only the boot.
+    assert_no_trouble(&(folder.text("console.log") + &run.stdout));
     assert_contains(run.value("marker"), &format!("{probe_base:#x}..{:#x}", probe_base + 4 * MIB));
     assert_contains(run.value("spinner"), "2048 KiB  nsvsm guest run other.igvm");
     assert_violation(&run, "VMPL1", secret);

@@ -66,7 +66,8 @@ fn guests_that_use_page_0_see_neither_each_other_nor_l1() {
         "svsm.igvm --loader file --host nested --smp 2 --copy a.igvm --copy b.igvm --copy reader.igvm";
     let run = folder.in_l1(&options.split(' ').collect::<Vec<_>>(), &[], SCRIPT);
     assert_eq!(["a", "b"].map(|it| run.value(it)), ["clean", "clean"], "{run:#?}");
-    assert_no_trouble(&run.stdout);
+    // The VM ends in a violation, so the saved log has only the boot.
+    assert_no_trouble(&(folder.text("console.log") + &run.stdout));
     assert_eq!(run.stdout.matches("nested_svsm: this SVSM is too old").count(), 1);
     assert_eq!(run.value("after"), run.value("before"));
     // The first guest is at VMPL2, and has just granted the page to VMPL3.

@@ -1,6 +1,6 @@
 //! Judging Linux's log.
 
-const SIGNS: [&str; 12] = [
+const SIGNS: [&str; 13] = [
     "WARNING:",
     "BUG:",
     "Oops",
@@ -8,8 +8,9 @@ const SIGNS: [&str; 12] = [
     "INFO: task",
     "rcu: INFO",
     "nested_svsm: cannot",
-    "nested_svsm: leaking",
     "nested_svsm: teardown",
+    "nested_svsm: the SVSM",
+    "leaking",
     "did not come back",
     "lost until",
     "retired",
