@@ -25,7 +25,7 @@
 //! [`Policy::expect_output`] or one of its like, and then nothing but a receipt.
 //!
 //! [`request`] collects evidence inside a guest. `kds`, behind the default feature `fetch`, is the only
-//! module that uses the network. `examples/release_secret` is a whole relying party.
+//! module that uses the network. The crate `broker` is a whole relying party.
 
 #![deny(missing_docs)]
 

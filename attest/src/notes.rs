@@ -130,6 +130,16 @@ impl Verified {
             note(self.gaps.output, "output-not-compared", "Standard output was not compared with yours."),
             note(self.gaps.errors, "errors-not-compared", "Standard error was not compared with yours."),
             note(
+                !description.shows_output() && matches!(statement, Statement::Receipt(_)),
+                "output-hidden",
+                "The app has secrets and shows no output, so its receipt has both outputs as empty.",
+            ),
+            note(
+                description.secrets.is_some() && matches!(statement, Statement::Receipt(_)),
+                "secrets-not-in-receipt",
+                "What the app's broker gave it is not in the receipt, and may have changed the output.",
+            ),
+            note(
                 is_connected && matches!(statement, Statement::Receipt(_)),
                 "network-not-in-receipt",
                 "What L1 fed the app through its ports or its network is not in the receipt, and may have \

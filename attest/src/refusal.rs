@@ -18,7 +18,8 @@ macro_rules! checks {
                 match self { $(Self::$name => $id,)* }
             }
 
-            pub(crate) fn summary(self) -> &'static str {
+            /// What went wrong, in a few words.
+            pub fn summary(self) -> &'static str {
                 match self { $(Self::$name => $summary,)* }
             }
         }
@@ -108,6 +109,13 @@ checks! {
     Output "output" "the run had another standard output",
     Errors "errors" "the run had another standard error",
     Status "status" "the run ended with another exit status",
+    Purpose "purpose" "the container's init attested this for another purpose",
+    ChannelKey "channel-key" "the TLS key is not the guest's, so the connection ends elsewhere",
+    ChannelPort "channel-port" "the connection is not shown to lead to the expected port of the workload",
+    SecretToL1 "secret-to-l1" "the evidence does not say what software holds the key",
+    SecretWaiver "secret-waiver" "no waiver of the guest's identity or of debugging holds for a secret",
+    GuestKey "guest-key" "the guest is no container, so it may attest a key that L1 gave it",
+    Stdin "stdin" "L1 feeds the app's standard input, and so can ask it anything",
 }
 
 impl Check {
@@ -135,6 +143,15 @@ impl Check {
             }
             Self::UnexpectedReceipt => {
                 "if you asked for a receipt, add --input FILE and --output FILE, or at least --status 0"
+            }
+            Self::ChannelPort => "add --port N with the workload's port that you mean",
+            Self::GuestKey => {
+                "add `trust_guest_key = true` to the policy's last level, only if that guest attests no bytes \
+                 but the hash of a key that it made"
+            }
+            Self::Stdin => {
+                "add `allow_stdin = true` to the policy's last level, only if no input can make the workload \
+                 reveal the secret"
             }
             Self::Status => "add --status N only if you expect the run to have ended so",
             Self::UnpinnedSigner => {

@@ -34,6 +34,8 @@ fn description() -> Description {
         ports: [].into(),
         network: false,
         scratch: None,
+        tls_ports: [].into(),
+        secrets: None,
     }
 }
 

@@ -21,7 +21,7 @@ impl Verifier {
 
 impl Authentic {
     /// The second step: whether the evidence is of the guest that `policy` describes.
-    pub fn appraise(self, policy: &Policy) -> Result<Verified, Refusal> {
+    pub fn appraise(&self, policy: &Policy) -> Result<Verified, Refusal> {
         let links = self.evidence.links();
         let product = self.endorsement.product;
         let mut hardware = links[0].report();
@@ -64,6 +64,7 @@ impl Authentic {
             if is_leaf {
                 policy.check_leaf(link, data, &mut findings);
                 policy.check_statement(container, &mut gaps, &mut findings);
+                policy.check_recipient(level, link, container, &gaps, &mut findings);
                 let has_host_data = index > 0 && link.report().host_data != [0; 32];
                 gaps.host_data = has_host_data && container.is_none() && level.host_data.is_none();
                 // If links are missing, so is the one that holds the challenge, and `depth` says so.
@@ -76,7 +77,7 @@ impl Authentic {
             policy.require_signers(links, &mut findings);
         }
         policy.check_depth(links.len(), &mut findings);
-        findings.conclude(Some(Verified { authentic: self, gaps }))
+        findings.conclude(Some(Verified { authentic: self.clone(), gaps }))
     }
 }
 

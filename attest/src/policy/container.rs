@@ -11,29 +11,40 @@ use evidence::Container;
 impl Policy {
     /// Demands a receipt, with this standard input.
     #[must_use]
-    pub fn expect_input(mut self, input: Stream) -> Self {
-        self.leaf.run.get_or_insert_default().input = Some(input);
-        self
+    pub fn expect_input(self, input: Stream) -> Self {
+        self.with_run(|run| run.input = Some(input))
     }
 
     /// Demands a receipt, with this standard output.
     #[must_use]
-    pub fn expect_output(mut self, output: Stream) -> Self {
-        self.leaf.run.get_or_insert_default().output = Some(output);
-        self
+    pub fn expect_output(self, output: Stream) -> Self {
+        self.with_run(|run| run.output = Some(output))
     }
 
     /// Demands a receipt, with this standard error.
     #[must_use]
-    pub fn expect_errors(mut self, errors: Stream) -> Self {
-        self.leaf.run.get_or_insert_default().errors = Some(errors);
-        self
+    pub fn expect_errors(self, errors: Stream) -> Self {
+        self.with_run(|run| run.errors = Some(errors))
     }
 
     /// Demands a receipt, with this exit status. Without this call a receipt must have the status 0.
     #[must_use]
-    pub fn expect_status(mut self, status: u8) -> Self {
-        self.leaf.run.get_or_insert_default().status = status;
+    pub fn expect_status(self, status: u8) -> Self {
+        self.with_run(|run| run.status = status)
+    }
+
+    fn with_run(mut self, change: impl FnOnce(&mut Run)) -> Self {
+        let mut run = if let Purpose::Receipt(run) = self.leaf.purpose { run } else { Run::default() };
+        change(&mut run);
+        self.leaf.purpose = Purpose::Receipt(run);
+        self
+    }
+
+    /// Demands that a container's init holds the TLS key with this hash, and passes the connection on to `port`.
+    /// Without a port, the app must have only one that takes TLS.
+    #[must_use]
+    pub fn expect_channel(mut self, key: [u8; 32], port: Option<u16>) -> Self {
+        self.leaf.purpose = Purpose::Channel { key, port };
         self
     }
 
@@ -73,30 +84,82 @@ impl Policy {
         is_waived
     }
 
-    /// L1 chooses a receipt's challenge and the workload its own data, so neither may stand in for the other.
+    /// L1 chooses a receipt's challenge, a caller a channel's and the workload its own data, so no statement may stand
+    /// in for another.
     pub(super) fn check_statement(
         &self,
         container: Option<&Container>,
         gaps: &mut Gaps,
         findings: &mut Findings,
     ) {
-        match (&self.leaf.run, container.map(|container| &container.statement)) {
-            (Some(run), Some(Statement::Receipt(receipt))) => run.check(receipt, gaps, findings),
-            (Some(_), Some(Statement::Workload(_))) => {
-                findings.fail(Check::NoReceipt, "a receipt", "data that a running workload chose");
+        let purpose = &self.leaf.purpose;
+        let mismatch = match purpose {
+            Purpose::Receipt(_) => Check::NoReceipt,
+            _ => Check::Purpose,
+        };
+        let Some(Container { initdata, statement }) = container else {
+            if matches!(purpose, Purpose::Receipt(_) | Purpose::Channel { .. }) {
+                findings.fail(mismatch, purpose.name(), "evidence with no statement");
             }
-            (Some(_), None) => findings.fail(Check::NoReceipt, "a receipt", "evidence with no statement"),
-            (None, Some(Statement::Receipt(_))) => {
-                let found = "a receipt, whose challenge L1 supplied";
-                findings.fail(Check::UnexpectedReceipt, "data that a running workload chose", found);
+            return;
+        };
+        match (purpose, statement) {
+            (Purpose::Data, Statement::Workload(_)) | (Purpose::Key, Statement::Key(_)) => {}
+            (Purpose::Receipt(run), Statement::Receipt(receipt)) => run.check(receipt, gaps, findings),
+            (Purpose::Channel { key, port }, Statement::Channel(channel)) => {
+                if *key != channel.key {
+                    findings.fail(Check::ChannelKey, hex::encode(key), hex::encode(channel.key));
+                }
+                let ports = initdata.description().tls_ports.len();
+                if port.map_or(ports != 1, |port| port != channel.port) {
+                    let expected =
+                        port.map_or(format!("a named one of {ports} ports"), |port| port.to_string());
+                    findings.fail(Check::ChannelPort, expected, channel.port);
+                }
             }
-            (None, _) => {}
+            (Purpose::Data, Statement::Receipt(_)) => {
+                findings.fail(Check::UnexpectedReceipt, DATA, "a receipt, whose challenge L1 supplied");
+            }
+            (_, Statement::Receipt(_)) => findings.fail(mismatch, purpose.name(), RECEIPT),
+            (_, Statement::Workload(_)) => findings.fail(mismatch, purpose.name(), DATA),
+            (_, Statement::Key(_)) => findings.fail(mismatch, purpose.name(), KEY),
+            (_, Statement::Channel(_)) => findings.fail(mismatch, purpose.name(), CHANNEL),
+        }
+    }
+}
+
+const DATA: &str = "data that a running workload chose";
+const RECEIPT: &str = "a receipt";
+const KEY: &str = "init's key for secrets";
+const CHANNEL: &str = "init's key for a channel";
+
+/// What the relying party takes the evidence for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Purpose {
+    #[default]
+    Data,
+    Receipt(Run),
+    /// A key that secrets will be encrypted to.
+    Key,
+    Channel {
+        key: [u8; 32],
+        port: Option<u16>,
+    },
+}
+
+impl Purpose {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Data => DATA,
+            Self::Receipt(_) => RECEIPT,
+            Self::Key => KEY,
+            Self::Channel { .. } => CHANNEL,
         }
     }
 }
 
 /// What a receipt must say.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Run {
     input: Option<Stream>,
     output: Option<Stream>,

@@ -46,6 +46,8 @@ pub struct Level {
     pub any_tcb: bool,
     pub allow_visible_ciphertext: bool,
     pub allow_keyed: bool,
+    pub allow_stdin: bool,
+    pub trust_guest_key: bool,
     pub allow_debug: bool,
     pub allow_migration_agent: bool,
     pub allow_host_requested: bool,

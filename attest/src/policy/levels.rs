@@ -20,6 +20,9 @@ pub struct Choices {
     /// Accepts a last level that allows debugging, which keeps nothing from whoever launched it.
     #[cfg_attr(feature = "clap", arg(long))]
     pub allow_debug: bool,
+    /// Lets a secret go to an app whose standard input L1 feeds, and which L1 can so ask anything.
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub allow_stdin: bool,
     /// Accepts a last image that boots what its digest does not cover, such as plain OVMF.
     #[cfg_attr(feature = "clap", arg(long))]
     pub any_kernel: bool,
@@ -193,6 +196,7 @@ fn with_choices(mut levels: Vec<Expected>, choices: Choices) -> Result<Vec<Expec
     }
     if let Some(last) = levels.last_mut() {
         last.allow_debug = choices.allow_debug;
+        last.allow_stdin = choices.allow_stdin;
         last.allow_visible_ciphertext = choices.allow_visible_ciphertext;
     }
     Ok(levels)

@@ -7,6 +7,7 @@ mod file;
 #[cfg(feature = "images")]
 pub mod levels;
 mod required;
+mod secret;
 mod template;
 mod values;
 
@@ -41,8 +42,8 @@ struct Leaf {
     any_measurement: bool,
     any_challenge: bool,
     any_host_data: bool,
-    /// With this the evidence must be a receipt, and without it must be none.
-    run: Option<container::Run>,
+    allow_stdin: bool,
+    purpose: container::Purpose,
 }
 
 impl Policy {

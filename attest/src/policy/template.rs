@@ -23,6 +23,8 @@ pub struct Expected {
     pub guest_policy: Option<u64>,
     /// Writes `allow_debug`.
     pub allow_debug: bool,
+    /// Writes `allow_stdin`.
+    pub allow_stdin: bool,
     /// Writes `allow_visible_ciphertext`.
     pub allow_visible_ciphertext: bool,
     /// Writes the waiver `any_tcb`.
@@ -72,6 +74,7 @@ impl Expected {
             container: false,
             guest_policy: None,
             allow_debug: false,
+            allow_stdin: false,
             allow_visible_ciphertext: false,
             any_tcb: false,
             kinds: vec![kind],
@@ -153,6 +156,7 @@ impl Expected {
             ("container", self.container),
             ("allow_keyed", self.is_keyed()),
             ("allow_debug", self.allow_debug),
+            ("allow_stdin", self.allow_stdin),
             ("allow_visible_ciphertext", self.allow_visible_ciphertext),
             ("any_tcb", self.any_tcb),
         ];

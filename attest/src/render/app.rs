@@ -1,8 +1,9 @@
 //! An app's description, with all that L1 can feed it and see of it.
 
-use container_abi::{Description, Initdata, Process, User};
+use container_abi::{Description, Initdata, Process, Secrets, User};
 use evidence::input::escaped;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
 /// The app's identity, what it runs, and what L1 can feed it and see of it, as lines of printable ASCII.
 pub fn describe(initdata: &Initdata) -> String {
@@ -21,6 +22,10 @@ pub fn describe(initdata: &Initdata) -> String {
     }
     text += &row("user", &(ids(user) + if *no_new_privileges { ", with no new privileges" } else { "" }));
     text += &row("workdir", &quoted(workdir));
+    if let Some(Secrets { broker_key, names, .. }) = &description.secrets {
+        text += &row("secrets", &if names.is_empty() { "none at the start".into() } else { listed(names) });
+        text += &row("broker's key", &hex::encode(broker_key));
+    }
     for (title, items) in [("L1 can feed:", feeds(description)), ("L1 can see:", sights(description))] {
         text += &format!("{title}\n");
         text.extend(items.iter().map(|item| format!("  - {item}\n")));
@@ -31,7 +36,8 @@ pub fn describe(initdata: &Initdata) -> String {
 /// What [`describe`] says, as a JSON object.
 pub fn describe_json(initdata: &Initdata) -> Value {
     let description = initdata.description();
-    let Description { image, root, process, stdin, ports, network, scratch, .. } = description;
+    let Description { image, root, process, stdin, ports, network, scratch, tls_ports, secrets, .. } =
+        description;
     json!({
         "host_data": hex::encode(initdata.host_data()),
         "image": image,
@@ -41,6 +47,8 @@ pub fn describe_json(initdata: &Initdata) -> Value {
         "ports": ports,
         "network": network,
         "scratch": scratch,
+        "tls_ports": tls_ports,
+        "secrets": secrets,
         "l1_can_feed": feeds(description),
         "l1_can_see": sights(description),
     })
@@ -67,23 +75,24 @@ pub fn digest(digest: &Option<String>) -> String {
     if is_digest { text.clone() } else { quoted(text) }
 }
 
-fn numbers(numbers: impl IntoIterator<Item = impl ToString>) -> String {
-    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(", ")
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 fn ids(User { uid, gid, groups }: &User) -> String {
     match groups.is_empty() {
         true => format!("{uid}:{gid}"),
-        false => format!("{uid}:{gid}, also in the groups {}", numbers(groups)),
+        false => format!("{uid}:{gid}, also in the groups {}", listed(groups)),
     }
 }
 
-fn ports(description: &Description) -> Option<String> {
-    match description.ports.len() {
-        0 => None,
-        1 => Some(format!("the published TCP port {}", numbers(&description.ports))),
-        _ => Some(format!("the published TCP ports {}", numbers(&description.ports))),
-    }
+fn ports(protocol: &str, ports: &BTreeSet<u16>) -> Option<String> {
+    let plural = if ports.len() > 1 { "s" } else { "" };
+    (!ports.is_empty()).then(|| format!("the published {protocol} port{plural} {}", listed(ports)))
+}
+
+fn plain_ports(description: &Description) -> Option<String> {
+    ports("TCP", &(&description.ports - &description.tls_ports))
 }
 
 fn feeds(description: &Description) -> Vec<String> {
@@ -91,7 +100,8 @@ fn feeds(description: &Description) -> Vec<String> {
         description.stdin.then(|| "standard input".into()),
         Some("the challenge".into()),
         Some("signals (a run that got one has no receipt)".into()),
-        ports(description).map(|ports| format!("connections to {ports}")),
+        plain_ports(description).map(|ports| format!("connections to {ports}")),
+        ports("TLS", &description.tls_ports).map(|ports| format!("connections of its own to {ports}")),
         description.network.then(|| "all network traffic and DNS answers, to any port".into()),
         Some("the amount of memory, the number of vCPUs, the clock and all timing".into()),
     ];
@@ -103,9 +113,11 @@ fn sights(description: &Description) -> Vec<String> {
         if description.stdin { "standard input, output and error" } else { "standard output and error" };
     let items = [
         Some("this description, the root's files, and which of its blocks are read".into()),
-        Some(streams.into()),
+        description.shows_output().then(|| streams.into()),
         Some("the exit status".into()),
-        ports(description).map(|ports| format!("the traffic of {ports}")),
+        plain_ports(description).map(|ports| format!("the traffic of {ports}")),
+        ports("TLS", &description.tls_ports).map(|ports| format!("when and how much passes through {ports}")),
+        description.secrets.as_ref().map(|_| "when a secret is fetched, and its size".into()),
         description.network.then(|| "all network traffic and DNS queries".into()),
         description
             .scratch

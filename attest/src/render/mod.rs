@@ -83,6 +83,8 @@ impl fmt::Display for Unverified<'_> {
             let title = match container.statement {
                 Statement::Receipt(_) => "receipt",
                 Statement::Workload(_) => "workload's data",
+                Statement::Key(_) => "key for secrets",
+                Statement::Channel(_) => "channel",
             };
             write!(f, "\napp\n{}", describe(&container.initdata))?;
             write!(f, "\n{title}, not verified\n{}", statement::rows(&container.statement, None))?;

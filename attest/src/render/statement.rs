@@ -3,7 +3,7 @@
 use super::app::{arguments, describe_json, digest, row};
 use crate::format::format_stream;
 use crate::verified::Gaps;
-use container_abi::{Description, Statement};
+use container_abi::{Channel, Description, Statement};
 use evidence::Container;
 use serde_json::{Value, json};
 
@@ -12,6 +12,11 @@ pub fn rows(statement: &Statement, gaps: Option<&Gaps>) -> String {
     let receipt = match statement {
         Statement::Receipt(receipt) => receipt,
         Statement::Workload(data) => return row("data", &hex::encode(data)),
+        Statement::Key(binding) => return row("binding", &hex::encode(binding)),
+        Statement::Channel(Channel { challenge, key, port }) => {
+            let key = row("TLS key", &hex::encode(key));
+            return key + &row("port", &port.to_string()) + &row("challenge", &hex::encode(challenge));
+        }
     };
     let stream = |name, stream, is_gap: Option<bool>| {
         let remark = is_gap.map_or("", |is_gap| if is_gap { " (not compared)" } else { " (matches)" });
@@ -43,6 +48,10 @@ pub fn conclusion(Container { initdata, statement }: &Container, gaps: &Gaps) ->
         ),
         Statement::Workload(_) => {
             "No receipt: this image, with these arguments, chose this data while it ran.\n".into()
+        }
+        Statement::Key(_) => "Key: secrets under it reach only this image, with these arguments.\n".into(),
+        Statement::Channel(_) => {
+            "Channel: it ends at this port of this image, with these arguments.\n".into()
         }
     };
     let description = initdata.description();

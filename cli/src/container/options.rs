@@ -123,6 +123,8 @@ impl AppOptions {
             ports: ports.iter().map(|publish| publish.port).collect(),
             network: self.network,
             scratch: self.scratch,
+            tls_ports: Default::default(),
+            secrets: None,
         })
     }
 }

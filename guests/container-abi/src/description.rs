@@ -1,5 +1,6 @@
 //! An app's identity: its description, and the initdata document whose hash is the guest's HOST_DATA.
 
+use crate::Secrets;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,6 +41,12 @@ pub struct Description {
     pub network: bool,
     /// The size in bytes of the encrypted disk that takes its writes. Without one, they stay in memory.
     pub scratch: Option<u64>,
+    /// Those of the `ports` at which init takes nothing but TLS, under a key that it attests.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tls_ports: BTreeSet<u16>,
+    /// Its broker, and what it fetches from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<Secrets>,
 }
 
 /// Digests as OCI writes them, such as `sha256:…`. A folder or an executable has neither.
@@ -113,6 +120,11 @@ impl Description {
         signal == self.process.stop_signal || Self::SIGNALS.contains(&signal)
     }
 
+    /// Whether L1 gets standard output and error. If not, init throws them away, and a receipt has them as empty.
+    pub fn shows_output(&self) -> bool {
+        self.stdin || self.secrets.as_ref().is_none_or(|secrets| secrets.logs)
+    }
+
     fn check(&self) -> Result<(), Error> {
         let Process { args, env, user, workdir, stop_signal, .. } = &self.process;
         let mut texts = args.iter().chain(env.keys()).chain(env.values()).chain([workdir]);
@@ -130,6 +142,10 @@ impl Description {
             "the stop signal is not one of 1 to 64"
         } else if self.ports.contains(&0) {
             "0 is no port"
+        } else if !self.tls_ports.is_subset(&self.ports) {
+            "a TLS port is not among the published ones"
+        } else if self.secrets.as_ref().is_some_and(Secrets::has_clash) {
+            "one secret is named as the repository of another"
         } else if self
             .scratch
             .is_some_and(|size| !Self::SCRATCH.contains(&size) || size % Root::BLOCK_SIZE != 0)
@@ -241,12 +257,23 @@ mod tests {
             ports: [80].into(),
             network: false,
             scratch: None,
+            tls_ports: BTreeSet::new(),
+            secrets: None,
         }
     }
 
     #[test]
     fn a_description_keeps_its_text_from_release_to_release() {
         assert_eq!(Initdata::new(&sample()).unwrap().text(), include_str!("initdata-v1.toml"));
+    }
+
+    #[test]
+    fn a_workload_with_secrets_shows_its_output_only_if_its_description_says_so() {
+        for (stdin, logs, is_shown) in [(false, false, false), (true, false, true), (false, true, true)] {
+            let secrets = Some(Secrets { broker_key: [1; 32], names: BTreeSet::new(), logs });
+            assert_eq!(Description { stdin, secrets, ..sample() }.shows_output(), is_shown);
+        }
+        assert!(Description { stdin: false, ..sample() }.shows_output());
     }
 
     #[test]

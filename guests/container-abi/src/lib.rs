@@ -4,10 +4,12 @@
 
 mod description;
 pub mod protocol;
+mod secrets;
 mod statement;
 
 pub use description::{Description, Error, Image, Initdata, Process, Root, User};
-pub use statement::{Digester, Receipt, Statement, Stream};
+pub use secrets::{SecretName, Secrets};
+pub use statement::{Channel, Digester, Receipt, Statement, Stream};
 
 /// The file of a built app's folder that holds its [`Initdata`].
 pub const INITDATA_FILE: &str = "initdata.toml";

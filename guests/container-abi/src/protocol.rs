@@ -19,6 +19,8 @@ pub const STDIN: u32 = 2;
 pub const STDOUT: u32 = 3;
 /// Carries standard error.
 pub const STDERR: u32 = 4;
+/// Each connection to it leads to the app's broker, if the description has one. It carries TLS.
+pub const BROKER: u32 = 5;
 
 /// The guest's address, whether or not it has a network card.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 168, 127, 2);

@@ -1,5 +1,5 @@
 //! What a container's init attests. It hashes each statement under the tag of its purpose, and attests nothing else,
-//! so no data that a workload chooses can pass for a receipt.
+//! so no data that a workload chooses can pass for a receipt or for one of init's keys.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256, Sha512};
@@ -7,6 +7,8 @@ use std::io::{self, Write};
 
 const RECEIPT_TAG: &[u8; 32] = b"nested-svsm container receipt 1\0";
 const WORKLOAD_TAG: &[u8; 32] = b"nested-svsm workload's data 1\0\0\0";
+const KEY_TAG: &[u8; 32] = b"nested-svsm key for secrets 1\0\0\0";
+const CHANNEL_TAG: &[u8; 32] = b"nested-svsm channel's key 1\0\0\0\0\0";
 
 /// All the bytes of a stream, up to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +77,20 @@ pub struct Receipt {
     pub ended_first: bool,
 }
 
+/// A TLS connection that init ends, and passes on to the workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Channel {
+    /// What the caller sent.
+    #[serde(with = "hex")]
+    pub challenge: [u8; 64],
+    /// The SHA-256 of init's TLS key, as a SubjectPublicKeyInfo in DER.
+    #[serde(with = "hex")]
+    pub key: [u8; 32],
+    /// The workload's port.
+    pub port: u16,
+}
+
 /// What the leaf of a container's evidence commits to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -83,6 +99,10 @@ pub enum Statement {
     Receipt(Receipt),
     /// Bytes that the running workload chose.
     Workload(#[serde(with = "hex")] [u8; 64]),
+    /// The KBS protocol's hash of a broker's nonce and of a key that init made, for secrets to be encrypted to.
+    Key(#[serde(with = "hex")] [u8; 64]),
+    /// Init's own, for a caller at a TLS port.
+    Channel(Channel),
 }
 
 impl Statement {
@@ -90,6 +110,11 @@ impl Statement {
     pub fn report_data(&self) -> [u8; 64] {
         let hash = match self {
             Self::Workload(data) => Sha512::new_with_prefix(WORKLOAD_TAG).chain_update(data),
+            Self::Key(binding) => Sha512::new_with_prefix(KEY_TAG).chain_update(binding),
+            Self::Channel(Channel { challenge, key, port }) => Sha512::new_with_prefix(CHANNEL_TAG)
+                .chain_update(challenge)
+                .chain_update(key)
+                .chain_update(port.to_le_bytes()),
             Self::Receipt(Receipt {
                 challenge,
                 input,
@@ -120,7 +145,8 @@ impl Statement {
     pub fn challenge(&self) -> &[u8; 64] {
         match self {
             Self::Receipt(receipt) => &receipt.challenge,
-            Self::Workload(data) => data,
+            Self::Workload(data) | Self::Key(data) => data,
+            Self::Channel(channel) => &channel.challenge,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A container's evidence: an app, a run of it, and chains for both kinds of guest.
 
+mod keys;
 mod output;
 mod verdicts;
 
@@ -31,6 +32,8 @@ fn app_with(change: impl FnOnce(&mut Description)) -> Initdata {
         ports: [].into(),
         network: false,
         scratch: None,
+        tls_ports: [].into(),
+        secrets: None,
     };
     change(&mut description);
     Initdata::new(&description).unwrap()
