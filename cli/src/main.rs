@@ -3,6 +3,7 @@
 mod attest;
 mod bench;
 mod boot;
+mod broker;
 mod confine;
 mod container;
 mod demo;
@@ -12,6 +13,7 @@ mod failure;
 mod files;
 mod guest;
 mod image;
+mod listen;
 mod qemu;
 mod run;
 mod selftest;
@@ -46,6 +48,9 @@ enum Command {
     /// Collects, shows and verifies attestation evidence.
     #[command(subcommand)]
     Attest(Box<attest::Command>),
+    /// Keeps secrets, releases them to verified guests, and verifies evidence for other services.
+    #[command(subcommand)]
+    Broker(Box<broker::Command>),
     /// Runs, lists and stops nested guests. For use inside L1.
     #[command(subcommand)]
     Guest(guest::Command),
@@ -83,6 +88,7 @@ fn run(command: Command) -> Outcome {
         Command::Transcribe { file } => files::transcribe(&file),
         Command::Attest(command) => attest::run(*command),
         Command::Bench(command) => bench::run(*command),
+        Command::Broker(command) => broker::run(*command),
         Command::Guest(command) => guest::run(command),
         Command::Boot(arguments) => boot::run(*arguments),
         Command::Confine(arguments) => confine::run(&arguments),

@@ -21,7 +21,8 @@ pub struct Authentic {
 }
 
 impl Authentic {
-    pub(crate) fn is_amd_rooted(&self) -> bool {
+    /// Whether the root is one of AMD's rather than a named one.
+    pub fn is_amd_rooted(&self) -> bool {
         matches!(self.endorsement.path.root.origin, Origin::Amd(_))
     }
 }

@@ -1,9 +1,13 @@
 //! `nsvsm attest`: collecting, reading and verifying evidence.
 
+mod connect;
 mod fetch;
 mod policy;
 mod request;
+mod trust;
 mod verify;
+
+pub use trust::Trust;
 
 use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::files;
@@ -31,6 +35,8 @@ pub enum Command {
     Request(request::Arguments),
     /// Gets a report's certificates and revocation list from AMD's key service.
     Fetch(fetch::Arguments),
+    /// Opens a channel that ends inside a verified container, for the standard streams or a local port.
+    Connect(connect::Arguments),
 }
 
 pub fn run(command: Command) -> Outcome {
@@ -40,6 +46,7 @@ pub fn run(command: Command) -> Outcome {
         Command::Policy(arguments) => policy::run(&arguments),
         Command::Request(arguments) => request::run(&arguments),
         Command::Fetch(arguments) => fetch::run(&arguments),
+        Command::Connect(arguments) => connect::run(&arguments),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
 use anyhow::Context;
 use clap::Args;
-use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata, ROOT_FILE};
+use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata, ROOT_FILE, Secrets};
 use container_root::Source;
 use container_run::{App, Kind, Publish};
 use igvm_images::Plan;
@@ -35,8 +35,8 @@ pub struct Arguments {
     format: Format,
     #[command(flatten)]
     app: AppOptions,
-    /// Lets L1 connect to this TCP port of the workload.
-    #[arg(short, long, value_name = "PORT")]
+    /// Lets L1 connect to this TCP port of the workload. With /tls, it takes only `nsvsm attest connect`'s channels.
+    #[arg(short, long, value_name = "PORT[/tls]")]
     publish: Vec<Publish>,
 }
 
@@ -47,8 +47,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
         None => Plan::from_igvm(&Parts::outer_image()?)?,
     };
     check_apart(&source, &arguments.out)?;
+    let secrets = arguments.app.secrets(None)?;
     let _folder = files::folder(&arguments.out)?;
-    let recipe = Recipe { source: &source, options: &arguments.app, ports: &arguments.publish };
+    let recipe = Recipe { source: &source, options: &arguments.app, ports: &arguments.publish, secrets };
     let (app, _) = recipe.build(&svsm, &arguments.out, arguments.quiet)?;
     inspect::print(&app.initdata, app.kind, None, &arguments.format)
 }
@@ -70,18 +71,19 @@ pub struct Recipe<'a> {
     pub source: &'a Source,
     pub options: &'a AppOptions,
     pub ports: &'a [Publish],
+    pub secrets: Option<Secrets>,
 }
 
 impl Recipe<'_> {
     /// Writes the app and its policy into `folder`, which the caller has locked, and returns both.
-    pub fn build(&self, svsm: &Plan, folder: &Path, quiet: bool) -> Result<(App, String), Failure> {
+    pub fn build(self, svsm: &Plan, folder: &Path, quiet: bool) -> Result<(App, String), Failure> {
         let output = |name| Output::new(&folder.join(name));
         let small =
             [output(INITDATA_FILE)?, output(GUEST_FILE)?, output(POLICY_FILE)?, output(App::LABEL_FILE)?];
         let mut root = output(ROOT_FILE)?.draft()?;
         let mut progress = |line: &str| say(quiet, line);
         let built = container_root::build(self.source, root.as_file_mut(), &mut progress).or_bad_input()?;
-        let description = self.options.describe(&built, self.ports).or_bad_input()?;
+        let description = self.options.describe(&built, self.ports, self.secrets).or_bad_input()?;
         let initdata = Initdata::new(&description).context("cannot describe the app").or_bad_input()?;
 
         let kind = self.options.kind();

@@ -13,6 +13,7 @@ pub mod supervise;
 use crate::failure::Outcome;
 use crate::guest;
 use clap::{Args, Subcommand};
+use container_run::Address;
 use container_run::records::parse_name;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -51,6 +52,9 @@ pub enum Command {
     /// `container run`, for a `nsvsm run` outside the VM.
     #[command(hide = true)]
     Relay(Box<relay::Arguments>),
+    /// Joins the standard streams to a broker, for that VM's QEMU.
+    #[command(hide = true)]
+    Dial { broker: Address },
 }
 
 pub fn run(command: Command) -> Outcome {
@@ -67,5 +71,6 @@ pub fn run(command: Command) -> Outcome {
             guest::run::run(&arguments, true)
         }
         Command::Relay(arguments) => relay::run(&arguments),
+        Command::Dial { broker } => relay::dial(&broker),
     }
 }

@@ -1,26 +1,46 @@
 //! The options that `nsvsm run` shares with `container build` and `container run`. They have `docker run`'s names.
 
-use crate::failure::{Failure, OrBadInput};
+use crate::broker::read_key;
+use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files::DiskOption;
 use clap::Args;
-use clap::builder::PossibleValue;
-use container_abi::{Description, Root};
+use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
+use container_abi::{Description, Root, SecretName, Secrets};
 use container_root::{Built, Overrides};
-use container_run::{Kind, Publish, Settings};
+use container_run::{Address, Kind, Publish, Settings};
 use nested_guest_abi::board::MAX_CPUS;
 use nsvsm_attest::{parse_report_data, request};
 use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use wire::tls::KeyHash;
 
 /// Docker takes these too.
 const SPELT_OUT: [&str; 2] = ["no-new-privileges=true", "no-new-privileges:true"];
+
+/// The value of `--secret`.
+#[derive(Clone, PartialEq)]
+pub struct SecretOption {
+    pub name: SecretName,
+    pub file: Option<PathBuf>,
+}
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Part of the app's identity, which L1 can read")]
 pub struct AppOptions {
     /// Lets L1 feed standard input, which is otherwise empty.
     #[arg(short = 'i', long, alias = "interactive")]
-    stdin: bool,
+    pub stdin: bool,
+    /// Has a secret put in /run/secrets/NAME, which L1 never sees. `nsvsm run` serves FILE from a broker of its own.
+    #[arg(long, value_name = "NAME[=FILE]", value_parser = OsStringValueParser::new().try_map(secret))]
+    pub secret: Vec<SecretOption>,
+    /// The broker.pem of the broker that has its secrets.
+    #[arg(long, value_name = "FILE")]
+    pub broker_key: Option<PathBuf>,
+    /// Shows L1 the output of a workload with secrets, as --stdin does too.
+    #[arg(long)]
+    logs: bool,
     /// Sets a variable. NAME alone takes its value from here.
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -74,9 +94,19 @@ pub struct RunOptions {
     /// A file or a device for the scratch disk to overwrite [default: a temporary file].
     #[arg(long, value_name = "FILE")]
     scratch_disk: Option<PathBuf>,
-    /// Takes TCP connections for a port of the workload. Without an address, only from this machine.
-    #[arg(short, long, value_name = "[[ADDRESS:]PORT:]PORT")]
+    /// Takes TCP connections for a port of the workload. Without an address, only from this machine. With /tls,
+    /// only those of `nsvsm attest connect`, which L1 cannot read.
+    #[arg(short, long, value_name = "[[ADDRESS:]PORT:]PORT[/tls]")]
     pub publish: Vec<Publish>,
+    /// Where the app's broker listens.
+    #[arg(long, value_name = "HOST:PORT")]
+    broker: Option<Address>,
+}
+
+fn secret(text: OsString) -> Result<SecretOption, String> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).parse()?;
+    Ok(SecretOption { name, file: parts.next().map(|file| OsStr::from_bytes(file).into()) })
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {
@@ -103,7 +133,30 @@ impl AppOptions {
         if self.keyed { Kind::Keyed } else { Kind::Vmpl }
     }
 
-    pub fn describe(&self, built: &Built, ports: &[Publish]) -> anyhow::Result<Description> {
+    /// The description's part about secrets. `own_key` is that of a broker that this command will run.
+    pub fn secrets(&self, own_key: Option<KeyHash>) -> Result<Option<Secrets>, Failure> {
+        if own_key.is_none() && self.secret.iter().any(|secret| secret.file.is_some()) {
+            return bad_input(
+                "an app holds no secret: give --secret NAME here, and the file to `nsvsm broker add`",
+            );
+        }
+        let broker_key = match own_key.or(self.broker_key.as_deref().map(read_key).transpose()?) {
+            Some(key) => key,
+            None if self.secret.is_empty() => return Ok(None),
+            None => {
+                return bad_input("--secret NAME needs --broker-key FILE. `nsvsm run` also takes NAME=FILE");
+            }
+        };
+        let names = self.secret.iter().map(|secret| secret.name.clone()).collect();
+        Ok(Some(Secrets { broker_key, names, logs: self.logs || self.stdin }))
+    }
+
+    pub fn describe(
+        &self,
+        built: &Built,
+        ports: &[Publish],
+        secrets: Option<Secrets>,
+    ) -> anyhow::Result<Description> {
         let mut process = built.process(&Overrides {
             entrypoint: self.entrypoint.clone(),
             args: self.arguments.clone(),
@@ -123,8 +176,8 @@ impl AppOptions {
             ports: ports.iter().map(|publish| publish.port).collect(),
             network: self.network,
             scratch: self.scratch,
-            tls_ports: Default::default(),
-            secrets: None,
+            tls_ports: ports.iter().filter(|publish| publish.tls).map(|publish| publish.port).collect(),
+            secrets,
         })
     }
 }
@@ -140,6 +193,7 @@ impl RunOptions {
             challenge: self.nonce.map_or_else(request::random_nonce, Ok).or_bad_input()?,
             publish: self.publish.clone(),
             scratch_disk: self.scratch_disk.clone(),
+            broker: self.broker.clone(),
         })
     }
 }

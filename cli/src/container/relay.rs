@@ -1,14 +1,15 @@
-//! L1's half of `nsvsm run`, when that has booted the VM.
+//! The parts of `nsvsm run` that are processes of their own when it has booted the VM.
 
 use super::options::RunOptions;
 use super::supervise;
-use crate::failure::Outcome;
+use crate::failure::{Outcome, exit_with};
 use clap::Args;
 use container_abi::protocol;
 use container_run::relay::{Frames, Report, Request};
-use container_run::{App, Streams};
+use container_run::{Address, App, Streams};
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufReader};
+use std::net::Shutdown;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
@@ -23,6 +24,7 @@ pub struct Arguments {
     options: RunOptions,
 }
 
+/// L1's half.
 pub fn run(arguments: &Arguments) -> Outcome {
     let app = App { root: arguments.root.clone(), ..App::open(&arguments.app)? };
     let settings = arguments.options.settings()?;
@@ -46,4 +48,16 @@ pub fn run(arguments: &Arguments) -> Outcome {
     protocol::send(&channel, &Report::Ended(ending))?;
     let _ = listener.join();
     Ok(())
+}
+
+/// Standard error is the connection too, so it says nothing.
+pub fn dial(broker: &Address) -> Outcome {
+    let carry = || -> anyhow::Result<u64> {
+        let [mut input, mut output, _] = supervise::standard_files()?;
+        let mut answers = broker.connect()?;
+        let mut requests = answers.try_clone()?;
+        thread::spawn(move || io::copy(&mut input, &mut requests).and(requests.shutdown(Shutdown::Write)));
+        Ok(io::copy(&mut answers, &mut output)?)
+    };
+    exit_with(carry().is_err())
 }

@@ -1,21 +1,24 @@
 //! `nsvsm run`: from a container image to a verified receipt.
 
 mod proof;
+mod secrets;
 mod tap;
 
 use crate::boot::{self, Profile};
 use crate::container::input::{self, Valve};
 use crate::container::options::{AppOptions, RunOptions};
 use crate::container::supervise::{self, say};
-use crate::failure::{OrBadInput, Outcome, exit_with};
+use crate::failure::{OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, Log, Output};
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use artifacts::Scratch;
+use broker::Store;
 use clap::Args;
 use container_abi::Statement;
 use container_run::{Finished, Kind, Progress, Settings, Streams};
 use igvm_images::Plan;
 use proof::{LOG_FILE, Proof, Subject};
+use secrets::OwnBroker;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::thread;
@@ -41,6 +44,9 @@ pub struct Arguments {
     /// Prints no progress, so that standard error is the workload's alone.
     #[arg(short, long)]
     quiet: bool,
+    /// Releases each --secret NAME=FILE even with --stdin, through which L1 can ask the workload anything.
+    #[arg(long, requires = "stdin")]
+    allow_stdin: bool,
     #[command(flatten)]
     options: RunOptions,
     #[command(flatten)]
@@ -55,7 +61,19 @@ fn perform(arguments: &Arguments) -> Outcome {
     let &Arguments { quiet, .. } = arguments;
     let is_in_l1 = !matches!(nested_host::platform_status(), Err(nested_host::Error::NoDriver));
     let subject = Subject::find(&arguments.source, &arguments.app, arguments.out.as_deref())?;
-    let settings = arguments.options.settings()?;
+    let mut settings = arguments.options.settings()?;
+    let own_broker = OwnBroker::prepare(&arguments.app, subject.source(), is_in_l1)?;
+    if own_broker.is_some() && settings.broker.is_some() {
+        return bad_input("an app has one broker: give either --secret NAME=FILE or --broker");
+    } else if own_broker.is_some() && arguments.app.stdin && !arguments.allow_stdin {
+        return bad_input(
+            "with --stdin, L1 can ask the workload anything. If no input can make it reveal a secret, add --allow-stdin",
+        );
+    }
+    let secrets = arguments.app.secrets(own_broker.as_ref().map(|own| own.keys.hash()).transpose()?)?;
+    if let Some(broker) = &settings.broker {
+        broker.connect().context("the app's broker does not answer")?;
+    }
     settings.publish.iter().try_for_each(|publish| publish.listen().map(drop))?;
     let [input, output, errors] = supervise::standard_files()?;
     [&input, &output].into_iter().try_for_each(files::protect_stream)?;
@@ -70,8 +88,15 @@ fn perform(arguments: &Arguments) -> Outcome {
     let root = emulator
         .as_ref()
         .map_or_else(Parts::emulator_root, |emulator| Ok(Some(emulator.root_pem().into())))?;
-    let proof = Proof::write(folder, subject, (&arguments.app, &settings.publish), &svsm, root, quiet)?;
+    let proof =
+        Proof::write(folder, subject, (&arguments.app, &settings.publish, secrets), &svsm, root, quiet)?;
     let app = &proof.app;
+    if let Some(own) = own_broker {
+        let audit = folder.join(Store::AUDIT_FILE);
+        Output::new(&audit)?.clear()?;
+        let policy = if arguments.allow_stdin { proof.policy()?.allow_stdin() } else { proof.policy()? };
+        settings.broker = Some(own.start(&policy, proof.verifier()?, Some(audit))?);
+    }
     settings.check(app).or_bad_input()?;
     if let Some(emulator) = &mut emulator {
         emulator.options.nested =
@@ -85,6 +110,11 @@ fn perform(arguments: &Arguments) -> Outcome {
     if !takes_input && input.metadata().is_ok_and(|facts| facts.is_file() && facts.len() > 0) {
         say(quiet, "note: the workload's standard input is empty without --stdin");
     }
+    let shows_output = app.initdata.description().shows_output();
+    say(
+        quiet || shows_output,
+        "note: a workload with secrets shows no output without --logs, since L1 would read it",
+    );
     let (input, valve) = input::open(input, arguments.out.is_some());
     let tallies: [Tally; 3] = Default::default();
     let streams =
@@ -128,10 +158,8 @@ fn perform(arguments: &Arguments) -> Outcome {
             .into());
         }
         let how = if proof.is_emulated() { " (emulated)" } else { "" };
-        say(
-            quiet,
-            &format!("Verified{how}: this app turned this input into this output, with status {status}."),
-        );
+        let deed = if shows_output { "turned this input into this output," } else { "ended" };
+        say(quiet, &format!("Verified{how}: this app {deed} with status {status}."));
         say(quiet, &advice(&proof, arguments.out.is_some(), &settings, *status));
     }
     supervise::conclude(&ending, arguments.out.is_some())

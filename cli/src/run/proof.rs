@@ -6,7 +6,7 @@ use crate::container::options::AppOptions;
 use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files::{self, Output};
 use anyhow::{Context, Result, anyhow};
-use container_abi::GUEST_FILE;
+use container_abi::{GUEST_FILE, Secrets};
 use container_root::Source;
 use container_run::records::RECEIPT_FILE;
 use container_run::{App, Publish};
@@ -29,6 +29,10 @@ pub enum Subject {
 }
 
 impl Subject {
+    pub fn source(&self) -> Option<&Source> {
+        if let Self::Source(source) = self { Some(source) } else { None }
+    }
+
     pub fn find(text: &OsStr, options: &AppOptions, out: Option<&Path>) -> Result<Self, Failure> {
         let path = Path::new(text);
         if !App::is_in(path) {
@@ -65,7 +69,7 @@ impl<'a> Proof<'a> {
     pub fn write(
         folder: &'a Path,
         subject: Subject,
-        (options, ports): (&AppOptions, &[Publish]),
+        (options, ports, secrets): (&AppOptions, &[Publish], Option<Secrets>),
         svsm_image: &[u8],
         root: Option<Vec<u8>>,
         quiet: bool,
@@ -77,7 +81,7 @@ impl<'a> Proof<'a> {
         let svsm = Plan::from_igvm(svsm_image)?;
         let (app, policy) = match subject {
             Subject::Source(source) => {
-                Recipe { source: &source, options, ports }.build(&svsm, folder, quiet)?
+                Recipe { source: &source, options, ports, secrets }.build(&svsm, folder, quiet)?
             }
             Subject::Built(app) => {
                 let path = app.folder.join(GUEST_FILE);
@@ -112,13 +116,21 @@ impl<'a> Proof<'a> {
     /// with certificates that are not at hand.
     pub fn verify(&self, receipt: &str, expect: impl FnOnce(Policy) -> Policy) -> Result<Verified> {
         self.receipt.write(receipt.as_bytes())?;
-        let verifier = Verifier::new(SystemTime::now());
-        let verifier = self.root.iter().try_fold(verifier, |verifier, root| verifier.trust_root(root))?;
         let evidence = Evidence::parse(receipt.as_bytes()).context("cannot read the receipt")?;
-        let policy = expect(Policy::parse(self.policy.as_bytes())?);
-        verifier
-            .verify(&evidence, &policy)
+        self.verifier()?
+            .verify(&evidence, &expect(self.policy()?))
             .map_err(|refusal| anyhow!("do not trust this run's output. {refusal}"))
+    }
+
+    pub fn verifier(&self) -> Result<Verifier> {
+        Ok(self
+            .root
+            .iter()
+            .try_fold(Verifier::new(SystemTime::now()), |verifier, root| verifier.trust_root(root))?)
+    }
+
+    pub fn policy(&self) -> Result<Policy> {
+        Ok(Policy::parse(self.policy.as_bytes())?)
     }
 
     pub fn is_emulated(&self) -> bool {

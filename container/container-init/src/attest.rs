@@ -4,7 +4,7 @@ use crate::root;
 use anyhow::{Context, Result, ensure};
 use container_abi::protocol::EVIDENCE_SOCKET;
 use container_abi::{Initdata, Statement};
-use evidence::{parse_report_data, request};
+use evidence::{Evidence, parse_report_data, request};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
@@ -23,9 +23,9 @@ pub fn check(text: String) -> Result<Initdata> {
     Initdata::parse(text).context("cannot read the description")
 }
 
-/// The evidence file for `statement`.
-pub fn attest(initdata: &Initdata, statement: Statement) -> Result<String> {
-    Ok(request::evidence(&statement.report_data(), None)?.with_container(initdata, statement).to_json())
+/// The whole chain, down to `statement`.
+pub fn evidence(initdata: &Initdata, statement: Statement) -> Result<Evidence> {
+    Ok(request::evidence(&statement.report_data(), None)?.with_container(initdata, statement))
 }
 
 /// Answers each line of hex that the workload sends to its socket with evidence over those bytes.
@@ -46,5 +46,5 @@ pub fn serve(initdata: &'static Initdata) -> Result<()> {
 fn answer(initdata: &Initdata, stream: &UnixStream) -> Result<String> {
     let mut line = String::new();
     BufReader::new(stream.take(MAX_REQUEST)).read_line(&mut line)?;
-    attest(initdata, Statement::Workload(parse_report_data(&line)?))
+    Ok(evidence(initdata, Statement::Workload(parse_report_data(&line)?))?.to_json())
 }

@@ -1,7 +1,7 @@
 //! Shuts a process into the container's root, with no way to the kernel's devices, modules or reports, or to L1.
 
 use crate::system::mount;
-use crate::{root, sys};
+use crate::{root, secrets, sys};
 use anyhow::{Context, Result};
 use container_abi::protocol::{ADDRESS, NAME_SERVER};
 use container_abi::{Description, User};
@@ -52,6 +52,7 @@ pub fn enter(description: &Description) -> Result<()> {
     process::chdir("/")?;
     // These paths follow the image's links, so they come before /proc has anything to write to.
     write_files(description).context("cannot prepare /etc, /tmp and the working directory")?;
+    description.secrets.iter().try_for_each(|_| secrets::reveal()).context("cannot prepare /run/secrets")?;
     mount_proc()?;
     process::setrlimit(Resource::Nofile, Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) })?;
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;

@@ -4,6 +4,7 @@ use crate::streams::CHUNK;
 use crate::sys;
 use anyhow::{Context, Result};
 use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::UnixStream;
 
 /// In seconds. Linux's 2 are too few for a busy L1.
 const PATIENCE: u64 = 120;
@@ -20,4 +21,10 @@ pub fn listen(port: u16) -> Result<Socket> {
     socket.bind(&SockAddr::vsock(libc::VMADDR_CID_ANY, port.into()))?;
     socket.listen(libc::SOMAXCONN)?;
     Ok(socket)
+}
+
+/// For use in [`wire::block_on`]. Tokio has no type for vsock, and this one only reads, writes and shuts down.
+pub fn asynchronous(socket: Socket) -> Result<UnixStream> {
+    socket.set_nonblocking(true)?;
+    Ok(UnixStream::from_std(socket.into())?)
 }

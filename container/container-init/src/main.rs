@@ -3,15 +3,18 @@
 //!
 //! L1 can make any system call fail, so no failure here may lead to more than a success would.
 
+mod api;
 mod attest;
 mod confine;
 mod failure;
 mod link;
 mod mapper;
 mod network;
+mod ports;
 mod root;
 mod run;
 mod scratch;
+mod secrets;
 mod streams;
 mod sys;
 mod system;

@@ -3,7 +3,7 @@
 use crate::failure::Failure;
 use crate::watch::{self, Watch};
 use crate::workload::{self, Workload};
-use crate::{attest, link, network, root, scratch, streams, system};
+use crate::{api, attest, link, network, ports, root, scratch, secrets, streams, system};
 use anyhow::{Result, anyhow};
 use container_abi::protocol::{self, Event, OUT_OF_MEMORY, Order};
 use container_abi::{Description, Receipt, Statement, Stream};
@@ -97,7 +97,10 @@ impl Run<'_> {
         root::assemble(description.root, description.scratch)?;
         network::set_up(description)?;
         system::seal()?;
+        description.secrets.iter().try_for_each(|wanted| secrets::fetch(initdata, wanted))?;
+        description.ports.iter().try_for_each(|&port| ports::publish(initdata, port))?;
         attest::serve(initdata)?;
+        api::serve(initdata)?;
 
         let (input, input_end) = streams::pipe()?;
         let (output_end, output) = streams::pipe()?;
@@ -110,8 +113,8 @@ impl Run<'_> {
         self.tell(Event::Started)?;
         let is_fed = forever(AtomicBool::new(false));
         let feeder = self.feed(source, input_end, is_fed);
-        let output = self.drain(output_end, sinks[0]);
-        let errors = self.drain(errors_end, sinks[1]);
+        let output = self.drain(output_end, sinks[0], description.shows_output());
+        let errors = self.drain(errors_end, sinks[1], description.shows_output());
 
         let status = workload.wait();
         let ended_first = !is_fed.load(SeqCst);
@@ -129,7 +132,7 @@ impl Run<'_> {
         }
         let status = status?;
         self.tell(Event::Exited)?;
-        network::wait_for_answers();
+        ports::wait_for_answers();
         let unread = io::copy(&mut &input, &mut io::sink())?;
         let input = finish(feeder)?;
         let receipt = Receipt {
@@ -145,9 +148,9 @@ impl Run<'_> {
         };
         let receipt = match self.watch.check()? {
             Some(reason) => Err(reason.into()),
-            None => {
-                attest::attest(initdata, Statement::Receipt(receipt)).map_err(|error| format!("{error:#}"))
-            }
+            None => attest::evidence(initdata, Statement::Receipt(receipt))
+                .map(|evidence| evidence.to_json())
+                .map_err(|error| format!("{error:#}")),
         };
         Ok(Event::Finished { status, sent: [output.size, errors.size], receipt })
     }
@@ -176,10 +179,10 @@ impl Run<'_> {
     }
 
     /// The socket stays open, so that Linux does not reset it while L1 has more to pass on.
-    fn drain(&self, pipe: PipeReader, sink: &'static Socket) -> JoinHandle<Stream> {
+    fn drain(&self, pipe: PipeReader, sink: &'static Socket, is_shown: bool) -> JoinHandle<Stream> {
         let watch = self.watch;
         thread::spawn(move || {
-            let (stream, result) = streams::copy(pipe, sink);
+            let (stream, result) = if is_shown { streams::copy(pipe, sink) } else { streams::discard(pipe) };
             result.unwrap_or_else(|_| watch.spoil(CUT));
             // It fails only if L1 has closed its end.
             let _ = sink.shutdown(Shutdown::Write);

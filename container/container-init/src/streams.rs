@@ -30,3 +30,8 @@ pub fn copy(mut from: impl Read, mut to: impl Write) -> (Stream, io::Result<()>)
     let result = copy();
     (digester.finish(), result)
 }
+
+/// Reads to the end of `from`, and returns an empty stream: its hash or its size would let L1 test guesses at it.
+pub fn discard(mut from: impl Read) -> (Stream, io::Result<()>) {
+    (Digester::default().finish(), io::copy(&mut from, &mut io::sink()).map(drop))
+}

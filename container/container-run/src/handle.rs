@@ -1,15 +1,19 @@
 //! What the supervisor's loop hears of, and the threads that tell it.
 
 use crate::outcome::{Failure, printable};
-use anyhow::anyhow;
+use crate::{Address, broker};
+use anyhow::{Result, anyhow};
 use container_abi::protocol::{self, Event};
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Child;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
 const CHUNK: usize = 256 << 10;
+/// More wait their turn.
+const BROKER_CONNECTIONS: usize = 8;
 
 pub enum News {
     Connected(u32, UnixStream),
@@ -18,6 +22,8 @@ pub enum News {
     Drained(usize, Option<u64>),
     /// Every caller of a published port has its answer.
     Answered,
+    /// The guest's connection could not be taken further.
+    NoBroker(anyhow::Error),
     Signal(u8),
     EndInput,
     Abort(Failure),
@@ -82,6 +88,24 @@ impl Handle {
                 }
             }
         });
+    }
+
+    /// Takes each connection that `accept` gives to the broker. A stranger's guest gets only so many at once.
+    pub(crate) fn dial(
+        &self,
+        address: Address,
+        accept: impl Fn() -> Result<UnixStream> + Send + Sync + 'static,
+    ) {
+        let shared = Arc::new((self.clone(), address, accept));
+        for _ in 0..BROKER_CONNECTIONS {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                let (handle, address, accept) = &*shared;
+                while let Ok(guest) = accept() {
+                    broker::carry(&guest, address).unwrap_or_else(|error| handle.tell(News::NoBroker(error)));
+                }
+            });
+        }
     }
 
     pub(crate) fn feed(&self, input: Box<dyn Read + Send>, guest: UnixStream) {

@@ -6,6 +6,7 @@
 #![deny(missing_docs)]
 
 mod app;
+mod broker;
 mod handle;
 mod network;
 mod outcome;
@@ -16,6 +17,7 @@ mod supervisor;
 mod vmm;
 
 pub use app::{App, Kind};
+pub use broker::Address;
 pub use handle::Handle;
 pub use outcome::{Failure, Finished, Progress};
 pub use ports::Publish;

@@ -15,13 +15,15 @@ const MAX_CONNECTIONS: usize = 240;
 const BUFFER_SIZE: usize = 64 << 10;
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// The value of `--publish`: `[[ADDRESS:]PORT:]PORT[/tcp]`.
+/// The value of `--publish`: `[[ADDRESS:]PORT:]PORT[/tcp|/tls]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Publish {
     /// Where callers connect. Unless it is named, only this machine can.
     pub address: SocketAddr,
     /// The workload's.
     pub port: u16,
+    /// Whether the guest must take nothing but TLS there. L1 carries the bytes either way.
+    pub tls: bool,
 }
 
 impl FromStr for Publish {
@@ -29,8 +31,9 @@ impl FromStr for Publish {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (text, protocol) = text.trim().split_once('/').unwrap_or((text.trim(), "tcp"));
-        if !protocol.eq_ignore_ascii_case("tcp") {
-            return Err("only TCP ports can be published".into());
+        let tls = protocol.eq_ignore_ascii_case("tls");
+        if !tls && !protocol.eq_ignore_ascii_case("tcp") {
+            return Err("only TCP ports can be published, as /tcp or /tls".into());
         }
         let number = |text: &str| {
             let port = text.parse().ok().filter(|&port| port != 0);
@@ -42,13 +45,13 @@ impl FromStr for Publish {
         let address = parts.next().map_or(Ok(IpAddr::from(Ipv4Addr::LOCALHOST)), |address| {
             address.trim_matches(['[', ']']).parse().map_err(|_| format!("{address:?} is not an IP address"))
         })?;
-        Ok(Self { address: SocketAddr::new(address, outer), port })
+        Ok(Self { address: SocketAddr::new(address, outer), port, tls })
     }
 }
 
 impl fmt::Display for Publish {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.address, self.port)
+        write!(f, "{}:{}{}", self.address, self.port, if self.tls { "/tls" } else { "" })
     }
 }
 
@@ -111,23 +114,33 @@ impl Ports {
 }
 
 impl Guest {
-    fn relay(&self, mut caller: &TcpStream, port: u16) -> io::Result<()> {
+    fn relay(&self, caller: &TcpStream, port: u16) -> io::Result<()> {
         let answering = self.answering.read();
         caller.set_nodelay(true)?;
         let guest = &UnixStream::connect(&self.vsock)?;
         { guest }.write_all(format!("CONNECT {port}\n").as_bytes())?;
         let mut answers = BufReader::with_capacity(BUFFER_SIZE, guest);
         answers.by_ref().take(32).skip_until(b'\n')?;
-        let how = |copied: io::Result<u64>| if copied.is_ok() { Shutdown::Write } else { Shutdown::Both };
-        thread::scope(|scope| {
-            let mut requests = BufReader::with_capacity(BUFFER_SIZE, caller);
-            let forward = move || guest.shutdown(how(io::copy(&mut requests, &mut { guest })));
-            thread::Builder::new().spawn_scoped(scope, forward)?;
-            let copied = io::copy(&mut answers, &mut caller);
-            drop(answering);
-            caller.shutdown(how(copied))
-        })
+        splice(caller, guest, answers, answering)
     }
+}
+
+/// Carries both directions to their ends. `from_guest` reads `guest`, and `until_sent` is dropped once it has ended.
+pub(crate) fn splice<T>(
+    mut outside: &TcpStream,
+    guest: &UnixStream,
+    mut from_guest: impl Read,
+    until_sent: T,
+) -> io::Result<()> {
+    let how = |copied: io::Result<u64>| if copied.is_ok() { Shutdown::Write } else { Shutdown::Both };
+    thread::scope(|scope| {
+        let mut requests = BufReader::with_capacity(BUFFER_SIZE, outside);
+        let forward = move || guest.shutdown(how(io::copy(&mut requests, &mut { guest })));
+        thread::Builder::new().spawn_scoped(scope, forward)?;
+        let copied = io::copy(&mut from_guest, &mut outside);
+        drop(until_sent);
+        outside.shutdown(how(copied))
+    })
 }
 
 #[cfg(test)]
@@ -140,7 +153,7 @@ mod tests {
             ("6379", "127.0.0.1:6379:6379"),
             (" 8080:80/TCP", "127.0.0.1:8080:80"),
             ("0.0.0.0:8080:80", "0.0.0.0:8080:80"),
-            ("[::1]:1:2", "[::1]:1:2"),
+            ("[::1]:1:2/TLS", "[::1]:1:2/tls"),
         ] {
             assert_eq!(text.parse::<Publish>().unwrap().to_string(), meaning);
         }

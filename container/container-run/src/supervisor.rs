@@ -66,6 +66,8 @@ impl<'a> Supervisor<'a> {
         let streams = [protocol::CONTROL, protocol::STDOUT, protocol::STDERR].into_iter().chain(input);
         let listeners = streams.map(|port| Ok((port, listen(format!("vsock_{port}"))?)));
         let listeners = listeners.collect::<io::Result<Vec<_>>>().context("cannot make the run's sockets")?;
+        let dialler =
+            settings.broker.as_ref().map(|_| listen(format!("vsock_{}", protocol::BROKER))).transpose()?;
         let card = app.initdata.description().network.then(|| listen("net".into())).transpose()?;
 
         let net = card.as_ref().map(|_| folder.join("net"));
@@ -81,6 +83,9 @@ impl<'a> Supervisor<'a> {
                 Ok(stream) => handle.tell(News::Connected(port, stream)),
                 Err(error) => handle.fail(error),
             });
+        }
+        if let Some((address, listener)) = settings.broker.clone().zip(dialler) {
+            handle.dial(address, move || accept_from(pid, &listener));
         }
         if let Some(listener) = card {
             let handle = handle.clone();
@@ -166,6 +171,9 @@ impl<'a> Supervisor<'a> {
                     ending = Some(([0; 2], Err(failure)));
                 }
                 News::Drained(index, count) => drained[index] = Some(count),
+                News::NoBroker(error) if progress.is_none() => return Err(error.into()),
+                // A running workload hears of it from init, and may try again.
+                News::NoBroker(_) => {}
                 News::Answered => is_answered = true,
                 // A second Ctrl-C ends a guest that does not heed the first.
                 News::Signal(number)

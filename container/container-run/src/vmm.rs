@@ -1,7 +1,7 @@
 //! The guest's VMM, which is a process of its own because it gives up root.
 
-use crate::{App, Kind, Publish};
-use anyhow::{Context, Result, ensure};
+use crate::{Address, App, Kind, Publish};
+use anyhow::{Context, Result, bail, ensure};
 use container_abi::GUEST_FILE;
 use container_abi::protocol::SCRATCH_PER_MEMORY;
 use std::ffi::OsString;
@@ -27,17 +27,30 @@ pub struct Settings {
     pub publish: Vec<Publish>,
     /// A file or a device that the scratch disk overwrites. By default it is a temporary file.
     pub scratch_disk: Option<PathBuf>,
+    /// Where the app's broker listens, if it has one.
+    pub broker: Option<Address>,
 }
 
 impl Settings {
     /// Finds what does not suit `app`.
     pub fn check(&self, app: &App) -> Result<()> {
         let description = app.initdata.description();
-        for Publish { port, .. } in &self.publish {
+        for Publish { port, tls, .. } in &self.publish {
             ensure!(
                 description.ports.contains(port),
                 "the app does not open port {port} to L1. That is part of its identity: build it with --publish {port}"
             );
+            ensure!(
+                !tls || description.tls_ports.contains(port),
+                "L1 can read the app's port {port}. That is part of its identity: build it with --publish {port}/tls"
+            );
+        }
+        match (&description.secrets, &self.broker) {
+            (Some(_), None) => bail!("the app has a broker: say where it listens with --broker HOST:PORT"),
+            (None, Some(_)) => {
+                bail!("the app has no broker. That is part of its identity: build it with --broker-key FILE")
+            }
+            _ => {}
         }
         ensure!(
             description.scratch.is_some() || self.scratch_disk.is_none(),

@@ -18,6 +18,8 @@ pub struct Annotations {
     pub network: bool,
     pub scratch: Option<String>,
     pub nonce: Option<String>,
+    /// Where a built app's broker listens.
+    pub broker: Option<String>,
     /// The name of the receipt's folder.
     pub receipt: Option<Id>,
     /// Whether the kind, ports, a network or a scratch disk was given.
@@ -36,7 +38,7 @@ impl Annotations {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        self.changes_identity |= !["stdin", "nonce", "receipt"].contains(&name);
+        self.changes_identity |= !["stdin", "nonce", "receipt", "broker"].contains(&name);
         match (name, value) {
             ("kind", "vmpl" | "keyed") => self.keyed = value == "keyed",
             ("kind", _) => bail!("write vmpl or keyed"),
@@ -51,7 +53,8 @@ impl Annotations {
             ("scratch", _) => self.scratch = Some(value.into()),
             ("nonce", _) => self.nonce = Some(text::hex_padded::<64>(value).map(|_| value.into())?),
             ("receipt", _) => self.receipt = Some(value.parse().context("it is a name, not a path")?),
-            _ => bail!("there are kind, stdin, ports, network, scratch, nonce and receipt"),
+            ("broker", _) => self.broker = Some(value.into()),
+            _ => bail!("there are kind, stdin, ports, network, scratch, nonce, receipt and broker"),
         }
         Ok(())
     }

@@ -68,7 +68,7 @@ impl Workload {
                 "input (leave out -i, or set the annotation nested-svsm.stdin=false)",
             ),
             (own.stdin == Some(false) && app.stdin, "the annotation nested-svsm.stdin=false"),
-            (own.changes_identity, "annotations other than stdin, nonce and receipt"),
+            (own.changes_identity, "annotations other than stdin, nonce, receipt and broker"),
         ] {
             ensure!(!is_set, "the app in {BUILT_APP} is already built, so it cannot be given {what}");
         }
@@ -113,5 +113,6 @@ pub fn run_options(config: &Config, own: &Annotations, app: &Description) -> Res
     // As a process in the container would listen. The engine decides who can reach its network namespace.
     words.extend(app.ports.iter().map(|port| format!("--publish=0.0.0.0:{port}:{port}")));
     words.extend(own.nonce.iter().map(|nonce| format!("--nonce={nonce}")));
+    words.extend(own.broker.iter().map(|address| format!("--broker={address}")));
     Ok(words)
 }

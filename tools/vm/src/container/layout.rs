@@ -13,11 +13,13 @@ use std::path::Path;
 /// answer callers there, so the way out is another card's, on which that address is closed.
 const CALLERS: &str = "10.0.3";
 const WAY_OUT: &str = "10.0.2";
+/// The one place among the callers that L1 can connect to.
+const BROKER: &str = "100:443";
 
 /// `scratch` is a folder for the scratch disk.
 pub fn arrange(machine: &mut Machine, app: &App, settings: &Settings, scratch: &Path) -> Result<Job> {
     let description = app.initdata.description();
-    let Settings { memory, cpus, challenge, publish, scratch_disk } = settings;
+    let Settings { memory, cpus, challenge, publish, scratch_disk, broker } = settings;
     let mut script = format!("set -e\n: >{ROOT_FILE}\n");
     let mut options = format!("--memory {}M --cpus {cpus} --nonce {}", memory >> 20, hex::encode(challenge));
     machine.disks.push(Disk { path: app.root.clone(), qcow2: false, read_only: true });
@@ -33,14 +35,20 @@ pub fn arrange(machine: &mut Machine, app: &App, settings: &Settings, scratch: &
     }
 
     let mut cards = Vec::new();
-    if !publish.is_empty() {
+    if !publish.is_empty() || broker.is_some() {
         let mut backend = String::from("restrict=on");
-        for Publish { address, port } in publish {
+        for Publish { address, port, .. } in publish {
             ensure!(address.is_ipv4(), "outside L1, a port can be published only at an IPv4 address");
             write!(backend, ",hostfwd=tcp:{address}-{CALLERS}.15:{port}")?;
         }
         for port in BTreeSet::from_iter(publish.iter().map(|publish| publish.port)) {
             write!(options, " --publish {CALLERS}.15:{port}:{port}")?;
+        }
+        if let Some(broker) = broker {
+            // QEMU starts a program for each connection. Its other way to forward carries only one.
+            let dial = format!("/proc/{}/exe container dial {broker}", std::process::id());
+            write!(backend, ",guestfwd=tcp:{CALLERS}.{BROKER}-cmd:{dial}")?;
+            write!(options, " --broker {CALLERS}.{BROKER}")?;
         }
         cards.push((CALLERS, backend));
     }

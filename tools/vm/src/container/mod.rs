@@ -102,7 +102,7 @@ impl ContainerVm<'_> {
         }
         let scratch = Scratch::new("run")?;
         let mut l1 = StockL1::prepare(parts, &this_program()?)?;
-        if description.network || !settings.publish.is_empty() {
+        if description.network || !settings.publish.is_empty() || settings.broker.is_some() {
             l1.add_network(parts)?;
         }
         let mut machine = Machine::new(Host::Emulated(Box::new(self.emulator)));
