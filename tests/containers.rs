@@ -1,17 +1,21 @@
 //! Containers: `nsvsm run` from outside the VM here, and the steps in L1 in the modules.
 
+mod apps;
 mod in_l1;
+mod secrets;
 
 use crate::harness::images::{self, Registry};
 use crate::harness::linux::host_or;
+use crate::harness::proxy::free_port;
+use crate::harness::running::Running;
 use crate::harness::{Finished, Folder, NSVSM, assert_contains};
 use rustix::process::{Pid, Signal, kill_process};
 use sha2::{Digest, Sha256};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
@@ -32,16 +36,6 @@ fn words(text: &str) -> Vec<&str> {
 fn verify(folder: &Folder, policy: &str, more: &str) -> Finished {
     let fixed = "attest verify proof/receipt.json --trust-root proof/emulator-root.pem";
     folder.nsvsm(&words(&format!("{fixed} --policy {policy}/policy.toml {more}")))
-}
-
-/// Ends `nsvsm run` if the test fails first.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 #[test]
@@ -129,24 +123,33 @@ fn a_static_filter_from_a_registry_passes_100_mb_to_a_reader_that_stalls() {
 }
 
 #[test]
-fn redis_in_a_keyed_guest_answers_at_a_published_port_until_a_signal() {
+fn redis_in_a_keyed_guest_has_a_secret_password_and_answers_through_a_channel_until_a_signal() {
+    const PASSWORD: &str = "open-sesame-2981";
     let folder = Folder::new();
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
+    folder.write("redis.conf", format!("requirepass {PASSWORD}\nsave \"\"\n"));
     let mut command = folder.command(NSVSM);
-    command.args(["run", &archive(images::redis()), "--publish", &format!("{port}:6379")]);
-    command.args(words("--keyed --out proof -m 256M")).stdout(Stdio::piped());
+    command.args(["run", &archive(images::redis()), "--publish", &format!("{port}:6379/tls")]);
+    command.args(words(
+        "--keyed --out proof -m 256M --secret conf=redis.conf --logs -- redis-server /run/secrets/conf",
+    ));
+    command.stdout(Stdio::piped());
     let mut run = Running(command.stderr(File::create(folder.path("errors")).unwrap()).spawn().unwrap());
     let mut log = BufReader::new(run.0.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(log.any(|line| line.contains("Ready to accept")), "{}", folder.text("errors"));
 
-    let ask = |request: &[u8], length| {
-        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+    let trust = "--policy proof/policy.toml --trust-root proof/emulator-root.pem";
+    let (_forwarder, port) = Running::server(&folder, &format!("attest connect 127.0.0.1:{port} {trust}"));
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+    let mut ask = |request: &[u8], length| {
         stream.write_all(request).unwrap();
         let mut answer = vec![0; length];
         stream.read_exact(&mut answer).unwrap();
         String::from_utf8(answer).unwrap()
     };
+    assert_eq!(ask(b"PING\r\n", 34), "-NOAUTH Authentication required.\r\n");
+    assert_eq!(ask(format!("AUTH {PASSWORD}\r\n").as_bytes(), 5), "+OK\r\n");
     let value = "0123456789".repeat(200_000);
     assert_eq!(
         ask(format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$2000000\r\n{value}\r\n").as_bytes(), 5),
@@ -160,5 +163,7 @@ fn redis_in_a_keyed_guest_answers_at_a_published_port_until_a_signal() {
     assert_eq!(run.0.wait().unwrap().code(), Some(0), "{}", folder.text("errors"));
     assert_contains(&folder.text("errors"), "the run has no receipt: L1 sent the workload a signal");
     assert!(!folder.path("proof/receipt.json").exists());
-    folder.nsvsm(&["container", "inspect", "proof"]).exits(0).prints("keyed").prints("6379");
+    folder.nsvsm(&["container", "inspect", "proof"]).exits(0).prints("keyed").prints("TLS port 6379");
+    assert_contains(&folder.text("proof/audit.log"), r#""event":"release""#);
+    assert_eq!(folder.run("grep", &["-rlF", PASSWORD, "."]).stdout, "./redis.conf\n");
 }

@@ -8,7 +8,9 @@ pub mod fixture;
 pub mod images;
 pub mod kernel_log;
 pub mod linux;
+pub mod proxy;
 pub mod released;
+pub mod running;
 pub mod writers;
 
 use artifacts::{Apt, Cache, Key, tool, unpack_deb};
@@ -82,12 +84,12 @@ impl Folder {
     /// Runs a shell script in the stock L1 with `files` in its working directory. `options` are further
     /// arguments of `nsvsm boot`. The log is left in `console.log`.
     pub fn in_l1(&self, options: &[&str], files: &[(&str, &[u8])], script: &str) -> Finished {
-        let mut arguments = [&["boot", "--log", "console.log", "--run", script], options].concat();
+        let mut arguments = vec!["boot", "--log", "console.log", "--run", script];
         for (name, contents) in files {
             self.write(name, contents);
             arguments.extend(["--copy", name]);
         }
-        self.nsvsm(&arguments)
+        self.nsvsm(&[&arguments, options].concat())
     }
 }
 

@@ -22,4 +22,5 @@ mod oci_commands;
 mod output_paths;
 mod released_files;
 mod roots;
+mod secrets;
 mod spellings;

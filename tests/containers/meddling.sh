@@ -50,15 +50,8 @@ finish() {
 root_and_description >first.txt &
 
 hold honest
+search_guest honest
 vmm=$(vmm_of honest)
-for descriptor in "/proc/$vmm/fd"/*; do
-    [ "$(readlink "$descriptor")" != /dev/nested-svsm ] || driver=${descriptor##*/}
-done
-sed -n 's/^nsvsm-range://p' "/proc/$vmm/fdinfo/$driver" | tail -n 1 | while read -r start size; do
-    # What a guest on dedicated vCPUs shows L1 is its arena, which the file has at an offset of its own.
-    if grep -q nsvsm-arena "/proc/$vmm/fdinfo/$driver"; then start=10000000000 size=800000; fi
-    echo "in-guest=$(/apps/meddler guest "$vmm" "$driver" "$start" "$size")"
-done
 echo "in-vmm=$(/apps/meddler process "$vmm")"
 echo "in-supervisor=$(/apps/meddler process "$(awk '/^PPid/ { print $2 }' "/proc/$vmm/status")")"
 echo "on-scratch=$(/apps/meddler input <disk)"

@@ -24,3 +24,17 @@ try() {
 vmm_of() {
     nsvsm guest list | awk -v socket="/$1/vsock" 'index($0, socket) { print $1 }'
 }
+
+# Searches what L1 can read of the guest of the container of this name.
+search_guest() {
+    local vmm descriptor driver
+    vmm=$(vmm_of "$1")
+    for descriptor in "/proc/$vmm/fd"/*; do
+        [ "$(readlink "$descriptor")" != /dev/nested-svsm ] || driver=${descriptor##*/}
+    done
+    sed -n 's/^nsvsm-range://p' "/proc/$vmm/fdinfo/$driver" | tail -n 1 | while read -r start size; do
+        # What a guest on dedicated vCPUs shows L1 is its arena, which the file has at an offset of its own.
+        if grep -q nsvsm-arena "/proc/$vmm/fdinfo/$driver"; then start=10000000000 size=800000; fi
+        echo "in-guest=$(/apps/meddler guest "$vmm" "$driver" "$start" "$size")"
+    done
+}

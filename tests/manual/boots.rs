@@ -26,6 +26,17 @@ fn containers() {
     follow("containers", &Folder::new());
 }
 
+/// The later guides use the broker and the root that the first leaves behind.
+#[test]
+fn secrets_channels_and_verifying_from_a_service() {
+    let folder = Folder::new();
+    follow("secrets", &folder);
+    follow("verifying-service", &folder);
+    if with_slow_blocks() {
+        follow("channels", &folder);
+    }
+}
+
 #[test]
 fn testing_firmware_in_ci() {
     let folder = Folder::new();

@@ -108,3 +108,35 @@ pub fn level(link: &Link) -> Value {
         "report_id": hex::encode(report.report_id),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use nsvsm_attest::{Evidence, Policy, Verifier};
+    use test_ca::Chip;
+
+    #[test]
+    fn no_status_is_both_hardwares_and_the_emulators() {
+        let chip = Chip::from_seed(b"token", 2048);
+        let verifier = Verifier::new(SystemTime::now()).trust_root(chip.ark_der()).unwrap();
+        let verified = |flags, policy: Policy| {
+            let mut report = chip.report([1; 48], [2; 64]);
+            report.policy |= flags;
+            let evidence = Evidence::report(&chip.sign(&report), chip.certificates());
+            Some(verifier.verify(&evidence, &policy.expect_measurement([1; 48])).unwrap())
+        };
+        let strict = Policy::default().expect_report_data([2; 64]);
+        let name = "policy".parse().unwrap();
+        for (verified, of_hardware) in [
+            (verified(GuestPolicy::empty(), strict.clone()), "affirming"),
+            (verified(GuestPolicy::DEBUG, strict.allow_debug()), "warning"),
+            (verified(GuestPolicy::empty(), Policy::default().any_challenge()), "warning"),
+            (None, "none"),
+        ] {
+            let accepted = verified.as_ref().map(|verified| (&name, verified));
+            let status =
+                |is_amd_rooted| Verdict { is_amd_rooted, accepted, challenge: None, key: None }.status();
+            assert_eq!([true, false].map(status), [of_hardware, "contraindicated"]);
+        }
+    }
+}
