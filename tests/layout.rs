@@ -161,7 +161,7 @@ fn modules_import_in_no_circle() {
     ] {
         assert_eq!(found(source), [""; 0], "{source}");
     }
-    assert_none(roots(&["lib", "bin"]).into_iter().flat_map(|root| {
+    assert_none(roots(&["lib", "cdylib", "bin"]).into_iter().flat_map(|root| {
         let circles = circles::find(&parse(root), root.parent().unwrap());
         circles.into_iter().map(|circle| format!("{}:\n{circle}", relative(&METADATA, root).display()))
     }));
@@ -181,7 +181,7 @@ fn each_library_denies_missing_docs() {
         sources.map(|source| denies_missing_docs(&syn::parse_file(source).unwrap())),
         [true, false, false]
     );
-    let lacking = roots(&["lib"]).into_iter().filter(|root| !denies_missing_docs(&parse(root)));
+    let lacking = roots(&["lib", "cdylib"]).into_iter().filter(|root| !denies_missing_docs(&parse(root)));
     assert_none(
         lacking.map(|root| format!("{} lacks #![deny(missing_docs)]", relative(&METADATA, root).display())),
     );

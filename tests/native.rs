@@ -20,6 +20,7 @@ mod manual {
 mod mistakes;
 mod oci_commands;
 mod output_paths;
+mod python;
 mod released_files;
 mod roots;
 mod spellings;

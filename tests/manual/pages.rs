@@ -3,6 +3,7 @@
 use super::markdown::{Page, files, root};
 use super::transcript::{self, NOT_RUN, follow};
 use crate::harness::Folder;
+use crate::harness::python::Tools;
 use std::os::unix::fs::symlink;
 use std::{env, fs};
 
@@ -133,6 +134,22 @@ fn verifying_a_cloud_vms_report() {
         symlink(reports.join(source), folder.path(name)).unwrap();
     }
     follow("cloud-report", &folder);
+}
+
+#[test]
+fn verifying_from_python_with_the_wheel() {
+    let case = root().join("../shared/data/reports/milan-v3-dstack");
+    if !case.exists() {
+        return println!("SKIPPED: needs ../shared for the reports of real hardware");
+    }
+    let Some(tools) = Tools::find() else { return };
+    let folder = Folder::new();
+    tools.install(&folder);
+    for (name, source) in [("good.bin", "report.bin"), ("report.bin", "report.bin"), ("vcek.der", "vcek.der")]
+    {
+        symlink(case.join(source), folder.path(name)).unwrap();
+    }
+    follow("python", &folder);
 }
 
 #[test]
