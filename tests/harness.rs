@@ -9,6 +9,7 @@ pub mod images;
 pub mod kernel_log;
 pub mod linux;
 pub mod proxy;
+pub mod python;
 pub mod released;
 pub mod running;
 pub mod writers;
