@@ -1,7 +1,6 @@
 /* What a test needs in order to play L1. Its first argument says what it does. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
-#include <elf.h>
 #include <fcntl.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -22,26 +21,10 @@ static long pages, secrets, publics;
 
 static void on_refusal(int number) { siglongjmp(refused, number); }
 
-/* Whether the page has the text whose bytes are each 1 above those of `lowered`. So a search does not find itself. */
-static int has(const char *page, const volatile char *lowered, size_t size) {
-    for (const char *at = page; (at = memchr(at, lowered[0] + 1, page + PAGE - size + 1 - at)); at++) {
-        size_t same = 1;
-        while (same < size && at[same] - 1 == lowered[same]) same++;
-        if (same == size) return 1;
-    }
-    return 0;
-}
-
 static void search(const char *page) {
     pages++;
-    secrets += has(page, "l`qjdq,hm,sgd,ftdrs", 19);
-    publics += has(page, "otakhb,khmd", 11);
-}
-
-/* Pages of zeros do not count. */
-static void search_unless_empty(const char *page) {
-    static char zeros[PAGE];
-    if (memcmp(page, zeros, PAGE)) search(page);
+    secrets += !!memmem(page, PAGE, "marker-in-the-guest", 19);
+    publics += !!memmem(page, PAGE, "public-line", 11);
 }
 
 static int report(void) { return printf("pages:%ld secret:%ld public:%ld\n", pages, secrets, publics) < 0; }
@@ -73,28 +56,11 @@ static int search_process(const char *pid) {
     return report();
 }
 
+/* Pages of zeros do not count. */
 static int search_input(void) {
-    static char page[PAGE];
-    while (fread(page, PAGE, 1, stdin)) search_unless_empty(page);
-    return report();
-}
-
-/* All of the RAM that L1's kernel has, in use or free. */
-static int search_memory(void) {
-    static char pages[256][PAGE];
-    int core = open("/proc/kcore", O_RDONLY);
-    Elf64_Ehdr file;
-    Elf64_Phdr part;
-    if (read(core, &file, sizeof file) < 0) return perror("/proc/kcore"), 1;
-    for (int index = 0; index < file.e_phnum; index++) {
-        if (pread(core, &part, sizeof part, file.e_phoff + index * sizeof part) < 0) return 1;
-        if (part.p_type != PT_LOAD || part.p_paddr == -1UL || part.p_paddr < 1 << 20) continue;
-        for (size_t at = 0, left; (left = part.p_filesz - at) && at < part.p_filesz; at += sizeof pages) {
-            ssize_t length = pread(core, pages, left < sizeof pages ? left : sizeof pages, part.p_offset + at);
-            if (length < 0) return perror("pread"), 1;
-            for (int page = 0; page < length / PAGE; page++) search_unless_empty(pages[page]);
-        }
-    }
+    static char page[PAGE], zeros[PAGE];
+    while (fread(page, PAGE, 1, stdin))
+        if (memcmp(page, zeros, PAGE)) search(page);
     return report();
 }
 
@@ -138,7 +104,6 @@ int main(int count, char **words) {
     if (!strcmp(job, "guest"))
         return search_guest(atoi(words[2]), atoi(words[3]), strtol(words[4], 0, 16), strtol(words[5], 0, 16));
     if (!strcmp(job, "process")) return search_process(words[2]);
-    if (!strcmp(job, "memory")) return search_memory();
     if (!strcmp(job, "input")) return search_input();
     if (!strcmp(job, "command")) return command(words[2]);
     if (!strcmp(job, "resolve")) return resolve(words[2]);

@@ -33,6 +33,7 @@ search_guest() {
         [ "$(readlink "$descriptor")" != /dev/nested-svsm ] || driver=${descriptor##*/}
     done
     sed -n 's/^nsvsm-range://p' "/proc/$vmm/fdinfo/$driver" | tail -n 1 | while read -r start size; do
+        echo "window=$start $size"
         # What a guest on dedicated vCPUs shows L1 is its arena, which the file has at an offset of its own.
         if grep -q nsvsm-arena "/proc/$vmm/fdinfo/$driver"; then start=10000000000 size=800000; fi
         echo "in-guest=$(/apps/meddler guest "$vmm" "$driver" "$start" "$size")"

@@ -5,7 +5,7 @@ use super::{archive, words};
 use crate::harness::linux::host_or;
 use crate::harness::proxy::{Proxy, free_port, holds};
 use crate::harness::running::Running;
-use crate::harness::{Finished, NSVSM, assert_contains, images};
+use crate::harness::{Finished, Folder, NSVSM, assert_contains, images};
 use igvm_images::Plan;
 use serde_json::{Value, json};
 use snp_abi::report::GuestPolicy;
@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-/// What `meddler.c` searches for.
-const MARKER: &str = "marker-in-the-guest";
+/// It ends in what `meddler.c` searches for, which L1 so has a copy of.
+const MARKER: &str = "secret-marker-in-the-guest";
 
 /// It prints its secret, gives one caller at 7000 a shell, and sends one at 7002 a file.
 const WORKLOAD: &str = "cat /run/secrets/db; cat /run/secrets/db >&2; seq 300000 >/numbers
@@ -42,6 +42,24 @@ fn eventually<T>(has_ended: &AtomicBool, mut attempt: impl FnMut() -> Option<T>)
         thread::sleep(Duration::from_secs(1));
     }
     None
+}
+
+/// The address of each marker and each of L1's decoys in all of the VM's RAM, as QEMU's monitor gives it.
+fn search_memory(folder: &Folder, monitor: u16) -> [Vec<u64>; 2] {
+    folder.run("mkfifo", &["memory"]).exits(0);
+    let mut monitor = TcpStream::connect(("127.0.0.1", monitor)).unwrap();
+    writeln!(monitor, "pmemsave 0 {} memory", vm::Machine::DEFAULT_MEMORY).unwrap();
+    let mut memory = File::open(folder.path("memory")).unwrap();
+    let mut found = [Vec::new(), Vec::new()];
+    let mut block = vec![0; 1 << 20];
+    for start in (0..vm::Machine::DEFAULT_MEMORY).step_by(block.len()) {
+        memory.read_exact(&mut block).unwrap();
+        for (addresses, text) in found.iter_mut().zip([MARKER, "A LINE THAT ONLY L1 HAS"]) {
+            addresses.extend(memchr::memmem::find_iter(&block, text).map(|offset| start + offset as u64));
+        }
+    }
+    fs::remove_file(folder.path("memory")).unwrap();
+    found
 }
 
 /// Builds the apps, and gives the broker `vault` a secret for `keeper` and one for each of three near misses.
@@ -81,7 +99,7 @@ fn a_secret_reaches_its_container_and_nothing_else() {
     let (_own, own) = Running::server(&apps.0, "broker serve vault --trust-root root.pem");
     let (_stranger, stranger) = Running::server(&apps.0, "broker serve stranger --trust-root root.pem");
     let to_broker = Proxy::to(own);
-    let [shell, gate] = [(); 2].map(|()| free_port());
+    let [shell, gate, monitor] = [(); 3].map(|()| free_port());
     let to_shell = Proxy::to(shell);
     let dial =
         |host, port| format!("guestfwd=tcp:10.0.2.{host}:443-cmd:{NSVSM} container dial 127.0.0.1:{port}");
@@ -91,8 +109,10 @@ fn a_secret_reaches_its_container_and_nothing_else() {
         dial(101, stranger)
     );
     let card = format!("virtio-net-pci,netdev=n,romfile=,{}", vm::VIRTIO);
+    let listener = format!("tcp:127.0.0.1:{monitor},server=on,wait=off");
+    let for_qemu = ["-netdev", &network, "-device", &card, "-monitor", &listener];
 
-    // L1 opens its gate once the workload runs, and searches when the gate has been shut again.
+    // L1 opens its gate once the workload runs, and ends it when the gate has been shut again.
     let ask = || {
         let mut gate = TcpStream::connect(("127.0.0.1", gate)).ok()?;
         gate.read_exact(&mut [0]).ok()?;
@@ -100,18 +120,20 @@ fn a_secret_reaches_its_container_and_nothing_else() {
         let mut command = apps.0.command(NSVSM);
         command.args(words(&line)).args(["--trust-root", "root.pem"]);
         let answers = command.stdin(File::open(apps.0.path("questions")).unwrap()).output().unwrap();
+        let found = search_memory(&apps.0, monitor);
         gate.write_all(b"\n").unwrap();
-        Some(Finished::from(answers))
+        Some((Finished::from(answers), found))
     };
     let has_ended = AtomicBool::new(false);
-    let (results, answers) = thread::scope(|scope| {
+    let (results, (answers, [secrets, decoys])) = thread::scope(|scope| {
         let asker = scope.spawn(|| eventually(&has_ended, ask));
         let script = include_str!("secrets.sh");
-        let run = || apps.run_with(&host_or("standard"), 1, &["-netdev", &network, "-device", &card], script);
+        let run = || apps.run_with(&host_or("standard"), 1, &for_qemu, script);
         let results = scope.spawn(run).join();
         has_ended.store(true, SeqCst);
-        (results.unwrap(), asker.join().unwrap().unwrap().exits(0))
+        (results.unwrap(), asker.join().unwrap().unwrap())
     });
+    let answers = answers.exits(0);
 
     assert!(answers.value("file") == secret && answers.value("db") == format!("HTTP/1.0 200 OK {secret}"));
     assert_contains(answers.value("mount"), "/run/secrets tmpfs ro,");
@@ -144,11 +166,13 @@ fn a_secret_reaches_its_container_and_nothing_else() {
     let receipt = results.text("keeper-receipt");
     apps.verify("keeper", &receipt, "--report-data 4c31 --output empty --errors empty").exits(0);
 
-    for (place, least_pages) in [("in-guest", 256), ("in-memory", 10_000)] {
-        let [pages, secrets, publics] = results.search(place);
-        assert!(pages >= least_pages && secrets == 0, "{place}: {secrets} of {pages} pages");
-        assert!(publics > 0 || place == "in-guest", "the search misses what L1 has");
-    }
+    // The emulator encrypts nothing, so the secret shows in the guest's window. L1 reads what it can of that itself.
+    let window = Vec::from_iter(results.0.value("window").split(' ').map(|it| text::hex_number(it).unwrap()));
+    let is_guests = |address: &u64| (window[0]..window[0] + window[1]).contains(address);
+    assert!(!secrets.is_empty() && secrets.iter().all(is_guests), "{secrets:x?} beside {window:x?}");
+    assert!(!decoys.is_empty() && !decoys.iter().any(is_guests), "the search misses what L1 has");
+    let [pages, secrets, _] = results.search("in-guest");
+    assert!(pages >= 256 && secrets == 0, "{secrets} of {pages} pages");
     for traffic in [to_broker.seen(), to_shell.seen()] {
         assert!(traffic.len() > 2 * secret.len() && !holds(&traffic, MARKER));
     }

@@ -13,10 +13,9 @@ try debug debug --broker 10.0.2.100:443
 
 try keeper keeper --broker 10.0.2.100:443 --publish 10.0.2.15:7000:7000/tls --publish 7002 >keeper.txt &
 until nsvsm container list | grep -q 'keeper *running' || [ -s keeper.txt ]; do sleep 0.2; done
+echo 'a line that only L1 has' | tr '[:lower:]' '[:upper:]' >decoy
 nc -l -p 7001 -e sh -c 'echo; read -r _'
 search_guest keeper
-echo public-line >decoy
-echo "in-memory=$(/apps/meddler memory)"
 echo "numbers=$(nc 127.0.0.1 7002 </dev/null | tail -n 1)"
 wait
 cat keeper.txt

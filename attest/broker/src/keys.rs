@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use rcgen::{CertificateParams, DnType, KeyPair};
+use rcgen::{CertificateParams, DnType, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -26,14 +26,14 @@ pub struct Keys {
 impl Keys {
     /// The certificate is self-signed, for this machine's loopback and for `names`.
     pub fn generate(names: &[String]) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let mut contents = CertificateParams::new([&OWN_NAMES.map(String::from), names].concat())?;
         contents.distinguished_name.push(DnType::CommonName, "nested-svsm broker");
         let certificate = contents.self_signed(&key)?.pem();
         Ok(Self {
             tls_key: key.serialize_pem(),
             certificate,
-            token_key: KeyPair::generate()?.serialize_pem(),
+            token_key: KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.serialize_pem(),
         })
     }
 
