@@ -12,6 +12,15 @@ python_packages=(sev-snp-measure==0.0.13 scipy==1.15.3 ruff==0.12.0)
 snpguest_root=$cache/snpguest-$snpguest_version python_root=$cache/python-$(cksum <<<"${python_packages[*]}" | cut -d' ' -f1)
 # shellcheck disable=SC2034
 deny_root=$cache/cargo-deny-$deny_version
+# shellcheck disable=SC2034
+judge_root=$cache/judge-$(cat tests/judges/{*.go,go.mod,go.sum} | cksum | cut -d' ' -f1)
+go_root=$cache/go
+
+# Runs one of Go's programs in tests/judges. What Go downloads and compiles stays in the cache.
+in_judges() {
+    env -C tests/judges PATH="$go_root/toolchain/bin:$PATH" GOPATH="$go_root/path" GOCACHE="$go_root/build" \
+        GOTOOLCHAIN=local GOFLAGS="-modcacherw -buildvcs=false" GOWORK=off CGO_ENABLED=0 "$@"
+}
 
 say() { echo "==> $*" >&2; }
 
