@@ -33,9 +33,10 @@ impl Verifier {
         Ok(self)
     }
 
-    /// Offers certificates, without trusting them: DER, PEM in any order, or a GHCB certificate table.
+    /// Offers certificates, without trusting them: DER, PEM in any order, a GHCB certificate table or Azure's
+    /// THIM JSON. Each may be in hex or base64.
     pub fn certificates(mut self, file: &[u8]) -> Result<Self, InputError> {
-        self.certificates.extend(pki::read_certificates(file)?);
+        self.certificates.extend(pki::read_offered(file)?);
         Ok(self)
     }
 

@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 pub const MAX_CERTIFICATES: usize = 32;
 
 /// The entries of a table that hold certificates, leaves first.
-const TABLE_ORDER: [cert_table::Guid; 4] =
+pub(crate) const TABLE_ORDER: [cert_table::Guid; 4] =
     [cert_table::VCEK, cert_table::VLEK, cert_table::ASK, cert_table::ARK];
 
 const DER_SEQUENCE: u8 = 0x30;
@@ -18,8 +18,17 @@ pub fn is_table(bytes: &[u8]) -> bool {
     TABLE_ORDER.iter().any(|guid| bytes.chunks(size_of::<Entry>()).any(|entry| entry.starts_with(guid)))
 }
 
+/// The DER certificates in DER, PEM or a table.
+pub fn file_certificates(bytes: &[u8]) -> Result<Vec<Vec<u8>>, InputError> {
+    if is_table(bytes) { table_certificates(bytes) } else { der_items(bytes, "CERTIFICATE") }
+}
+
 /// The contents of a GHCB table's entries of one kind.
 pub fn table_items(table: &[u8], guid: cert_table::Guid) -> Result<Vec<&[u8]>, InputError> {
+    entries(table)?.iter().filter(|entry| entry.guid == guid).map(|entry| contents(table, entry)).collect()
+}
+
+pub(crate) fn entries(table: &[u8]) -> Result<Vec<Entry>, InputError> {
     let mut entries = Vec::new();
     let mut rest = table;
     while !table.is_empty() {
@@ -34,14 +43,17 @@ pub fn table_items(table: &[u8], guid: cert_table::Guid) -> Result<Vec<&[u8]>, I
         entries.push(entry);
         rest = after;
     }
-    let contents = |&Entry { offset, length, .. }: &Entry| match table
-        .get(offset as usize..)
-        .and_then(|tail| tail.get(..length as usize))
-    {
+    Ok(entries)
+}
+
+pub(crate) fn contents<'a>(
+    table: &'a [u8],
+    &Entry { offset, length, .. }: &Entry,
+) -> Result<&'a [u8], InputError> {
+    match table.get(offset as usize..).and_then(|tail| tail.get(..length as usize)) {
         Some(item) => Ok(item),
         None => bail!("the certificate table has {} bytes but lists {length} at {offset}", table.len()),
-    };
-    entries.iter().filter(|entry| entry.guid == guid).map(contents).collect()
+    }
 }
 
 /// The DER certificates of a GHCB table, leaves first. Entries of other kinds are passed over.
@@ -49,16 +61,19 @@ pub fn table_certificates(table: &[u8]) -> Result<Vec<Vec<u8>>, InputError> {
     let mut certificates = Vec::new();
     for guid in TABLE_ORDER {
         for item in table_items(table, guid)? {
-            // Hosts put PEM here too, and some pad an entry with zeros.
-            let unpadded = item.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-            let item = if item.first() == Some(&DER_SEQUENCE) { item } else { &item[..unpadded] };
-            certificates.extend(der_items(item, "CERTIFICATE")?);
+            certificates.extend(item_certificates(item)?);
             if certificates.len() > MAX_CERTIFICATES {
                 bail!("the certificate table holds more than {MAX_CERTIFICATES} certificates");
             }
         }
     }
     Ok(certificates)
+}
+
+/// Hosts put PEM into a table too, and some pad an entry with zeros.
+pub(crate) fn item_certificates(item: &[u8]) -> Result<Vec<Vec<u8>>, InputError> {
+    let unpadded = item.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    der_items(if item.first() == Some(&DER_SEQUENCE) { item } else { &item[..unpadded] }, "CERTIFICATE")
 }
 
 /// DER values that follow one another, or the PEM blocks with `label`.

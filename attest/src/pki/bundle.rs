@@ -1,14 +1,24 @@
 //! The files that hold certificates and revocation lists: DER, PEM and the GHCB certificate table.
 
 use super::{Certificate, Crl};
-use evidence::bundle::{der_items, is_table, table_certificates};
+use evidence::bundle::{der_items, file_certificates};
 use evidence::input::{self, InputError, bail};
 
 /// DER, PEM with any number of certificates, or a table. There is at least one.
 pub fn read_certificates(bytes: &[u8]) -> Result<Vec<Certificate>, InputError> {
     input::check_size(bytes)?;
-    let items = if is_table(bytes) { table_certificates(bytes)? } else { der_items(bytes, "CERTIFICATE")? };
-    parse_each(&items, "certificate", "DER, PEM or a GHCB certificate table", Certificate::from_der)
+    parse_each(
+        &file_certificates(bytes)?,
+        "certificate",
+        "DER, PEM or a GHCB certificate table",
+        Certificate::from_der,
+    )
+}
+
+/// The same, or any other form in which certificates come with a report. No root is ever read so.
+pub fn read_offered(bytes: &[u8]) -> Result<Vec<Certificate>, InputError> {
+    let forms = "DER, PEM, a GHCB certificate table or Azure's THIM JSON";
+    parse_each(&evidence::forms::certificates(bytes)?, "certificate", forms, Certificate::from_der)
 }
 
 /// DER or PEM. There is at least one.

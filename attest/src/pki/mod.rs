@@ -8,7 +8,7 @@ mod path;
 mod roots;
 mod signed;
 
-pub use bundle::{read_certificates, read_crls};
+pub use bundle::{read_certificates, read_crls, read_offered};
 pub use certificate::Certificate;
 pub use crl::Crl;
 pub use endorsement::{Endorsement, KeyKind};

@@ -1,6 +1,6 @@
 //! The evidence file.
 
-use super::{Container, Evidence, Link, MAX_LINKS};
+use super::{Container, Evidence, Link, MAX_CERTIFICATES, MAX_LINKS};
 use crate::input::{InputError, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -14,9 +14,6 @@ const FORMAT: &str = "nested-svsm-evidence";
 const PLAIN_VERSION: u64 = 1;
 /// The version of a file that also has a container's part.
 const CONTAINER_VERSION: u64 = 2;
-
-/// A host has five at most. The sender chooses them, and the search for a path is cubic in their number.
-const MAX_CERTIFICATES: usize = 8;
 
 /// Read first, so that a later version or a long chain is named as such, with nothing allocated for it.
 #[derive(Deserialize)]
@@ -88,7 +85,7 @@ impl<'de> Deserialize<'de> for Base64 {
 
 pub fn read(text: &str) -> Result<Evidence, InputError> {
     let invalid = |error| InputError::new(format!("it is not valid evidence: {error}"));
-    if !text.starts_with('{') {
+    if text.starts_with('[') {
         bail!("it is a JSON array, and evidence is one object");
     }
     let outline: Outline = serde_json::from_str(text).map_err(invalid)?;

@@ -7,11 +7,13 @@ use crate::input::{self, InputError, bail};
 use container_abi::{Initdata, Statement};
 use derive_more::Display;
 use snp_abi::keyed::Endorsement;
-use snp_abi::report::{AttestationReport, REPORT_SIZE};
-use zerocopy::FromBytes;
+use snp_abi::report::AttestationReport;
 
 /// The most links that an evidence file may have.
 pub const MAX_LINKS: usize = 8;
+
+/// In one link. A host has five at most. The sender chooses them, and the search for a path is cubic in their number.
+pub(crate) const MAX_CERTIFICATES: usize = 8;
 
 /// Reports from the hardware down to the guest that is attested.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,7 +110,11 @@ impl LinkKind {
 }
 
 impl Link {
-    fn lone(report: AttestationReport, claims: Option<Vec<u8>>, certificates: Vec<Vec<u8>>) -> Self {
+    pub(crate) fn lone(
+        report: AttestationReport,
+        claims: Option<Vec<u8>>,
+        certificates: Vec<Vec<u8>>,
+    ) -> Self {
         let user_data = claims.as_deref().and_then(hcl::user_data);
         Self::Report { report, claims, user_data, certificates }
     }
@@ -172,7 +178,7 @@ impl Link {
 }
 
 impl Evidence {
-    fn single(link: Link) -> Self {
+    pub(crate) fn single(link: Link) -> Self {
         Self { links: vec![link], container: None }
     }
 
@@ -223,37 +229,11 @@ impl Evidence {
         self
     }
 
-    /// Reads an evidence file, or a single report, bare or in Azure's HCL wrapper, as raw bytes, hex or
-    /// base64. The content tells which.
-    pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
+    /// Reads an evidence file, and no other form.
+    pub fn from_json(bytes: &[u8]) -> Result<Self, InputError> {
         input::check_size(bytes)?;
-        let Some(text) = text::decode(bytes) else { return Self::from_binary(bytes, "it has") };
-        let text = text.trim_start();
-        if text.is_empty() {
-            bail!("it is empty");
-        } else if text.starts_with(['{', '[']) {
-            return json::read(text);
-        } else if text.contains('{') {
-            bail!("it has text before its JSON, such as a comment or a code fence");
-        } else if text.contains("-----BEGIN") {
-            bail!("it is a PEM file, not a report or evidence");
-        }
-        match text::hex_bytes(text) {
-            Ok(decoded) => Self::from_binary(&decoded, "its hex decodes to"),
-            Err(error) if is_mostly_hex(text) => bail!("it looks like a report in hex, but {error}"),
-            Err(_) => match input::base64_bytes(text) {
-                Ok(decoded) => Self::from_binary(&decoded, "as base64 it decodes to"),
-                Err(error) => bail!("it is not JSON evidence, nor a report in hex or base64: {error}"),
-            },
-        }
-    }
-
-    fn from_binary(bytes: &[u8], size_is: &str) -> Result<Self, InputError> {
-        match AttestationReport::read_from_bytes(bytes) {
-            Ok(report) => Ok(Self::report(&report, Vec::new())),
-            Err(_) if bytes.starts_with(hcl::MAGIC) => hcl::read(bytes).map(Self::single),
-            Err(_) => bail!("{size_is} {} bytes, and a report has {REPORT_SIZE}", bytes.len()),
-        }
+        let Some(text) = text::decode(bytes) else { bail!("it is not text, and so no evidence file") };
+        json::read(text.trim_start())
     }
 
     /// The text of an evidence file.
@@ -270,9 +250,4 @@ impl Evidence {
     pub fn container(&self) -> Option<&Container> {
         self.container.as_deref()
     }
-}
-
-/// Decides only which error to give. Hex is mostly decimal digits, and base64 has few.
-fn is_mostly_hex(text: &str) -> bool {
-    text.bytes().filter(|byte| byte.is_ascii_digit()).count() > text.len() / 3
 }

@@ -23,7 +23,7 @@ impl Parent {
         let evidence = item(PARENT_EVIDENCE)?.ok_or_else(|| malformed("an endorsement but no parent"))?;
         let endorsement = Endorsement::read_from_bytes(endorsement)
             .map_err(|_| malformed("an endorsement of another size"))?;
-        let evidence = Evidence::parse(evidence).map_err(Error::Certificates)?;
+        let evidence = Evidence::from_json(evidence).map_err(Error::Certificates)?;
         let anchor = evidence.links().last().and_then(Link::anchor);
         let manifest = anchor.and_then(|(_, manifest)| Manifest::read_from_bytes(manifest).ok());
         let key = manifest.ok_or_else(|| malformed("evidence that does not end in an SVSM"))?.public_key;

@@ -131,7 +131,7 @@ fn own_report(ask: impl Fn(&[u8; 64]) -> Result<Answer, Error>, nonce: &[u8; 64]
     }
     let parents = bundle::table_items(&answer.table, PARENT_EVIDENCE).map_err(Error::Certificates)?;
     let parent =
-        parents.first().map(|file| Evidence::parse(file)).transpose().map_err(Error::Certificates)?;
+        parents.first().map(|file| Evidence::from_json(file)).transpose().map_err(Error::Certificates)?;
     let (report, certificates) = answer.check(nonce)?;
     match parent {
         // No `vmpl` guest's report has VMPL0.
