@@ -10,6 +10,7 @@ use crate::pki::{Endorsement, Origin};
 use crate::refusal::{Check, Findings};
 use crate::{Evidence, Link, Refusal, Verifier};
 use sha2::{Digest, Sha256};
+use std::time::SystemTime;
 
 /// Evidence whose signatures hold. That says nothing yet about what runs, so it shows none of its contents.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct Authentic {
     pub(crate) evidence: Evidence,
     pub(crate) endorsement: Endorsement,
     pub(crate) revocation_checked: bool,
+    /// The time as of which dates are judged.
+    pub(crate) now: SystemTime,
 }
 
 impl Authentic {
@@ -67,6 +70,7 @@ impl Verifier {
             container::check(&links[links.len() - 1], container, &mut findings);
         }
         let endorsement = findings.conclude(endorsement)?;
-        Ok(Authentic { evidence: evidence.clone(), endorsement, revocation_checked: !self.crls.is_empty() })
+        let revocation_checked = !self.crls.is_empty();
+        Ok(Authentic { evidence: evidence.clone(), endorsement, revocation_checked, now: self.now })
     }
 }

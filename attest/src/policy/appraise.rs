@@ -2,15 +2,16 @@
 
 use super::Policy;
 use super::file::Level;
+use super::platform::{check_masking, check_platform};
+use super::reference::check_references;
 use super::required::author_key;
-use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
-use crate::pki::{Endorsement, KeyKind};
-use crate::product::{Tcb, tcb_fields};
+use super::values::{AnyOf, Hex, Padded, Vmpl, expect};
+use crate::format::format_time;
 use crate::refusal::{Check, Findings};
 use crate::verified::Gaps;
 use crate::{Authentic, Evidence, Link, LinkKind, Refusal, Verified, Verifier};
-use snp_abi::report::{AttestationReport, GuestPolicy, NO_MIGRATION_AGENT, PlatformInfo};
-use std::fmt::Display;
+use snp_abi::report::{GuestPolicy, NO_MIGRATION_AGENT};
+use std::time::SystemTime;
 
 impl Verifier {
     /// Both steps: [`Self::authenticate`], then [`Authentic::appraise`].
@@ -28,6 +29,7 @@ impl Authentic {
         let mut findings = Findings::of_authentic();
         let mut gaps = Gaps::default();
         let unlisted = Level::default();
+        policy.check_period(self.now, &mut findings);
         for (index, link) in links.iter().enumerate() {
             findings.link = index;
             let is_leaf = index + 1 == links.len();
@@ -48,6 +50,7 @@ impl Authentic {
                 }
             }
             check_platform(level, hardware, &self.endorsement, &mut findings);
+            check_references(&level.references, link.report(), hardware, &self.endorsement, &mut findings);
             if let (Link::KeyedGuest { .. }, Some(first)) = (link, policy.levels.first()) {
                 // It has its own guest policy, and may have been launched at another TCB than the anchor.
                 check_platform(first, hardware, &self.endorsement, &mut findings);
@@ -86,6 +89,14 @@ impl Policy {
         self.min_depth.unwrap_or(self.levels.len()).max(1)
     }
 
+    fn check_period(&self, now: SystemTime, findings: &mut Findings) {
+        if let Some(period) = self.period.as_ref().filter(|period| !period.contains(&now)) {
+            let expected =
+                format!("a time from {} to {}", format_time(*period.start()), format_time(*period.end()));
+            findings.fail(Check::PolicyPeriod, expected, format_time(now));
+        }
+    }
+
     fn check_depth(&self, depth: usize, findings: &mut Findings) {
         let listed = self.levels.len();
         let least = self.least_depth();
@@ -116,17 +127,6 @@ fn check_data(allowed: &Option<AnyOf<Padded>>, link: &Link, data: &[u8; 64], fin
     }
     let check = if link.is_svsm() { Check::Nonce } else { Check::ReportData };
     expect(check, allowed, Padded(*data), findings);
-}
-
-fn expect<T: PartialEq + Display>(
-    check: Check,
-    allowed: &Option<AnyOf<T>>,
-    found: T,
-    findings: &mut Findings,
-) {
-    if let Some(allowed) = allowed.as_ref().filter(|allowed| !allowed.0.contains(&found)) {
-        findings.fail(check, allowed, found);
-    }
 }
 
 /// What was launched, and what it asked the report for.
@@ -178,46 +178,14 @@ fn check_exposure(level: &Level, link: &Link, allow_debug: bool, findings: &mut 
     }
 }
 
+/// The bits of a guest policy that allow something.
+pub(super) const ALLOWANCES: u64 = GuestPolicy::SMT.0 | GuestPolicy::CXL_ALLOWED.0;
+/// From SINGLE_SOCKET up, every other bit so far is a demand.
+pub(super) const DEMANDS: u64 = !(GuestPolicy::SINGLE_SOCKET.0 - 1) & !ALLOWANCES;
+
 /// Debugging and migration are left out: they have keys of their own.
 fn is_as_strict(found: GuestPolicy, least: GuestPolicy) -> bool {
-    const ALLOWANCES: u64 = GuestPolicy::SMT.0 | GuestPolicy::CXL_ALLOWED.0;
-    // From SINGLE_SOCKET up, every other bit so far is a demand.
-    const DEMANDS: u64 = !(GuestPolicy::SINGLE_SOCKET.0 - 1) & !ALLOWANCES;
     let gained = found.0 & !least.0;
     let lost = least.0 & !found.0;
     gained & ALLOWANCES == 0 && lost & DEMANDS == 0 && found.minimum_abi() >= least.minimum_abi()
-}
-
-fn check_platform(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {
-    let flags =
-        || format!("guest policy {:#x}, platform info {:#x}", report.policy.0, report.platform_info.0);
-    let smt = report.policy.contains(GuestPolicy::SMT) || report.platform_info.contains(PlatformInfo::SMT);
-    if smt && level.allow_smt == Some(false) {
-        findings.fail(Check::Smt, "guest policy bit 16 and platform info bit 0 clear", flags());
-    }
-    if level.require_ciphertext_hiding && !report.policy.contains(GuestPolicy::CIPHERTEXT_HIDING) {
-        findings.fail(Check::CiphertextHiding, "guest policy bit 24 set", flags());
-    }
-    expect(Check::Product, &level.products, signer.product, findings);
-    expect(Check::ChipId, &level.chip_ids, ChipId(report.chip_id), findings);
-    check_floor(level, report, signer, findings);
-}
-
-fn check_floor(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {
-    for (name, version) in tcb_fields(report) {
-        let tcb = signer.product.tcb(version);
-        let missed =
-            |&(part, found): &(_, u8)| Some((part, *level.min_tcb.get(&part).filter(|&&f| found < f)?));
-        let floors = Tcb(tcb.0.iter().filter_map(missed).collect());
-        if !floors.0.is_empty() {
-            findings.fail(Check::TcbFloor, format!("at least {floors}"), format!("{name} TCB {tcb}"));
-        }
-    }
-}
-
-/// With a masked id, the VCEK's own id could not be compared with anything.
-fn check_masking(level: &Level, report: &AttestationReport, signer: &Endorsement, findings: &mut Findings) {
-    if signer.kind == KeyKind::Vcek && report.chip_id == [0; 64] && !level.allow_masked_chip_id {
-        findings.fail(Check::ChipIdMasked, "the chip id of the VCEK (or allow_masked_chip_id)", "zeros");
-    }
 }

@@ -1,7 +1,8 @@
 //! The policy file.
 
 use super::Policy;
-use super::values::{AnyOf, ChipId, Hex, Padded, Vmpl};
+use super::reference::Reference;
+use super::values::{AnyOf, ChipId, Hex, Padded, Provider, Vmpl};
 use crate::product::{Component, Tcb};
 use crate::{LinkKind, MAX_LINKS, Product};
 use evidence::input::{InputError, bail};
@@ -57,6 +58,13 @@ pub struct Level {
     pub chip_ids: Option<AnyOf<ChipId>>,
     pub allow_masked_chip_id: bool,
     pub min_tcb: BTreeMap<Component, u8>,
+    pub min_launch_mit_vector: Option<u64>,
+    pub min_current_mit_vector: Option<u64>,
+    pub require_alias_check: bool,
+    pub providers: Option<AnyOf<Provider>>,
+    /// From a CoRIM. If there are any, one must match.
+    #[serde(skip)]
+    pub references: Vec<Reference>,
 }
 
 impl Level {

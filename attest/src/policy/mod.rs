@@ -3,9 +3,12 @@
 mod appraise;
 mod bulletins;
 mod container;
+mod corim;
 mod file;
 #[cfg(feature = "images")]
 pub mod levels;
+mod platform;
+mod reference;
 mod required;
 mod secret;
 mod template;
@@ -17,6 +20,8 @@ pub use template::{Expected, ImageSigner};
 use crate::InputError;
 use file::Level;
 use snp_abi::digest::Measurement;
+use std::ops::RangeInclusive;
+use std::time::SystemTime;
 
 /// What each level of the evidence must be. `docs/reference/policy.md` lists the keys.
 ///
@@ -31,6 +36,8 @@ pub struct Policy {
     max_depth: Option<usize>,
     leaf: Leaf,
     any_tcb: bool,
+    /// When a CoRIM is valid.
+    period: Option<RangeInclusive<SystemTime>>,
 }
 
 /// Rules for the last link, on top of those for its level.
@@ -47,9 +54,14 @@ struct Leaf {
 }
 
 impl Policy {
-    /// Reads a policy file. An error names the line.
+    /// Reads a policy file, where an error names the line, or a CoRIM. The content tells which.
     pub fn parse(bytes: &[u8]) -> Result<Self, InputError> {
-        file::read(bytes)
+        corim::read(bytes).unwrap_or_else(|| file::read(bytes))
+    }
+
+    /// A policy file as a CoRIM: reference values for other verifiers, and the whole file for [`Self::parse`].
+    pub fn to_corim(file: &[u8]) -> Result<Vec<u8>, InputError> {
+        corim::write(file)
     }
 
     /// Also demands this measurement of the last link.

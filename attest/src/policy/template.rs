@@ -2,6 +2,7 @@
 
 use super::Policy;
 use super::file::VERSION;
+use super::platform::{MITIGATIONS_SINCE, has_alias_check};
 use super::required::{author_key, is_signed};
 use crate::product::Tcb;
 use crate::{Evidence, Link, LinkKind, Measurement, Product};
@@ -33,6 +34,9 @@ pub struct Expected {
     vmpls: Vec<u32>,
     /// The processors that a known report may be from, and its firmware.
     platform: Option<(Vec<Product>, Tcb)>,
+    /// The launch and the current mitigation vector of a known report.
+    mitigations: Option<(u64, u64)>,
+    alias_check: bool,
 }
 
 /// What an image's ID block puts into its reports.
@@ -81,6 +85,8 @@ impl Expected {
             // The SVSM gives a guest whichever VMPL below L1's is free.
             vmpls: if kind == LinkKind::VmplGuest { vec![2, 3] } else { vec![0] },
             platform: None,
+            mitigations: None,
+            alias_check: false,
         }
     }
 
@@ -104,6 +110,9 @@ impl Expected {
         let products = Product::candidates(hardware);
         levels[0].platform =
             products.first().map(|product| product.lowest_tcb(hardware)).map(|tcb| (products, tcb));
+        levels[0].mitigations = (hardware.version >= MITIGATIONS_SINCE)
+            .then_some((hardware.launch_mit_vector, hardware.current_mit_vector));
+        levels[0].alias_check = has_alias_check(hardware);
         levels
     }
 
@@ -152,7 +161,12 @@ impl Expected {
             ));
             lines.push(format!("min_tcb = {{ {} }}", floors.join(", ")));
         }
+        if let Some((launch, current)) = self.mitigations {
+            lines.push(format!("min_launch_mit_vector = {launch:#x}"));
+            lines.push(format!("min_current_mit_vector = {current:#x}"));
+        }
         let switches = [
+            ("require_alias_check", self.alias_check),
             ("container", self.container),
             ("allow_keyed", self.is_keyed()),
             ("allow_debug", self.allow_debug),

@@ -1,5 +1,6 @@
 //! The values in a policy file.
 
+use crate::refusal::{Check, Findings};
 use crate::{LinkKind, Product};
 use derive_more::Display;
 use evidence::input::{self, InputError, bail};
@@ -59,6 +60,19 @@ impl Item for ChipId {
     }
 }
 
+/// Whom AMD gave a VLEK to, as its certificate spells the name.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+pub struct Provider(pub String);
+
+impl Item for Provider {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        match text.trim() {
+            name if !name.is_empty() && name == input::printable(name) => Ok(Self(name.into())),
+            _ => bail!("expected a provider's name in printable ASCII, found {text:?}"),
+        }
+    }
+}
+
 impl Item for Product {
     fn from_text(text: &str) -> Result<Self, InputError> {
         match Self::from_name(text) {
@@ -84,6 +98,18 @@ pub struct AnyOf<T>(pub Vec<T>);
 impl<T: fmt::Display> fmt::Display for AnyOf<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.iter().map(T::to_string).collect::<Vec<_>>().join(" or "))
+    }
+}
+
+/// Fails `check` unless `found` is allowed. An absent list allows anything.
+pub(super) fn expect<T: PartialEq + fmt::Display>(
+    check: Check,
+    allowed: &Option<AnyOf<T>>,
+    found: T,
+    findings: &mut Findings,
+) {
+    if let Some(allowed) = allowed.as_ref().filter(|allowed| !allowed.0.contains(&found)) {
+        findings.fail(check, allowed, found);
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Command {
     Verify(verify::Arguments),
     /// Prints the fields of evidence or of a single report, without verifying anything.
     Show {
-        /// Evidence, or a report as raw bytes, hex, base64 or Azure's HCL wrapper; - for standard input.
+        /// Evidence, or a report: bare, or as go-sev-guest, Trustee, Azure and others write it; - for standard input.
         file: PathBuf,
         /// Prints JSON.
         #[arg(long)]

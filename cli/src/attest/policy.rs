@@ -1,10 +1,11 @@
 //! `nsvsm attest policy`.
 
-use crate::failure::{Failure, OrBadInput, Outcome};
+use super::load;
+use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
 use crate::image::LoaderOptions;
 use anyhow::{Result, anyhow, bail, ensure};
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata};
 use container_run::App;
 use igvm_images::Plan;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 pub struct Arguments {
     /// Images from the hardware down, each an IGVM file or a plain OVMF. The last may be a built app's
     /// folder. Or one known-good report or evidence file.
-    #[arg(value_name = "FILE", required = true, num_args = 1..=MAX_LINKS)]
+    #[arg(value_name = "FILE", required_unless_present = "from", num_args = 1..=MAX_LINKS)]
     inputs: Vec<PathBuf>,
     /// Also expects this challenge of the last level.
     #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
@@ -30,9 +31,23 @@ pub struct Arguments {
     loader: LoaderOptions,
     #[command(flatten)]
     choices: Choices,
+    /// What to write.
+    #[arg(long, value_enum, default_value = "toml")]
+    format: Format,
+    /// With --format corim: converts this policy file, in place of writing a new one.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["inputs", "nonce", "vcpus", "LoaderOptions", "Choices"])]
+    from: Option<PathBuf>,
     /// Where to write the policy; - is standard output.
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// A policy file to read and edit.
+    Toml,
+    /// Reference values in CBOR, which other verifiers read too.
+    Corim,
 }
 
 enum Input {
@@ -45,6 +60,16 @@ enum Input {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let output = Output::new(&arguments.output)?;
+    let policy = match (arguments.format, &arguments.from) {
+        (Format::Toml, Some(_)) => return bad_input("--from converts a policy file: add --format corim"),
+        (Format::Toml, None) => text(arguments)?.into_bytes(),
+        (Format::Corim, Some(path)) => load(path, Policy::to_corim)?,
+        (Format::Corim, None) => Policy::to_corim(text(arguments)?.as_bytes()).or_bad_input()?,
+    };
+    Ok(output.write(&policy)?)
+}
+
+fn text(arguments: &Arguments) -> Result<String, Failure> {
     let mut inputs = Vec::new();
     for (index, path) in arguments.inputs.iter().enumerate() {
         inputs.push(if path.is_dir() && !files::is_standard(path) {
@@ -62,7 +87,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             "note: this guest attests any nonce that L1 gives it, so its reports cannot vouch for a key"
         );
     }
-    Ok(output.write(Policy::write(&levels, arguments.nonce.as_ref()).as_bytes())?)
+    Ok(Policy::write(&levels, arguments.nonce.as_ref()))
 }
 
 fn read_app(folder: &Path) -> Result<Input, Failure> {

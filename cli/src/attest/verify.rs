@@ -12,12 +12,12 @@ use std::time::SystemTime;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Evidence, or a report as raw bytes, hex, base64 or Azure's HCL wrapper; - for standard input.
+    /// Evidence, or a report: bare, or as go-sev-guest, Trustee, Azure and others write it; - for standard input.
     file: PathBuf,
-    /// Certificates to use but not to trust: DER, PEM, or a GHCB certificate table. May be repeated.
+    /// Certificates to use but not to trust: DER, PEM, a GHCB certificate table or Azure's THIM JSON. May be repeated.
     #[arg(long, value_name = "FILE")]
     cert: Vec<PathBuf>,
-    /// What each level must be. `nsvsm attest policy` writes one.
+    /// What each level must be: a policy file or a CoRIM. `nsvsm attest policy` writes one.
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The launch measurement that the last link must have, on top of the policy.
