@@ -18,13 +18,14 @@ pub fn certificates(bytes: &[u8]) -> Result<Vec<Vec<u8>>, InputError> {
     input::check_size(bytes)?;
     let unwrapped = super::unwrapped(bytes);
     let bytes = unwrapped.as_deref().unwrap_or(bytes);
-    let Some(json) = text::decode(bytes).filter(|text| text.trim_start().starts_with('{')) else {
+    let is_json = |text: &str| text.trim_start().starts_with('{') || text.contains("\"vcekCert\"");
+    let Some(json) = text::decode(bytes).filter(|text| is_json(text)) else {
         return file_certificates(bytes);
     };
     match serde_json::from_str(&json) {
         Ok(Thim { vcek_cert, certificate_chain }) => {
             der_items((vcek_cert + &certificate_chain).as_bytes(), "CERTIFICATE")
         }
-        Err(error) => bail!("it is JSON, but not Azure's cache of certificates: {error}"),
+        Err(error) => bail!("it is not valid JSON of Azure's certificate cache: {error}"),
     }
 }

@@ -32,7 +32,9 @@ pub fn read(text: &str) -> Result<Evidence, InputError> {
     // The envelope of attestation-rs.
     match (json["platform"].as_str(), &json["evidence"]) {
         (Some("snp" | "gcp-snp" | "az-snp"), inner @ Value::Object(_)) => read_object(inner),
-        (Some(other), Value::Object(_)) => bail!("it is evidence of the platform {other:?}, not of SEV-SNP"),
+        (Some(other), Value::Object(_)) => {
+            bail!("it is evidence of the platform {other:?}, and only snp, gcp-snp and az-snp are read")
+        }
         _ => read_object(&json),
     }
 }

@@ -32,17 +32,25 @@ impl Evidence {
         } else if text.contains('{') {
             bail!("it has text before its JSON, such as a comment or a code fence");
         }
-        let (decoded, size_is) = match text::hex_bytes(&text) {
-            Ok(decoded) => (decoded, "its hex decodes to"),
-            Err(error) if is_mostly_hex(&text) => bail!("it looks like a report in hex, but {error}"),
-            Err(_) => match input::base64_bytes(&text) {
-                Ok(decoded) => (decoded, "as base64 it decodes to"),
-                Err(error) => bail!("it is not JSON evidence, nor a report in hex or base64: {error}"),
-            },
+        let as_hex = match text::hex_bytes(&text) {
+            Ok(decoded) => return read_decoded(&decoded, "its hex decodes to"),
+            Err(error) => error,
         };
-        let inner = text::decode(&decoded).and_then(|text| read_text(&text));
-        inner.unwrap_or_else(|| binary::read(&decoded, size_is))
+        let as_base64 = match input::base64_bytes(&text) {
+            Ok(decoded) => read_decoded(&decoded, "as base64 it decodes to"),
+            Err(error) => Err(InputError::new(format!(
+                "it is not JSON evidence, nor a report in hex or base64: {error}"
+            ))),
+        };
+        if as_base64.is_err() && is_mostly_hex(&text) {
+            bail!("it looks like a report in hex, but {as_hex}");
+        }
+        as_base64
     }
+}
+
+fn read_decoded(bytes: &[u8], size_is: &str) -> Result<Evidence, InputError> {
+    text::decode(bytes).and_then(|text| read_text(&text)).unwrap_or_else(|| binary::read(bytes, size_is))
 }
 
 /// What `bytes` stand for, if they are hex or base64.
