@@ -6,6 +6,7 @@ use std::fs::File;
 use test_ca::Authority;
 
 mod container;
+mod peers;
 mod policy;
 
 #[test]

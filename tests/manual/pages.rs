@@ -128,6 +128,8 @@ fn verifying_a_cloud_vms_report() {
         ("report.bin", "milan-v3-dstack/report.bin"),
         ("vcek.der", "milan-v3-dstack/vcek.der"),
         ("hcl.bin", "milan-v3-azure-hcl/hcl.bin"),
+        ("outblob", "milan-v3-certtable/report.bin"),
+        ("auxblob", "milan-v3-certtable/certtable.bin"),
         ("azure-vcek.der", "milan-v3-azure-hcl/vcek.der"),
     ] {
         symlink(reports.join(source), folder.path(name)).unwrap();

@@ -74,6 +74,32 @@ pub fn report_with(change: impl FnOnce(&mut AttestationReport)) -> Evidence {
     Evidence::report(&CHIP.sign(&report), CHIP.certificates())
 }
 
+/// A genuine report in which no two fields are alike, so that a reader cannot mix any up.
+pub fn varied_report(version: u32) -> AttestationReport {
+    let mut report =
+        AttestationReport { version, guest_svn: 0x0102_0304, vmpl: 1, ..CHIP.report(GUEST, NONCE) };
+    let counted = [0x10..0x30, 0x50..0x160, 0x1e8..0x1eb, 0x1ec..0x1ef];
+    for offset in counted.into_iter().flatten() {
+        report.as_mut_bytes()[offset] = (offset * 7) as u8 ^ (offset >> 8) as u8;
+    }
+    // Text protobuf spells these in ways of their own: a quote, a C1 control, a letter, a BOM and a line break.
+    report.host_data[..15].copy_from_slice("\"'\\\u{85}\u{e9}\u{feff}\r\n{#\0".as_bytes());
+    report.platform_info.0 = 0x25;
+    report.key_info.0 = 1;
+    for (tcb, microcode) in
+        [&mut report.current_tcb, &mut report.committed_tcb, &mut report.launch_tcb].into_iter().zip(220..)
+    {
+        tcb.bytes[7] = microcode;
+    }
+    if version < 3 {
+        report.as_mut_bytes()[0x188..0x18b].fill(0);
+    } else if version >= 5 {
+        report.launch_mit_vector = 1 << 63 | 5;
+        report.current_mit_vector = 0x3f;
+    }
+    CHIP.sign(&report)
+}
+
 /// A report and the contents of its certificate, which agree until a test changes one.
 pub struct Leaf {
     pub report: AttestationReport,

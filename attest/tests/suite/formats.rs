@@ -15,7 +15,7 @@ fn wrapped(text: &str, width: usize, separator: &str) -> String {
 }
 
 /// `text` as editors and shells save it.
-fn saved(text: &str) -> Vec<Vec<u8>> {
+pub fn saved(text: &str) -> Vec<Vec<u8>> {
     let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
     vec![

@@ -6,11 +6,15 @@ mod fuzz;
 mod certificates;
 mod chain;
 mod container;
+mod corim;
 mod formats;
+mod judges;
 #[cfg(feature = "fetch")]
 mod kds;
 mod keyed;
 mod mutants;
+mod peers;
+mod platform;
 mod policy;
 mod real;
 mod required;

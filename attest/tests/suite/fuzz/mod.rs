@@ -3,6 +3,8 @@
 //!
 //! A body panics if a parser does, if a message could harm a terminal, or if a forgery is accepted.
 
+pub mod corim;
+pub mod peers;
 mod seeds;
 
 use nsvsm_attest::{Evidence, InputError, Policy, Unverified, Verified, Verifier};
@@ -28,7 +30,7 @@ fn any_guest() -> Policy {
     Policy::default().any_measurement().any_challenge()
 }
 
-/// A single report in any wrapping, with its certificates given apart.
+/// A single report in any form and wrapping, with its certificates given apart.
 fn report(input: &[u8]) -> bool {
     parse_and_verify(input, &WORLD.verifier_with_certificates, &[any_guest()])
 }
@@ -47,7 +49,15 @@ fn certificates(input: &[u8]) -> bool {
 }
 
 fn policy(input: &[u8]) -> bool {
-    readable(Policy::parse(input)).is_some_and(|policy| judge(WORLD.authentic.clone().appraise(&policy)))
+    if let Some(corim) = readable(Policy::to_corim(input)) {
+        assert_eq!(
+            format!("{:?}", Policy::parse(&corim)),
+            format!("{:?}", Policy::parse(input)),
+            "a changed policy"
+        );
+    }
+    readable(Policy::parse(input))
+        .is_some_and(|policy| judge(WORLD.authentic.clone().appraise(&policy.any_challenge())))
 }
 
 fn parse_and_verify(input: &[u8], verifier: &Verifier, policies: &[Policy]) -> bool {

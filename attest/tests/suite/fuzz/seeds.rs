@@ -1,5 +1,7 @@
 //! One test chip with one boot, and valid inputs of every kind about it.
 
+use super::corim::{BY_CHIP, by_chip, corim, digest, int, list, map, measured, raw, tag};
+use super::peers;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use container_abi::{Initdata, Receipt, Statement, Stream};
@@ -93,11 +95,34 @@ fn utf16(text: &str) -> Vec<u8> {
 
 pub fn reports() -> Vec<Vec<u8>> {
     let raw = WORLD.genuine[0].as_bytes();
-    let sizes: [u32; 5] = [22, 1, 2, 1, CLAIMS.0.len() as u32];
-    let hcl = [b"HCLA", &[0; 28][..], raw, sizes.as_bytes(), CLAIMS.0].concat();
+    let hcl = peers::hcl(&WORLD.genuine[0], CLAIMS.0);
     let json = Evidence::parse(&hcl).unwrap().to_json();
     let text = [hex::encode(raw), STANDARD.encode(raw), STANDARD.encode(&hcl), json];
-    [raw.to_vec(), hcl, utf16(&text[0])].into_iter().chain(text.map(String::into_bytes)).collect()
+    let others = other_programs_reports(&hcl);
+    [raw.to_vec(), hcl, utf16(&text[0])]
+        .into_iter()
+        .chain(text.map(String::into_bytes))
+        .chain(others)
+        .collect()
+}
+
+fn other_programs_reports(hcl: &[u8]) -> Vec<Vec<u8>> {
+    let chip = &WORLD.chip;
+    let report = &WORLD.genuine[0];
+    let table = chip.certificate_table();
+    let json = [
+        peers::trustee(report, chip),
+        peers::old_sev(report),
+        peers::attestation_rs(report, chip),
+        peers::configfs(report, &table),
+        peers::azure(hcl, chip),
+    ];
+    let binary = [[report.as_bytes(), &table].concat(), peers::reply(0, report)];
+    json.map(|json| json.to_string().into())
+        .into_iter()
+        .chain(binary)
+        .chain(peers::protobufs(report))
+        .collect()
 }
 
 pub fn certificates() -> Vec<Vec<u8>> {
@@ -110,6 +135,7 @@ pub fn certificates() -> Vec<Vec<u8>> {
         certificate_table(&[(cert_table::ASK, ask.as_bytes()), (cert_table::VCEK, vcek.as_bytes())]),
         chip.certificates().concat(),
         (ask + &vcek).into_bytes(),
+        peers::thim(chip).into_bytes(),
         root.revocation_list(&[7, 8], 1_700_000_000..1_800_000_000),
     ]
 }
@@ -130,6 +156,7 @@ pub fn policies() -> Vec<Vec<u8>> {
          allow_migration_agent = false\nallow_host_requested = false\nallow_masked_chip_id = false\n\
          kinds = ['anchor']\nfamily_ids = '{zeros}'\nimage_ids = '{zeros}'\nany_tcb = false\n\
          allow_visible_ciphertext = false\nrequire_ciphertext_hiding = false\n# author_keys = []\n\
+         require_alias_check = false\n# min_launch_mit_vector = 0x1\n# providers = []\n\
          [level.min_tcb]\nfmc = 1\nbootloader = 4\ntee = 0\nsnp = 24\nmicrocode = 0xdb\n\
          [[level]]\nany_measurement = true\nany_challenge = true\ncontainer = false\nany_host_data = false\n",
         hex::encode(MEASUREMENTS[0]),
@@ -138,5 +165,18 @@ pub fn policies() -> Vec<Vec<u8>> {
         hex::encode([0; 48]),
         hex::encode(WORLD.chip.id()),
     );
-    vec![utf16(&template), template.into_bytes(), every_key.into_bytes()]
+    let ours = Policy::to_corim(template.as_bytes()).unwrap();
+    vec![utf16(&template), template.into_bytes(), every_key.into_bytes(), ours, other_programs_corim()]
+}
+
+fn other_programs_corim() -> Vec<u8> {
+    let anchor = by_chip([
+        digest(641, &MEASUREMENTS[0]),
+        measured(2, [(4, raw(&[0; 8])), (5, raw(&(1u64 << 19).to_le_bytes()))]),
+        measured(5, [(15, int(0))]),
+        measured(647, [(1, tag(553, int(4)))]),
+    ]);
+    let class = map([(0, tag(111, ::corim::cbor::value::Value::Bytes(BY_CHIP.into()))), (3, int(1))]);
+    let guest = list([map([(0, class)]), list([digest(641, &MEASUREMENTS[1])])]);
+    corim([anchor, guest], [(4, map([(1, tag(1, int(1u64 << 31)))]))])
 }
