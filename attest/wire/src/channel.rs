@@ -86,7 +86,7 @@ impl Offer {
             ensure!(length <= MAX_INPUT_SIZE, "its evidence has more than {MAX_INPUT_SIZE} bytes");
             let mut file = vec![0; length];
             stream.read_exact(&mut file).await.context("its evidence is cut short")?;
-            let evidence = Evidence::parse(&file).context("cannot read its evidence")?;
+            let evidence = Evidence::from_json(&file).context("cannot read its evidence")?;
             Ok(Self { stream: Box::new(stream), challenge, key, evidence })
         })
         .await

@@ -10,6 +10,7 @@ use aws_lc_rs::key_wrap::{AES_256, AesKek, KeyWrap};
 use aws_lc_rs::rand;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use kbs_types::{ProtectedHeader, Response, TeePubKey};
+use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 
 const AGREEMENT: &str = "ECDH-ES+A256KW";
@@ -91,7 +92,10 @@ impl KeyPair {
     /// The private key as PKCS #8, in PEM.
     pub fn to_pem(&self) -> Result<String> {
         let der: Pkcs8V1Der = self.private.as_der()?;
-        Ok(pem::encode(&pem::Pem::new("PRIVATE KEY", der.as_ref())))
+        Ok(pem::encode_config(
+            &Pem::new("PRIVATE KEY", der.as_ref()),
+            EncodeConfig::new().set_line_ending(LineEnding::LF),
+        ))
     }
 
     fn wrapping_key(&self, other: &PublicKey) -> Result<AesKek, Unspecified> {

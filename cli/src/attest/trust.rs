@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 #[derive(Args)]
 pub struct Trust {
-    /// Certificates to use but not to trust: DER, PEM, or a GHCB certificate table. May be repeated.
+    /// Certificates to use but not to trust: DER, PEM, a GHCB certificate table or Azure's THIM JSON. May be repeated.
     #[arg(long, value_name = "FILE")]
     cert: Vec<PathBuf>,
     /// A root to trust as well as AMD's, such as the emulator's. May be repeated.

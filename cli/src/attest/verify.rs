@@ -1,12 +1,12 @@
 //! `nsvsm attest verify`.
 
-use super::{load, print};
+use super::{Trust, load, print};
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
 use crate::files;
 use anyhow::Context;
 use clap::Args;
 use container_abi::{Digester, Stream};
-use nsvsm_attest::{Evidence, Policy, Verifier, parse_report_data, parse_time};
+use nsvsm_attest::{Evidence, Policy, parse_report_data, parse_time};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,9 +14,6 @@ use std::time::SystemTime;
 pub struct Arguments {
     /// Evidence, or a report: bare, or as go-sev-guest, Trustee, Azure and others write it; - for standard input.
     file: PathBuf,
-    /// Certificates to use but not to trust: DER, PEM, a GHCB certificate table or Azure's THIM JSON. May be repeated.
-    #[arg(long, value_name = "FILE")]
-    cert: Vec<PathBuf>,
     /// What each level must be: a policy file or a CoRIM. `nsvsm attest policy` writes one.
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -38,12 +35,8 @@ pub struct Arguments {
     /// Demands a receipt, with this exit status. Without this option a receipt must have the status 0.
     #[arg(long, value_name = "N")]
     status: Option<String>,
-    /// A root to trust as well as AMD's, such as the emulator's. May be repeated.
-    #[arg(long, value_name = "FILE")]
-    trust_root: Vec<PathBuf>,
-    /// A revocation list, DER or PEM. May be repeated.
-    #[arg(long, value_name = "FILE")]
-    crl: Vec<PathBuf>,
+    #[command(flatten)]
+    trust: Trust,
     /// Judges dates as of this UTC time, such as 2025-06-01 or 2025-06-01T12:00:00Z [default: now].
     #[arg(long, value_name = "DATE")]
     at: Option<String>,
@@ -70,8 +63,7 @@ pub struct Arguments {
 impl Arguments {
     fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let optional = [&self.policy, &self.input, &self.output, &self.errors].into_iter().flatten();
-        let repeated = [&self.cert, &self.trust_root, &self.crl].into_iter().flatten();
-        optional.chain(repeated).chain([&self.file])
+        optional.chain(self.trust.files()).chain([&self.file])
     }
 }
 
@@ -80,28 +72,14 @@ pub fn run(arguments: &Arguments) -> Outcome {
         return bad_input("only one file can be -, since standard input is read once");
     }
     let evidence = load(&arguments.file, Evidence::parse)?;
-    match verifier(arguments)?.verify(&evidence, &policy(arguments)?) {
+    let now = value("--at", &arguments.at, parse_time)?.unwrap_or_else(SystemTime::now);
+    match arguments.trust.verifier(now)?.verify(&evidence, &policy(arguments)?) {
         Ok(verified) => print(&if arguments.json { verified.to_json() } else { verified.to_string() }),
         Err(refusal) => {
             print(&if arguments.json { refusal.to_json() } else { refusal.to_string() })?;
             exit_with(1)
         }
     }
-}
-
-fn verifier(arguments: &Arguments) -> Result<Verifier, Failure> {
-    let mut verifier =
-        Verifier::new(value("--at", &arguments.at, parse_time)?.unwrap_or_else(SystemTime::now));
-    for path in &arguments.trust_root {
-        verifier = load(path, |bytes| verifier.trust_root(bytes))?;
-    }
-    for path in &arguments.cert {
-        verifier = load(path, |bytes| verifier.certificates(bytes))?;
-    }
-    for path in &arguments.crl {
-        verifier = load(path, |bytes| verifier.revocation_list(bytes))?;
-    }
-    Ok(verifier)
 }
 
 fn policy(arguments: &Arguments) -> Result<Policy, Failure> {
