@@ -12,7 +12,7 @@ use crate::harness::{Finished, Folder, NSVSM, assert_contains};
 use rustix::process::{Pid, Signal, kill_process};
 use sha2::{Digest, Sha256};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Stdio;
@@ -160,6 +160,8 @@ fn redis_in_a_keyed_guest_has_a_secret_password_and_answers_through_a_channel_un
 
     kill_process(Pid::from_child(&run.0), Signal::TERM).unwrap();
     assert!(log.any(|line| line.contains("bye bye")), "{}", folder.text("errors"));
+    // L1 brought this end about, so it must not look like the end of an answer.
+    assert_eq!(stream.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
     assert_eq!(run.0.wait().unwrap().code(), Some(0), "{}", folder.text("errors"));
     assert_contains(&folder.text("errors"), "the run has no receipt: L1 sent the workload a signal");
     assert!(!folder.path("proof/receipt.json").exists());

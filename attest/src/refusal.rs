@@ -118,7 +118,7 @@ checks! {
     ChannelKey "channel-key" "the TLS key is not the guest's, so the connection ends elsewhere",
     ChannelPort "channel-port" "the connection is not shown to lead to the expected port of the workload",
     SecretToL1 "secret-to-l1" "the evidence does not say what software holds the key",
-    SecretWaiver "secret-waiver" "no waiver of the guest's identity or of debugging holds for a secret",
+    SecretWaiver "secret-waiver" "no waiver of the guest's identity or privacy holds for a secret",
     GuestKey "guest-key" "the guest is no container, so it may attest a key that L1 gave it",
     Stdin "stdin" "L1 feeds the app's standard input, and so can ask it anything",
 }

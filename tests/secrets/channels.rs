@@ -41,7 +41,7 @@ fn guest(state: fn(Channel) -> Statement) -> (u16, Receiver<Result<usize, ErrorK
                 |challenge, key| Ok(Guest::new().attest(state(Channel { challenge, key, port: 80 })));
             let reach = || Ok(TcpStream::connect(("127.0.0.1", workload))?);
             let (channel, plain) = server.accept(asynchronous(caller)?, attest, reach).await?;
-            Ok(carry::both_ways(channel, asynchronous(plain)?, || ()).await?)
+            Ok(carry::both_ways(channel, asynchronous(plain)?, || true, ()).await?)
         });
     });
     (port, inputs)

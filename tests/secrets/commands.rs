@@ -116,6 +116,12 @@ fn a_mistake_with_a_secret_is_named_before_anything_is_built() {
         ("run tree --secret db=old --secret default/secret/db=old", "given twice"),
         ("run tree --secret db=old --broker-key vault", "one broker"),
         ("run tree --secret db=old --broker localhost:1", "one broker"),
+        ("run tree --secret db=old --out vault", "is a broker's"),
+        (
+            "container build . -o ../app --secret db --broker-key vault/broker.pem",
+            "it lies inside the source",
+        ),
+        ("run . --secret db --broker-key vault", "it lies inside the source"),
         ("run tree --secret db=missing", "cannot read missing"),
     ] {
         nsvsm(&folder, line).exits(2).complains(reason);

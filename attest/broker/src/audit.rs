@@ -1,4 +1,4 @@
-//! The audit log: a line of JSON for each release, token and refusal.
+//! The audit log: a line of JSON for each release and refusal, and each token that names a key.
 
 use crate::answer::Denial;
 use anyhow::{Context, Result};
@@ -40,8 +40,14 @@ impl Audit {
         self.append(&line("token", facts, json!({ "status": status })), false)
     }
 
-    pub fn refusal(&self, facts: &Facts, Denial { status, reason, codes, cause }: &Denial) -> Result<()> {
-        let more = json!({ "status": status.as_u16(), "reason": reason, "codes": codes, "cause": cause });
+    /// `is_last` says that later ones are left out for a while.
+    pub fn refusal(
+        &self,
+        facts: &Facts,
+        Denial { status, reason, codes, cause }: &Denial,
+        is_last: bool,
+    ) -> Result<()> {
+        let more = json!({ "status": status.as_u16(), "reason": reason, "codes": codes, "cause": cause, "last": is_last });
         self.append(&line("refusal", facts, more), false)
     }
 

@@ -90,7 +90,7 @@ impl Broker {
         Grant::of(self.signer.key_set())
     }
 
-    pub(crate) fn challenge(&self, body: &[u8]) -> Result<Grant, Denial> {
+    pub(crate) fn challenge(&self, body: &[u8], facts: &Facts) -> Result<Grant, Denial> {
         let kbs_types::Request { version, tee, extra_params } = parse(body)?;
         if version != kbs::VERSION || tee != Tee::Snp {
             let reason = format!("it speaks version {} for snp, and not {version} for {tee}", kbs::VERSION);
@@ -100,7 +100,7 @@ impl Broker {
         let open = Open { nonce: random()?, policy: policy.parse().map_err(Denial::malformed)? };
         let grant = Grant::of(Challenge { nonce: BASE64.encode(open.nonce), extra_params: json!({}) })?;
         let id = random()?;
-        lock(&self.challenges).insert(id, open, 1, Instant::now());
+        lock(&self.challenges).insert(facts.peer.ip(), id, open, 1, Instant::now());
         Ok(Grant { cookie: Some(hex::encode(id)), ..grant })
     }
 
@@ -135,8 +135,9 @@ impl Broker {
         let token = self.issue(&verdict, facts)?;
         let session = Arc::new(Session { authentic, binding, key, guest });
         let mut sessions = lock(&self.sessions);
-        sessions.insert(id, session.clone(), body.len(), Instant::now());
-        sessions.insert(bearer_id(&token), session, 0, Instant::now());
+        for (id, weight) in [(bearer_id(&token), 0), (id, body.len())] {
+            sessions.insert(facts.peer.ip(), id, session.clone(), weight, Instant::now());
+        }
         Grant::of(Token { token })
     }
 
@@ -206,7 +207,10 @@ impl Broker {
     }
 
     fn issue(&self, verdict: &Verdict, facts: &Facts) -> Result<String> {
-        self.audit.token(facts, verdict.status())?;
+        // Such a token opens another broker's secrets. Any other, L1 could ask for without end.
+        if verdict.accepted.is_some() && verdict.key.is_some() {
+            self.audit.token(facts, verdict.status())?;
+        }
         self.signer.sign(&verdict.claims(SystemTime::now(), self.limits.session_lifetime))
     }
 }

@@ -13,15 +13,15 @@ pub struct Limits {
     pub connections: usize,
     /// A caller's connections and requests together, in a second.
     pub rate: u32,
-    /// A caller's refusals in a minute. Each takes a line of the audit log.
+    /// The refusals of one caller that the audit log takes in an hour. Of all callers it takes ten times as many.
     pub refusals: u32,
     /// How long a challenge can be answered.
     pub challenge_lifetime: Duration,
-    /// Open challenges. One caller at the full rate cannot push another's out before its time.
+    /// Open challenges. One more ends the oldest of the caller that has most.
     pub challenges: usize,
     /// How long a session and a token last.
     pub session_lifetime: Duration,
-    /// The bytes of all sessions' evidence.
+    /// The bytes of all sessions' evidence, which end in the same way.
     pub sessions: usize,
 }
 
@@ -32,9 +32,9 @@ impl Default for Limits {
             patience: Duration::from_secs(60),
             connections: 512,
             rate: 2000,
-            refusals: 1200,
+            refusals: 3600,
             challenge_lifetime: Duration::from_secs(60),
-            challenges: 125_000,
+            challenges: 100_000,
             session_lifetime: Duration::from_secs(300),
             sessions: 32 << 20,
         }

@@ -18,10 +18,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::task::{self, AbortHandle};
 use tokio::time::{sleep, timeout};
 use wire::kbs;
@@ -34,11 +35,16 @@ const SESSION_COOKIE: &str = "kbs-session-id=";
 const MAX_HEAD: usize = 32 << 10;
 /// The requests that are worked on at once. Most of them may be waiting for the disk.
 const WORKERS: usize = 16;
+/// A request counts as one more for each so many bytes, since parsed JSON can take a hundred times its size.
+const BYTES_PER_WORKER: usize = 128 << 10;
+const HOUR: Duration = Duration::from_secs(3600);
 
 struct Server {
     broker: Broker,
     requests: Meter,
     refusals: Meter,
+    all_refusals: Meter,
+    workers: Arc<Semaphore>,
 }
 
 /// Serves for as long as the process lives.
@@ -47,11 +53,12 @@ pub fn serve(broker: Broker, listener: std::net::TcpListener) -> Result<Infallib
     let server = Arc::new(Server {
         broker,
         requests: Meter::new(Duration::from_secs(1), limits.rate),
-        refusals: Meter::new(Duration::from_secs(60), limits.refusals),
+        refusals: Meter::new(HOUR, limits.refusals),
+        all_refusals: Meter::new(HOUR, limits.refusals.saturating_mul(10)),
+        workers: Semaphore::new(WORKERS).into(),
     });
     listener.set_nonblocking(true)?;
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(WORKERS).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.block_on(async {
         let listener = TcpListener::from_std(listener)?;
         let mut open: Vec<(IpAddr, AbortHandle)> = Vec::new();
@@ -102,12 +109,19 @@ impl Server {
         let (head, body) = request.into_parts();
         let body = match self.requests.excess(peer.ip(), Instant::now()) {
             0 => self.receive(body).await,
-            _ => Err(too_many("requests in a second")),
+            _ => Err(Denial::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "this address has made too many requests in a second",
+            )),
         };
+        // It waits here, and not as a task, so that its body goes when its connection does.
+        let weight = body.as_ref().map_or(1, |body| 1 + body.len() / BYTES_PER_WORKER).min(WORKERS);
+        let turn = self.workers.clone().acquire_many_owned(weight as u32).await?;
         let answer = task::spawn_blocking(move || {
+            let _turn = turn;
             let mut facts = Facts { peer, name: None, guest: None };
             body.and_then(|body| self.route(&head, &body, &mut facts))
-                .map_err(|denial| self.record(denial, &facts))
+                .inspect_err(|denial| self.record(denial, &facts))
         });
         let response =
             Response::builder().header(CONTENT_TYPE, "application/json").header(CACHE_CONTROL, "no-store");
@@ -152,7 +166,7 @@ impl Server {
     fn route(&self, head: &Parts, body: &[u8], facts: &mut Facts) -> Result<Grant, Denial> {
         let path = head.uri.path();
         match (&head.method, path, path.strip_prefix(kbs::RESOURCE)) {
-            (&Method::POST, kbs::AUTH, _) => self.broker.challenge(body),
+            (&Method::POST, kbs::AUTH, _) => self.broker.challenge(body, facts),
             (&Method::POST, kbs::ATTEST, _) => self.broker.attest(cookie(&head.headers), body, facts),
             (&Method::GET, _, Some(name)) => {
                 self.broker.release(bearer(&head.headers).or(cookie(&head.headers)), name, facts)
@@ -163,22 +177,20 @@ impl Server {
         }
     }
 
-    /// A caller who is refused too often must not fill the disk, without which no secret can leave.
-    fn record(&self, denial: Denial, facts: &Facts) -> Denial {
-        let excess = self.refusals.excess(facts.peer.ip(), Instant::now());
-        let denial = if excess == 0 { denial } else { too_many("refusals in a minute") };
+    /// Refusals must not fill the disk, without which no secret can leave.
+    fn record(&self, denial: &Denial, facts: &Facts) {
+        let now = Instant::now();
+        let excess = match self.refusals.excess(facts.peer.ip(), now) {
+            own @ (0 | 1) => own.max(self.all_refusals.excess(Ipv4Addr::UNSPECIFIED.into(), now)),
+            own => own,
+        };
         if excess <= 1
-            && let Err(error) = self.broker.audit.refusal(facts, &denial)
+            && let Err(error) = self.broker.audit.refusal(facts, denial, excess == 1)
         {
             // There is nowhere else to say it.
             let _ = writeln!(io::stderr(), "error: {error:#}");
         }
-        denial
     }
-}
-
-fn too_many(what: &str) -> Denial {
-    Denial::new(StatusCode::TOO_MANY_REQUESTS, format!("this address has had too many {what}"))
 }
 
 fn cookie(headers: &HeaderMap) -> Option<Id> {

@@ -48,7 +48,7 @@ impl Store {
         fs::create_dir_all(folder)?;
         let store = Self(folder.into());
         let _lock = store.lock()?;
-        ensure!(!folder.join(KEYS_FILE).exists(), "it holds a broker already, whose key its apps name");
+        ensure!(!Self::is_in(folder), "it holds a broker already, whose key its apps name");
         let own = [Self::CERTIFICATE_FILE, Self::KEY_SET_FILE, KEYS_FILE, ENTRIES];
         let is_own = |name: &str| own.iter().any(|own| name == *own || name.starts_with(&format!(".{own}.")));
         let is_usual = |name: &String| is_own(name) || name == "lost+found";
@@ -62,6 +62,11 @@ impl Store {
         // Last, since it marks the folder as a broker's.
         write(&folder.join(KEYS_FILE), keys)?;
         Ok(store)
+    }
+
+    /// Whether `folder` has a broker's keys.
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(KEYS_FILE).exists()
     }
 
     /// Refuses a folder that another user could read or change.

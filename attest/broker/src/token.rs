@@ -1,7 +1,7 @@
 //! A verdict as the claims of an EAR token, in the spelling that Trustee and Veraison read.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use container_abi::SecretName;
+use container_abi::{SecretName, Statement};
 use kbs_types::RuntimeData;
 use nsvsm_attest::{Link, LinkKind, Verified};
 use serde_json::{Value, json};
@@ -80,7 +80,11 @@ impl Verdict<'_> {
     }
 }
 
+/// Whoever asks chooses the status that a receipt may have, so another than 0 counts as a waiver.
 fn is_waived(verified: &Verified) -> bool {
+    if matches!(verified.container(), Some((_, Statement::Receipt(receipt))) if receipt.status != 0) {
+        return true;
+    }
     let is_exposed = |link: &Link| {
         [GuestPolicy::DEBUG, GuestPolicy::MIGRATION_AGENT]
             .iter()

@@ -31,6 +31,7 @@ impl Policy {
         let Some(last) = self.levels.last() else { bail!("it has no [[level]], so it names no guest") };
         let waivers = [
             ("allow_debug", last.allow_debug),
+            ("allow_migration_agent", last.allow_migration_agent),
             ("any_measurement", last.any_measurement),
             ("any_host_data", last.any_host_data),
         ];
@@ -70,8 +71,14 @@ impl Policy {
         if gaps.identity || gaps.app {
             findings.fail(Check::SecretWaiver, "a guest and an app that the policy names", "a waiver");
         }
-        if report.policy.contains(GuestPolicy::DEBUG) && (level.allow_debug || self.leaf.allow_debug) {
-            findings.fail(Check::SecretWaiver, "a guest that does not allow debugging", "allow_debug");
+        // The host chooses the agent, and can then read the guest as if it debugged it.
+        for (flag, is_waived, key) in [
+            (GuestPolicy::DEBUG, level.allow_debug || self.leaf.allow_debug, "allow_debug"),
+            (GuestPolicy::MIGRATION_AGENT, level.allow_migration_agent, "allow_migration_agent"),
+        ] {
+            if report.policy.contains(flag) && is_waived {
+                findings.fail(Check::SecretWaiver, "a guest that nobody else can read", key);
+            }
         }
         let takes_input = container.is_some_and(|container| container.initdata.description().stdin);
         if takes_input && !level.allow_stdin && !self.leaf.allow_stdin {

@@ -7,15 +7,20 @@ use tokio::net::TcpStream;
 
 const BUFFER_SIZE: usize = 64 << 10;
 
-/// Copies all of `from`, and only then closes `to`. The outer error is the reader's, and the inner the writer's.
+/// Copies all of `from`, and then closes `to` if `is_whole` agrees that this was its true end. The outer error is the
+/// reader's, and the inner the writer's.
 pub async fn pass(
     from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
+    is_whole: impl Fn() -> bool,
 ) -> io::Result<io::Result<()>> {
     let mut from = BufReader::with_capacity(BUFFER_SIZE, from);
     loop {
         let bytes = from.fill_buf().await?;
         let length = bytes.len();
+        if length == 0 && !is_whole() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
         let written = async {
             to.write_all(bytes).await?;
             to.flush().await?;
@@ -28,15 +33,20 @@ pub async fn pass(
     }
 }
 
-/// Carries both directions to their ends. If either side is cut, so is the other. `sent` is called once all that `plain`
-/// had to say is on its way.
-pub async fn both_ways(channel: impl Stream, mut plain: TcpStream, sent: impl FnOnce()) -> io::Result<()> {
+/// Carries both directions to their ends. If either side is cut, so is the other. When `plain` has ended, `is_whole` says
+/// whether it meant to, and `until_sent` is dropped.
+pub async fn both_ways<T>(
+    channel: impl Stream,
+    mut plain: TcpStream,
+    is_whole: impl Fn() -> bool,
+    until_sent: T,
+) -> io::Result<()> {
     plain.set_nodelay(true)?;
     let (from_channel, to_channel) = tokio::io::split(channel);
     let (from_plain, to_plain) = plain.split();
     // A side that takes no more may still have an answer to give, so a failed write ends only its own direction.
-    let outward = async { pass(from_plain, to_channel).await.inspect(|_| sent()) };
-    let carried = tokio::try_join!(pass(from_channel, to_plain), outward);
+    let outward = async { pass(from_plain, to_channel, is_whole).await.inspect(|_| drop(until_sent)) };
+    let carried = tokio::try_join!(pass(from_channel, to_plain, || true), outward);
     let carried = carried.and_then(|(inward, outward)| inward.and(outward));
     if carried.is_err() {
         plain.set_zero_linger()?;

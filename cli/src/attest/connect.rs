@@ -84,13 +84,13 @@ impl Route<'_> {
     async fn carry_streams(&self) -> Result<()> {
         let (from_guest, to_guest) = io::split(self.open(self.arguments.quiet).await?.accept().await?);
         let output = async {
-            match carry::pass(from_guest, io::stdout()).await.ok().context(CUT)? {
+            match carry::pass(from_guest, io::stdout(), || true).await.ok().context(CUT)? {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
                 written => written.context("cannot write the output"),
             }
         };
         // If the guest takes no more, the other direction says how it has ended.
-        let input = carry::pass(io::stdin(), to_guest);
+        let input = carry::pass(io::stdin(), to_guest, || true);
         tokio::select! {
             ending = output => ending,
             Err(error) = input => Err(error).context("cannot read standard input"),
@@ -112,7 +112,7 @@ impl Route<'_> {
     async fn forward(&self, client: TcpStream) -> Result<()> {
         let client = asynchronous(client)?;
         match async { self.open(true).await?.accept().await }.await {
-            Ok(channel) => carry::both_ways(channel, client, || ()).await.ok().context(CUT),
+            Ok(channel) => carry::both_ways(channel, client, || true, ()).await.ok().context(CUT),
             Err(error) => client.set_zero_linger().map_err(Into::into).and(Err(error)),
         }
     }

@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         None => Plan::from_igvm(&Parts::outer_image()?)?,
     };
     check_apart(&source, &arguments.out)?;
-    let secrets = arguments.app.secrets(None)?;
+    let secrets = arguments.app.secrets(Some(&source), None)?;
     let _folder = files::folder(&arguments.out)?;
     let recipe = Recipe { source: &source, options: &arguments.app, ports: &arguments.publish, secrets };
     let (app, _) = recipe.build(&svsm, &arguments.out, arguments.quiet)?;

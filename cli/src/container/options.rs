@@ -1,19 +1,21 @@
 //! The options that `nsvsm run` shares with `container build` and `container run`. They have `docker run`'s names.
 
 use crate::broker::read_key;
-use crate::failure::{Failure, OrBadInput, bad_input};
+use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::DiskOption;
+use anyhow::anyhow;
+use broker::Store;
 use clap::Args;
 use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
 use container_abi::{Description, Root, SecretName, Secrets};
-use container_root::{Built, Overrides};
+use container_root::{Built, Overrides, Source};
 use container_run::{Address, Kind, Publish, Settings};
 use nested_guest_abi::board::MAX_CPUS;
 use nsvsm_attest::{parse_report_data, request};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use wire::tls::KeyHash;
 
 /// Docker takes these too.
@@ -109,6 +111,18 @@ fn secret(text: OsString) -> Result<SecretOption, String> {
     Ok(SecretOption { name, file: parts.next().map(|file| OsStr::from_bytes(file).into()) })
 }
 
+/// Refuses a secret's file, or a broker's folder, that would be built into the app's root.
+pub fn check_outside(source: Option<&Source>, private: &Path) -> Outcome {
+    let folder = source.and_then(Source::path).and_then(|source| source.canonicalize().ok());
+    match private.canonicalize().ok().zip(folder) {
+        Some((place, folder)) if place.starts_with(&folder) => {
+            Err(anyhow!("it lies inside the source, all of which L1 can read"))
+                .or_cannot("keep secret", private)
+        }
+        _ => Ok(()),
+    }
+}
+
 fn variable(text: &str) -> Result<(String, String), String> {
     match text.split_once('=') {
         _ if text.is_empty() || text.starts_with('=') => Err("a variable needs a name".into()),
@@ -134,12 +148,21 @@ impl AppOptions {
     }
 
     /// The description's part about secrets. `own_key` is that of a broker that this command will run.
-    pub fn secrets(&self, own_key: Option<KeyHash>) -> Result<Option<Secrets>, Failure> {
+    pub fn secrets(
+        &self,
+        source: Option<&Source>,
+        own_key: Option<KeyHash>,
+    ) -> Result<Option<Secrets>, Failure> {
         if own_key.is_none() && self.secret.iter().any(|secret| secret.file.is_some()) {
             return bad_input(
                 "an app holds no secret: give --secret NAME here, and the file to `nsvsm broker add`",
             );
         }
+        // The certificate may be named by its folder, or lie in it.
+        let place = self.broker_key.as_ref().and_then(|path| path.canonicalize().ok());
+        let vault =
+            place.iter().flat_map(|path| path.ancestors().take(2)).find(|folder| Store::is_in(folder));
+        vault.map(|vault| check_outside(source, vault)).transpose()?;
         let broker_key = match own_key.or(self.broker_key.as_deref().map(read_key).transpose()?) {
             Some(key) => key,
             None if self.secret.is_empty() => return Ok(None),

@@ -65,12 +65,16 @@ fn perform(arguments: &Arguments) -> Outcome {
     let own_broker = OwnBroker::prepare(&arguments.app, subject.source(), is_in_l1)?;
     if own_broker.is_some() && settings.broker.is_some() {
         return bad_input("an app has one broker: give either --secret NAME=FILE or --broker");
+    } else if own_broker.is_some() && arguments.out.as_deref().is_some_and(Store::is_in) {
+        return bad_input("the folder for the output is a broker's, whose audit log this run would replace");
     } else if own_broker.is_some() && arguments.app.stdin && !arguments.allow_stdin {
         return bad_input(
             "with --stdin, L1 can ask the workload anything. If no input can make it reveal a secret, add --allow-stdin",
         );
     }
-    let secrets = arguments.app.secrets(own_broker.as_ref().map(|own| own.keys.hash()).transpose()?)?;
+    let secrets = arguments
+        .app
+        .secrets(subject.source(), own_broker.as_ref().map(|own| own.keys.hash()).transpose()?)?;
     if let Some(broker) = &settings.broker {
         broker.connect().context("the app's broker does not answer")?;
     }

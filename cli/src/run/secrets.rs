@@ -1,7 +1,7 @@
 //! The broker that `nsvsm run --secret NAME=FILE` has to itself. Its keys and secrets stay in this process's memory.
 
 use crate::broker::read_secret;
-use crate::container::options::{AppOptions, SecretOption};
+use crate::container::options::{AppOptions, SecretOption, check_outside};
 use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files;
 use anyhow::{Result, anyhow};
@@ -12,7 +12,7 @@ use container_run::Address;
 use nsvsm_attest::{Policy, Verifier};
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 
 pub struct OwnBroker {
@@ -44,10 +44,8 @@ impl OwnBroker {
                 return Err(anyhow!("the secret {name} is given twice")).or_bad_input();
             } else if files::is_standard(file) && options.stdin {
                 return bad_input("a secret's file cannot be -, since standard input goes to the workload");
-            } else if source.and_then(Source::path).is_some_and(|source| holds(source, file)) {
-                let error = anyhow!("it lies inside the source, all of which L1 can read");
-                return Err(error).or_cannot("keep secret", file);
             }
+            check_outside(source, file)?;
             secrets.insert(name.clone(), read_secret(file)?);
         }
         Ok(Some(Self { keys: Keys::generate(&[])?, secrets }))
@@ -64,11 +62,4 @@ impl OwnBroker {
         thread::spawn(move || broker::serve(broker, listener));
         Ok(address)
     }
-}
-
-fn holds(folder: &Path, file: &Path) -> bool {
-    file.canonicalize()
-        .ok()
-        .zip(folder.canonicalize().ok())
-        .is_some_and(|(file, folder)| file.starts_with(folder))
 }

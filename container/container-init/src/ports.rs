@@ -1,6 +1,7 @@
 //! The published ports: each of L1's connections is passed on to the workload, as it is or out of its TLS.
 
 use crate::network::CALLER;
+use crate::watch::Watch;
 use crate::{attest, link};
 use anyhow::{Context, Result};
 use container_abi::protocol::ADDRESS;
@@ -16,7 +17,7 @@ use wire::{carry, channel};
 /// Held for reading while a connection has more to pass on to its caller.
 static ANSWERING: RwLock<()> = RwLock::new(());
 
-pub fn publish(initdata: &'static Initdata, port: u16) -> Result<()> {
+pub fn publish(initdata: &'static Initdata, watch: &'static Watch, port: u16) -> Result<()> {
     let listener = link::listen(port).with_context(|| format!("cannot publish port {port}"))?;
     let tls =
         Arc::new(initdata.description().tls_ports.contains(&port).then(channel::Server::new).transpose()?);
@@ -25,7 +26,7 @@ pub fn publish(initdata: &'static Initdata, port: u16) -> Result<()> {
         for (caller, _) in std::iter::repeat_with(|| listener.accept()).flatten() {
             let tls = tls.clone();
             let _ = thread::Builder::new().spawn(move || match &*tls {
-                Some(server) => wire::block_on(relay_channel(initdata, server, caller, port)),
+                Some(server) => wire::block_on(relay_channel(initdata, watch, server, caller, port)),
                 None => Ok(relay(&caller, port)?),
             });
         }
@@ -61,11 +62,19 @@ fn relay(caller: &Socket, port: u16) -> io::Result<()> {
     })
 }
 
-async fn relay_channel(initdata: &Initdata, tls: &channel::Server, caller: Socket, port: u16) -> Result<()> {
+async fn relay_channel(
+    initdata: &Initdata,
+    watch: &Watch,
+    tls: &channel::Server,
+    caller: Socket,
+    port: u16,
+) -> Result<()> {
     let attest =
         |challenge, key| attest::evidence(initdata, Statement::Channel(Channel { challenge, key, port }));
     let reach = || Ok((ANSWERING.read(), reach(port)?));
     let (channel, (answering, server)) = tls.accept(link::asynchronous(caller)?, attest, reach).await?;
     server.set_nonblocking(true)?;
-    Ok(carry::both_ways(channel, TcpStream::from_std(server.into())?, || drop(answering)).await?)
+    // Linux closes the socket of a process that L1 has killed as if that had said all.
+    let is_whole = || watch.is_undisturbed();
+    Ok(carry::both_ways(channel, TcpStream::from_std(server.into())?, is_whole, answering).await?)
 }

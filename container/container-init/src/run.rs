@@ -98,7 +98,7 @@ impl Run<'_> {
         network::set_up(description)?;
         system::seal()?;
         description.secrets.iter().try_for_each(|wanted| secrets::fetch(initdata, wanted))?;
-        description.ports.iter().try_for_each(|&port| ports::publish(initdata, port))?;
+        description.ports.iter().try_for_each(|&port| ports::publish(initdata, self.watch, port))?;
         attest::serve(initdata)?;
         api::serve(initdata)?;
 

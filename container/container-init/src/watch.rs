@@ -81,6 +81,11 @@ impl Watch {
         findings.fatal.map_or(Ok(findings.spoiled), |reason| Err(Failure::new(FAILED, reason)))
     }
 
+    /// Whether nothing so far would rule out a receipt.
+    pub fn is_undisturbed(&self) -> bool {
+        matches!(self.check(), Ok(None)) && matches!(ran_out_of_memory(), Ok(false))
+    }
+
     /// Rules out a receipt.
     pub fn spoil(&self, reason: &'static str) {
         self.findings.lock().unwrap_or_else(PoisonError::into_inner).spoiled.get_or_insert(reason);

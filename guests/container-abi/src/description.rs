@@ -11,6 +11,8 @@ const KEY: &str = "nested-svsm.json";
 /// The version of Confidential Containers' format, and the hash that fits HOST_DATA.
 const INITDATA_VERSION: &str = "0.1.0";
 const ALGORITHM: &str = "sha256";
+/// A document has about 30. A stranger's tables could make the parser take five hundred times their size.
+const MAX_TOKENS: usize = 1000;
 
 /// Why a description cannot be used. It has no control characters.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -199,6 +201,9 @@ impl Initdata {
         if text.len() > Self::MAX_SIZE {
             return Err(error(format!("the description has more than {} KiB", Self::MAX_SIZE >> 10)));
         }
+        if toml_parser::Source::new(&text).lex().nth(MAX_TOKENS).is_some() {
+            return Err(error("it has far more than the one entry"));
+        }
         let Document { version, algorithm, data } =
             toml::from_str(&text).map_err(|cause| error(cause.message()))?;
         let is_ours = version == INITDATA_VERSION && algorithm == ALGORITHM && data.len() == 1;
@@ -293,6 +298,7 @@ mod tests {
             ("\"version\": 1", "\"version\": 2", "has version 2"),
             ("\"stdin\"", "\"shell\": true, \"stdin\"", "unknown field `shell`"),
             ("[data]\n", "[data]\n\"policy.rego\" = \"\"\n", "the one entry"),
+            ("[data]\n", &"[a.b]\n".repeat(1000), "far more than the one entry"),
             ("sha256", "sha384", "with sha256"),
             ("\"/bin/echo\"", "\"\"", "names no program"),
             ("\"uid\": 0", "\"uid\": 4294967295", "is no user"),

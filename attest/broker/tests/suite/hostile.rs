@@ -1,7 +1,9 @@
 //! Callers who are slow, greedy or wrong do not keep the broker from the others.
 
 use crate::guest::Guest;
-use crate::rig::{Rig, SECRET, assert_error};
+use crate::rig::{Rig, SECRET, assert_error, name};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use container_abi::Statement;
 use serde_json::{Value, json};
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -43,7 +45,9 @@ fn each_malformed_request_gets_its_reason() {
     let rig = Rig::start();
     let hello = |version, tee| json!({ "version": version, "tee": tee, "extra-params": "" }).to_string();
     let question = |evidence| json!({ "policy": "db", "evidence": evidence }).to_string();
+    let nested = BASE64_STANDARD.encode(format!("version: 1 {}", "[a/sevsnp.Report]{".repeat(40_000)));
     for (path, body, reason) in [
+        ("/verify", question(json!(nested)), "more than 200 `[`"),
         (AUTH, "{".into(), "cannot read the request"),
         (AUTH, format!(r#"{{"extra-params":{}"#, "[".repeat(100_000)), "recursion limit"),
         (AUTH, hello("0.1.0", "snp"), "it speaks version 0.4.0"),
@@ -86,11 +90,31 @@ fn a_caller_over_its_rate_is_turned_away_and_another_is_not() {
 #[test]
 fn refusals_cannot_fill_the_log_and_stop_no_release() {
     let rig = Rig::limited(|limits| limits.refusals = 3);
-    let last = (0..20).map(|_| rig.post(AUTH, "?")).reduce(|_, later| later).unwrap();
-    assert_error(last, "too many refusals in a minute");
-    assert_eq!(
-        Value::from_iter(rig.audit().iter().map(|line| line["status"].clone())),
-        json!([400, 400, 400, 429])
-    );
+    let evidence: Value = Guest::new().attest(Statement::Workload([0; 64])).to_json().parse().unwrap();
+    for _ in 0..20 {
+        assert_error(rig.post(AUTH, "?"), "cannot read the request");
+        rig.post("/verify", json!({ "policy": "db", "evidence": evidence, "report_data": "00" })).unwrap();
+    }
+    let marks = rig.audit().into_iter().map(|line| line["last"].clone());
+    assert_eq!(Value::from_iter(marks), json!([false, false, false, true]));
     assert_eq!(rig.fetch("db", &Guest::new()).unwrap(), SECRET);
+}
+
+#[test]
+fn a_caller_with_many_sessions_ends_its_own() {
+    let rig = Rig::limited(|limits| limits.sessions = 50_000);
+    wire::block_on(async {
+        let introduce = async |host| {
+            let attest = |binding| Ok(Guest::new().attest(Statement::Key(binding)));
+            rig.client_at(host).await?.introduce(None, attest).await
+        };
+        let mut modest = introduce(2).await?;
+        let mut first = introduce(3).await?;
+        for _ in 0..20 {
+            introduce(3).await?;
+        }
+        assert_error(first.secret(&name("db")).await, "session is unknown");
+        modest.secret(&name("db")).await
+    })
+    .unwrap();
 }

@@ -31,7 +31,7 @@ fn each_secret_goes_to_the_app_of_its_own_policy_and_the_log_says_so() {
     rig.store.remove(&name("db")).unwrap();
     assert_error(rig.fetch("db", &Guest::new()), "no such secret");
 
-    let log = Vec::from_iter(rig.audit().into_iter().filter(|line| line["event"] != "token"));
+    let log = rig.audit();
     let summary = Vec::from_iter(log.iter().map(|line| json!([line["event"], line["name"], line["codes"]])));
     let expected = json!([
         ["release", "default/secret/db", null],

@@ -5,7 +5,7 @@ use crate::rig::{Rig, assert_error, name};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use broker::Limits;
-use container_abi::Statement;
+use container_abi::{Digester, Receipt, Statement};
 use kbs_types::RuntimeData;
 use nsvsm_attest::{Evidence, Expected, Policy, Verifier, parse_report_data};
 use serde_json::{Value, json};
@@ -49,6 +49,32 @@ fn a_service_gets_a_token_under_a_stored_policy_and_for_its_own_challenge() {
 }
 
 #[test]
+fn a_failed_runs_token_does_not_approve_it() {
+    let rig = Rig::start();
+    let [input, output, errors] = [Digester::default().finish(); 3];
+    for (status, trust) in [(0, 2), (1, 32)] {
+        let receipt = Receipt {
+            challenge: [0; 64],
+            input,
+            output,
+            errors,
+            status,
+            memory: 1,
+            cpus: 1,
+            unread: 0,
+            ended_first: false,
+        };
+        let evidence = Guest::new().attest(Statement::Receipt(receipt));
+        let found = verify(&rig, "db", &evidence, json!({ "report_data": "00", "status": status })).unwrap();
+        assert_eq!(found["ear.trustworthiness-vector"]["executables"], trust);
+        assert_eq!(
+            found["ear.veraison.annotated-evidence"]["nested-svsm"]["statement"]["receipt"],
+            json!(receipt)
+        );
+    }
+}
+
+#[test]
 fn a_token_names_a_key_only_of_a_guest_that_may_have_a_secret() {
     let rig = Rig::start();
     let data = RuntimeData { nonce: "n".into(), tee_pubkey: KeyPair::generate().unwrap().public.offer() };
@@ -70,6 +96,7 @@ fn a_token_names_a_key_only_of_a_guest_that_may_have_a_secret() {
             wire::block_on(async { rig.client().await?.introduce(Some(&name(policy)), attest).await });
         assert_eq!(appraisal(&session.unwrap().token).pointer(KEY_CLAIM).is_some(), has_key);
     }
+    assert_eq!(rig.audit().iter().filter(|line| line["event"] == "token").count(), 2);
 }
 
 #[test]

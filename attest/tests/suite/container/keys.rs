@@ -81,6 +81,9 @@ fn no_policy_gives_a_secret_to_l1_or_to_a_guest_that_l1_can_read() {
         verdict(&debug, &for_key(&format!("{named}{trusting}allow_debug = true"))),
         [Check::SecretWaiver]
     );
+    let movable = chain_with(|_, guest| guest.policy |= GuestPolicy::MIGRATION_AGENT);
+    let lax = for_key(&format!("{named}{trusting}allow_migration_agent = true"));
+    assert_eq!(verdict(&movable, &lax), [Check::SecretWaiver]);
     let anybody = format!("{svsm}[[level]]\n{trusting}any_measurement = true");
     assert_eq!(verdict(&chain(), &for_key(&anybody)), [Check::SecretWaiver]);
     let any_app = for_key(&format!("{named}container = true\nany_host_data = true"));

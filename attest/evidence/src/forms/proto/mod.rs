@@ -11,6 +11,9 @@ use schema::{CERTIFICATES, CPUID, REPORT, SCHEMA};
 use snp_abi::report::AttestationReport;
 use std::fmt::Display;
 
+/// The text parser recurses, with no limit of its own, at each field name in brackets. Certificates have a few dozen.
+const MAX_BRACKETS: usize = 200;
+
 /// `None` unless it starts with the first field of either message. A bare report has three zeros after its first byte.
 pub fn read_binary(bytes: &[u8]) -> Option<Result<Evidence, InputError>> {
     let message = match bytes {
@@ -27,6 +30,9 @@ pub fn read_text(text: &str) -> Option<Result<Evidence, InputError>> {
     let name = line.split_once([':', '{', '<'])?.0.trim();
     let messages = [&SCHEMA.attestation, &SCHEMA.report];
     let message = messages.into_iter().find(|message| message.get_field_by_name(name).is_some())?;
+    if text.matches('[').count() > MAX_BRACKETS {
+        return Some(read(Err(format!("it has more than {MAX_BRACKETS} `[`")), "text"));
+    }
     Some(read(DynamicMessage::parse_text_format(message.clone(), text), "text"))
 }
 
