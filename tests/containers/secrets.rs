@@ -113,18 +113,24 @@ fn a_secret_reaches_its_container_and_nothing_else() {
     let for_qemu = ["-netdev", &network, "-device", &card, "-monitor", &listener];
 
     // L1 opens its gate once the workload runs, and ends it when the gate has been shut again.
+    let has_ended = AtomicBool::new(false);
     let ask = || {
         let mut gate = TcpStream::connect(("127.0.0.1", gate)).ok()?;
         gate.read_exact(&mut [0]).ok()?;
         let line = format!("attest connect 127.0.0.1:{} --policy apps/keeper/policy.toml", to_shell.port);
-        let mut command = apps.0.command(NSVSM);
-        command.args(words(&line)).args(["--trust-root", "root.pem"]);
-        let answers = command.stdin(File::open(apps.0.path("questions")).unwrap()).output().unwrap();
+        let connect = || {
+            let mut command = apps.0.command(NSVSM);
+            command.args(words(&line)).args(["--trust-root", "root.pem"]);
+            let run = Finished::from(
+                command.stdin(File::open(apps.0.path("questions")).unwrap()).output().unwrap(),
+            );
+            Some(run).filter(|run| !run.stderr.contains("does not listen"))
+        };
+        let answers = eventually(&has_ended, connect)?;
         let found = search_memory(&apps.0, monitor);
         gate.write_all(b"\n").unwrap();
-        Some((Finished::from(answers), found))
+        Some((answers, found))
     };
-    let has_ended = AtomicBool::new(false);
     let (results, (answers, [secrets, decoys])) = thread::scope(|scope| {
         let asker = scope.spawn(|| eventually(&has_ended, ask));
         let script = include_str!("secrets.sh");

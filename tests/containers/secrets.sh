@@ -16,6 +16,7 @@ until nsvsm container list | grep -q 'keeper *running' || [ -s keeper.txt ]; do 
 echo 'a line that only L1 has' | tr '[:lower:]' '[:upper:]' >decoy
 nc -l -p 7001 -e sh -c 'echo; read -r _'
 search_guest keeper
-echo "numbers=$(nc 127.0.0.1 7002 </dev/null | tail -n 1)"
+until [ -s numbers ] || [ -s keeper.txt ]; do nc 127.0.0.1 7002 </dev/null >numbers; done
+echo "numbers=$(tail -n 1 numbers)"
 wait
 cat keeper.txt

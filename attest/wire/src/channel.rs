@@ -82,10 +82,10 @@ impl Offer {
             let challenge = request::random_nonce()?;
             stream.write_all(&challenge).await?;
             stream.flush().await?;
-            let length = stream.read_u32().await.context("it gives no evidence")? as usize;
+            let length = stream.read_u32().await.ok().context("it gives no evidence")? as usize;
             ensure!(length <= MAX_INPUT_SIZE, "its evidence has more than {MAX_INPUT_SIZE} bytes");
             let mut file = vec![0; length];
-            stream.read_exact(&mut file).await.context("its evidence is cut short")?;
+            stream.read_exact(&mut file).await.ok().context("its evidence is cut short")?;
             let evidence = Evidence::from_json(&file).context("cannot read its evidence")?;
             Ok(Self { stream: Box::new(stream), challenge, key, evidence })
         })
@@ -95,7 +95,10 @@ impl Offer {
     /// Goes on to the workload. A read fails if the connection is cut before the guest has closed it.
     pub async fn accept(mut self) -> Result<Box<dyn Stream>> {
         say_go(&mut self.stream).await?;
-        patiently(hear_go(&mut self.stream)).await.context("the workload does not listen at its port")?;
+        patiently(hear_go(&mut self.stream))
+            .await
+            .ok()
+            .context("the workload does not listen at its port")?;
         Ok(self.stream)
     }
 }
