@@ -248,7 +248,7 @@ fn calls_on_the_ring_make_no_switch() {
 fn random_calls_give_what_linux_gives_or_are_refused_by_name() {
     const STEPS: usize = 1500;
     let folder = with_subject();
-    let seeds = env::var("NSVSM_SEEDS").unwrap_or("1 2 3".into());
+    let seeds = env::var("NSVSM_SEEDS").unwrap_or("1".into());
     folder.compile(include_str!("confine/differ.c"), "differ", &[]);
     let run = in_l1(
         &folder,

@@ -299,13 +299,17 @@ fn an_image_can_hold_an_app_that_was_built_elsewhere() {
     create(json!({})).exits(1).complains("its root.img is a link");
     fs::rename(aside, root).unwrap();
 
-    create(json!({ "/process/env": ["PATH=/bin"], "/annotations/nested-svsm.nonce": "01" })).exits(0);
+    let annotations = json!({ "nested-svsm.nonce": "01", "nested-svsm.broker": "kbs.test:8080" });
+    create(json!({ "/process/env": ["PATH=/bin"], "/annotations": annotations })).exits(0);
     assert_contains(&engine.0.text("rootfs/app.nsvsm/policy.toml"), &engine.identity("job"));
-    assert_contains(&engine.pending().0, "/receipts/job/receipt.json --publish=0.0.0.0:80:80 --nonce=01");
+    assert_contains(
+        &engine.pending().0,
+        "/receipts/job/receipt.json --publish=0.0.0.0:80:80 --nonce=01 --broker=kbs.test:8080",
+    );
     // What `nsvsm container run` says goes to the container's standard error.
     engine.oci(&["start", "job"]).exits(0);
     engine.wait_until_stopped("job");
-    assert_contains(&engine.0.text("stderr"), "outside L1");
+    assert_contains(&engine.0.text("stderr"), "the app has no broker");
     engine.oci(&["delete", "job"]).exits(0);
     assert_eq!(engine.names("receipts"), [""; 0]);
     assert!(engine.0.path("rootfs/app.nsvsm").join(INITDATA_FILE).exists());

@@ -7,8 +7,13 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 /// Options that name a program, a socket or a folder of a guest's, or belong to a command that writes no file. And the
-/// scratch disk, which is written in place: `container_commands` has that.
+/// scratch disk, which is written in place: `container_commands` has that. `secrets` has the inputs of its commands.
 const OTHERS: &[&str] = &[
+    "attest connect --cert",
+    "attest connect --crl",
+    "attest connect --policy",
+    "attest connect --trust-root",
+    "attest policy --from",
     "attest verify --cert",
     "attest verify --crl",
     "attest verify --errors",
@@ -18,11 +23,18 @@ const OTHERS: &[&str] = &[
     "attest verify --trust-root",
     "bench run --qemu",
     "boot --qemu",
+    "broker add --policy",
+    "broker get --broker-key",
+    "broker serve --cert",
+    "broker serve --crl",
+    "broker serve --trust-root",
     "confine --forward",
+    "container build --broker-key",
     "container build --workdir",
     "container run --scratch-disk",
     "doctor --qemu",
     "guest run --vsock",
+    "run --broker-key",
     "run --scratch-disk",
     "run --workdir",
     "selftest --qemu",

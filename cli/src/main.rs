@@ -14,6 +14,7 @@ mod files;
 mod guest;
 mod image;
 mod listen;
+mod progress;
 mod qemu;
 mod run;
 mod selftest;

@@ -28,6 +28,7 @@ use Takes::*;
 const MEMORY: Takes = Size(1 << 20);
 
 const OPTIONS: &[(&str, Takes)] = &[
+    ("attest connect --port", Decimal),
     ("attest fetch --timeout", Decimal),
     ("attest policy --nonce", Challenge),
     ("attest policy --vcpus", Decimal),

@@ -158,6 +158,8 @@ fn a_secret_reaches_its_container_and_nothing_else() {
     assert_eq!(token["token"].as_str().unwrap().split('.').count(), 3);
     apps.verify("keeper", answers.value("evidence"), "--report-data 4c31").exits(0);
 
+    results.fails("nowhere", 2, "say where it listens with --broker");
+    results.fails("readable", 2, "L1 can read the app's port 7002");
     results.fails("stranger", 125, "this is another broker");
     results.fails(
         "debug",

@@ -8,6 +8,8 @@ ip link set eth0 up
 
 echo "l1=$(nsvsm broker get db --broker 10.0.2.100:443 --broker-key /apps/broker.pem 2>&1)"
 echo "in-l1=$(nsvsm run /apps/workload --secret db=/apps/broker.pem 2>&1)"
+try nowhere keeper
+try readable keeper --broker 10.0.2.100:443 --publish 7002/tls
 try stranger keeper --broker 10.0.2.101:443
 try debug debug --broker 10.0.2.100:443
 

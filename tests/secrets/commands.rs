@@ -91,10 +91,12 @@ fn a_kill_at_any_system_call_of_add_leaves_the_old_secret_or_the_new() {
 }
 
 #[test]
-fn a_mistake_with_a_secret_is_named_before_anything_is_built() {
+fn a_mistake_with_a_secret_is_named_before_an_app_is_built() {
     let folder = folder_with_broker();
     fs::create_dir(folder.path("tree")).unwrap();
     folder.write("tree/password", "x");
+    fs::create_dir(folder.path("app")).unwrap();
+    folder.write("app/policy.toml", folder.read("vault/broker.pem"));
     folder.write("empty", "");
     folder.write("lax.toml", Guest::new().policy() + "allow_debug = true");
     for (line, reason) in [
@@ -122,6 +124,9 @@ fn a_mistake_with_a_secret_is_named_before_anything_is_built() {
             "it lies inside the source",
         ),
         ("run . --secret db --broker-key vault", "it lies inside the source"),
+        ("container build tree -o app --secret db --broker-key app/policy.toml", "would overwrite an input"),
+        ("run tree -o app --secret db=app/policy.toml", "would overwrite an input"),
+        ("attest policy --from policy.toml --format corim -o policy.toml", "would overwrite an input"),
         ("run tree --secret db=missing", "cannot read missing"),
     ] {
         nsvsm(&folder, line).exits(2).complains(reason);

@@ -1,10 +1,10 @@
 //! `nsvsm attest connect`.
 
 use super::{Trust, load};
-use crate::container::supervise::say;
 use crate::failure::{Failure, Outcome, bad_input};
 use crate::files;
 use crate::listen::{Listen, asynchronous};
+use crate::progress::say;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use container_run::Address;

@@ -1,6 +1,7 @@
 //! `nsvsm broker get`.
 
 use crate::failure::Outcome;
+use crate::files;
 use crate::listen::asynchronous;
 use anyhow::Context;
 use clap::Args;
@@ -24,7 +25,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { name, broker, broker_key }: &Arguments) -> Outcome {
-    let key = super::read_key(broker_key)?;
+    let key = files::read_key(broker_key)?;
     let secret = wire::block_on(async {
         let client = Client::connect(asynchronous(broker.connect()?)?, &key).await?;
         client

@@ -5,14 +5,12 @@ mod serve;
 
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files;
-use anyhow::anyhow;
 use broker::{Keys, Store, Vault};
 use clap::{Args, Subcommand};
-use container_abi::{SecretName, Secrets};
+use container_abi::SecretName;
 use nsvsm_attest::MAX_INPUT_SIZE;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use wire::tls::{self, KeyHash};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -103,7 +101,7 @@ fn add(Add { folder, name, file, policy, replace, .. }: &Add) -> Outcome {
         return bad_input("only one file can be -, since standard input is read once");
     }
     let policy = files::read(policy, MAX_INPUT_SIZE as u64)?;
-    let secret = file.as_deref().map(read_secret).transpose()?;
+    let secret = file.as_deref().map(files::read_secret).transpose()?;
     store.add(name, &policy, secret.as_deref(), *replace).or_cannot("add to", folder)
 }
 
@@ -118,16 +116,4 @@ fn list(store: &Store) -> Outcome {
         writeln!(io::stdout(), "{name}\t{holds}")?;
     }
     Ok(())
-}
-
-/// Its exact bytes.
-pub fn read_secret(path: &Path) -> Result<Vec<u8>, Failure> {
-    let secret = files::read(path, Secrets::MAX_SIZE as u64)?;
-    if secret.is_empty() { Err(anyhow!("it is empty")).or_cannot("read", path) } else { Ok(secret) }
-}
-
-/// The key in a broker's certificate, or in that of the broker whose folder this is.
-pub fn read_key(path: &Path) -> Result<KeyHash, Failure> {
-    let path = if path.is_dir() { path.join(Store::CERTIFICATE_FILE) } else { path.into() };
-    tls::key_hash(&files::read(&path, MAX_INPUT_SIZE as u64)?).or_cannot("read", &path)
 }

@@ -1,9 +1,9 @@
 //! `nsvsm broker serve`.
 
 use crate::attest::Trust;
-use crate::container::supervise::say;
 use crate::failure::{OrBadInput, Outcome};
 use crate::listen::Listen;
+use crate::progress::say;
 use broker::{Broker, Limits};
 use clap::Args;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};

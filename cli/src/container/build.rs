@@ -1,10 +1,10 @@
 //! `nsvsm container build`.
 
 use super::options::AppOptions;
-use super::supervise::say;
 use super::{Format, inspect};
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
+use crate::progress::say;
 use anyhow::Context;
 use clap::Args;
 use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata, ROOT_FILE, Secrets};

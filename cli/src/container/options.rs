@@ -1,8 +1,7 @@
 //! The options that `nsvsm run` shares with `container build` and `container run`. They have `docker run`'s names.
 
-use crate::broker::read_key;
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
-use crate::files::DiskOption;
+use crate::files::{DiskOption, read_key};
 use anyhow::anyhow;
 use broker::Store;
 use clap::Args;

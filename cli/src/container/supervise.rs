@@ -1,6 +1,7 @@
 //! What every way of running an app in L1 shares: its record, its signals, and the command's exit.
 
 use crate::failure::{Failure, Outcome, exit_with};
+use crate::progress::say;
 use anyhow::Result;
 use container_abi::Description;
 use container_abi::protocol::FAILED;
@@ -9,7 +10,7 @@ use container_run::{App, Finished, Handle, Progress, Settings, Streams, Supervis
 use rustix::process::Signal;
 use signal_hook::iterator::Signals;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{self, Receiver};
 use std::{process, thread};
@@ -122,12 +123,5 @@ pub fn as_docker_does(outcome: Outcome) -> Outcome {
             exit_with(FAILED)
         }
         outcome => outcome,
-    }
-}
-
-/// A line of progress. A closed standard error is no reason to stop.
-pub fn say(quiet: bool, line: &str) {
-    if !quiet {
-        let _ = writeln!(io::stderr(), "{line}");
     }
 }

@@ -9,6 +9,7 @@ mod input;
 mod log;
 mod output;
 mod scribe;
+mod secrets;
 
 pub use claims::{protect, protect_stream, refuse_input};
 pub use disk::DiskOption;
@@ -16,6 +17,7 @@ pub use input::{copy_to, read, read_image, read_to_replace, sha256};
 pub use log::{Log, Relay};
 pub use output::{Output, folder, write_all};
 pub use scribe::{Scribe, transcribe};
+pub use secrets::{read_key, read_secret};
 
 use std::path::Path;
 

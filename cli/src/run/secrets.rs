@@ -1,6 +1,5 @@
 //! The broker that `nsvsm run --secret NAME=FILE` has to itself. Its keys and secrets stay in this process's memory.
 
-use crate::broker::read_secret;
 use crate::container::options::{AppOptions, SecretOption, check_outside};
 use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files;
@@ -46,7 +45,7 @@ impl OwnBroker {
                 return bad_input("a secret's file cannot be -, since standard input goes to the workload");
             }
             check_outside(source, file)?;
-            secrets.insert(name.clone(), read_secret(file)?);
+            secrets.insert(name.clone(), files::read_secret(file)?);
         }
         Ok(Some(Self { keys: Keys::generate(&[])?, secrets }))
     }

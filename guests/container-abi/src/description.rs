@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 /// The entry of the document's `data` table that holds the description.
 const KEY: &str = "nested-svsm.json";
@@ -201,7 +203,12 @@ impl Initdata {
         if text.len() > Self::MAX_SIZE {
             return Err(error(format!("the description has more than {} KiB", Self::MAX_SIZE >> 10)));
         }
-        if toml_parser::Source::new(&text).lex().nth(MAX_TOKENS).is_some() {
+        if Source::new(&text)
+            .lex()
+            .filter(|token| token.kind() != TokenKind::Newline)
+            .nth(MAX_TOKENS)
+            .is_some()
+        {
             return Err(error("it has far more than the one entry"));
         }
         let Document { version, algorithm, data } =

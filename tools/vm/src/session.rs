@@ -97,7 +97,10 @@ impl Launch {
             .with_context(|| format!("cannot write {}", initrd.display()))?;
         self.add("-kernel", l1.kernel());
         self.add("-initrd", initrd);
-        self.add("-append", format!("{} {append}", StockL1::command_line()).trim_end());
+        // Each byte on the serial port costs several #VC exceptions, so with a job only errors go there. Linux prints all
+        // that it has logged as soon as it meets a console's argument, so this comes first.
+        let quiet = if job.is_some() { "quiet " } else { "" };
+        self.add("-append", format!("{quiet}{} {append}", StockL1::command_line()).trim_end());
         Ok(())
     }
 }
@@ -147,10 +150,11 @@ impl<'a> Session<'a> {
         stderr: &mut dyn Write,
     ) -> Result<u8> {
         let mut launch = self.launch(false)?;
-        // Each byte on the serial port costs several #VC exceptions, so only errors go there.
+        // A job has no keyboard, and OVMF would poll for one for a second.
+        launch.add("-machine", "i8042=off");
         let input = if self.input.is_some() { " job_input=1" } else { "" };
         let channel = if self.channel.is_some() { " job_channel=1" } else { "" };
-        launch.stock(l1, Some(job), &format!("quiet{input}{channel} {} {}", self.pool, self.append))?;
+        launch.stock(l1, Some(job), &format!("{}{input}{channel} {}", self.pool, self.append))?;
         let serial = launch.serial(TO_FILE)?;
         launch.add("-device", format!("virtio-serial-pci,max_ports=7,ioeventfd=off,{VIRTIO}"));
         let kernel_log = launch.port("log")?;

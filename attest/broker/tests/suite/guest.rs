@@ -15,8 +15,9 @@ const GUEST: [u8; 48] = [2; 48];
 
 /// What L1 gets from the SVSM with this digest.
 pub fn anchor(svsm: [u8; 48], nonce: &[u8; 64]) -> Evidence {
-    let report = CHIP.sign(&BOOT.anchor_report(&CHIP, svsm, nonce));
-    Evidence::anchor(&report, nonce, BOOT.manifest(), CHIP.certificates())
+    let mut report = BOOT.anchor_report(&CHIP, svsm, nonce);
+    report.policy |= GuestPolicy::CIPHERTEXT_HIDING;
+    Evidence::anchor(&CHIP.sign(&report), nonce, BOOT.manifest(), CHIP.certificates())
 }
 
 #[derive(Clone)]
