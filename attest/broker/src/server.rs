@@ -169,6 +169,8 @@ impl Server {
             (&Method::POST, kbs::AUTH, _) => self.broker.challenge(body, facts),
             (&Method::POST, kbs::ATTEST, _) => self.broker.attest(cookie(&head.headers), body, facts),
             (&Method::GET, _, Some(name)) => {
+                // Confidential Containers' `trustee-attester` doubles the slash.
+                let name = name.trim_start_matches('/');
                 self.broker.release(bearer(&head.headers).or(cookie(&head.headers)), name, facts)
             }
             (&Method::POST, VERIFY, _) => self.broker.verify(body, facts),

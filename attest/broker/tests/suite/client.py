@@ -54,14 +54,14 @@ def exchange():
     appraisal = json.loads(checked.claims)["submods"]["cpu0"]
     assert appraisal["ear.veraison.annotated-evidence"]["runtime_data_claims"] == data
 
-    def secret(**headers):
+    def secret(name, **headers):
         sealed = jwe.JWE(algs=["ECDH-ES+A256KW", "A256GCM"])
-        sealed.deserialize(ask("/kbs/v0/resource/default/secret/db", **headers)[1], key)
+        sealed.deserialize(ask(f"/kbs/v0/resource/{name}", **headers)[1], key)
         return sealed.payload.decode()
 
     return {
-        "by_cookie": secret(Cookie=f"other=1; {cookie}"),
-        "by_token": secret(Authorization=f"Bearer {token}"),
+        "by_cookie": secret("default/secret/db", Cookie=f"other=1; {cookie}"),
+        "by_token": secret("/default/secret/db", Authorization=f"Bearer {token}"),
         "status": appraisal["ear.status"],
     }
 
