@@ -4,6 +4,7 @@
 #![cfg(feature = "extension")]
 #![deny(missing_docs)]
 
+mod last;
 mod request;
 mod verdict;
 

@@ -1,5 +1,6 @@
 //! The arguments of one verification, and the library's values that they stand for.
 
+use crate::last::Last;
 use container_abi::Stream;
 use nsvsm_attest::{Evidence, Policy, Verifier};
 use pyo3::prelude::*;
@@ -7,6 +8,9 @@ use pyo3::pybacked::PyBackedBytes;
 use std::time::{Duration, SystemTime};
 
 pyo3::import_exception!(nested_svsm._errors, InputError);
+
+static POLICY: Last<Vec<u8>, Policy> = Last::new();
+static VERIFIER: Last<[Vec<Vec<u8>>; 3], Verifier> = Last::new();
 
 /// A stream's SHA-256 and size.
 type Digest = ([u8; 32], u64);
@@ -49,7 +53,13 @@ impl Request {
             Some(seconds) => SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds)),
             None => Some(SystemTime::now()),
         };
-        let mut verifier = Verifier::new(now.ok_or_else(|| unreadable("at", "it is out of range"))?);
+        let now = now.ok_or_else(|| unreadable("at", "it is out of range"))?;
+        let lists = [&self.trust_roots, &self.certificates, &self.revocation_lists];
+        let key = lists.map(|files| files.iter().map(|file| file.to_vec()).collect());
+        Ok(VERIFIER.or_make(key, || self.read_trust(Verifier::new(now)))?.at(now))
+    }
+
+    fn read_trust(&self, mut verifier: Verifier) -> PyResult<Verifier> {
         for (name, files, add) in [
             ("trust_roots", &self.trust_roots, Verifier::trust_root as fn(Verifier, &[u8]) -> _),
             ("certificates", &self.certificates, Verifier::certificates),
@@ -64,7 +74,11 @@ impl Request {
     }
 
     pub fn policy(&self) -> PyResult<Policy> {
-        let file = self.policy.as_deref().map(Policy::parse).transpose();
+        let file = self
+            .policy
+            .as_deref()
+            .map(|file| POLICY.or_make(file.into(), || Policy::parse(file)))
+            .transpose();
         let mut policy = file.map_err(|error| unreadable("policy", error))?.unwrap_or_default();
         if let Some(measurement) = self.measurement {
             policy = policy.expect_measurement(measurement);
