@@ -13,12 +13,13 @@ use syn::visit::{self, Visit};
 use syn::{Expr, Pat};
 
 /// A top-level folder may depend only on those before it.
-const ORDER: [&str; 14] = [
+const ORDER: [&str; 15] = [
     "snp-abi",
     "common",
     "guests",
     "svsm-ext",
     "svsm",
+    "svsm-programs",
     "igvm-images",
     "ovmf-build",
     "emulator",

@@ -1,5 +1,6 @@
 //! The contract between this project's SVSM kernel and the builder of its image. See docs/internals/kernel.md.
 
+use crate::program::Program;
 use crate::{Gpa, PAGE_SIZE};
 use core::ops::Range;
 
@@ -46,7 +47,7 @@ wire_struct! {
 
 wire_struct! {
     /// The builder's choices. The page is measured, so the kernel trusts it.
-    BootParameters[0x230] {
+    BootParameters[0x280] {
         tag: [u8; 8],
         version: u32,
         l1_vmpl: u8,
@@ -61,6 +62,8 @@ wire_struct! {
         l1_calling_area: Gpa,
         /// The launched pages that are L1's, those three among them.
         firmware @ 0x30: [FirmwareRange; MAX_FIRMWARE_RANGES],
+        /// By their [`Role`](crate::program::Role). They lie after the kernel. An image has both or neither.
+        programs @ 0x230: [Program; 2],
     }
 }
 
