@@ -35,3 +35,6 @@ mod released;
 mod relocatable;
 mod sealing;
 mod svsm;
+mod tpm {
+    mod identity;
+}

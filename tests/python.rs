@@ -1,10 +1,12 @@
 //! The Python package, installed outside the checkout. The tests themselves are in `attest/python/tests`.
 
-use crate::harness::attest::{CHIP, RSA_BITS, SEED};
+use crate::harness::attest::{CHIP, RSA_BITS, SEED, with_quote};
 use crate::harness::python::{Tools, crates};
 use crate::harness::{Finished, Folder, NSVSM};
 use container_abi::{Digester, Initdata, Receipt, Statement};
-use nsvsm_attest::{AttestationReport, Evidence, Expected, LinkKind, Policy, parse_report_data};
+use nsvsm_attest::{
+    AttestationReport, Choices, Evidence, Expected, LinkKind, Policy, levels_of_evidence, parse_report_data,
+};
 use serde_json::json;
 use snp_abi::report::{GuestPolicy, PlatformInfo, TcbVersion};
 use std::os::unix::fs::symlink;
@@ -110,6 +112,10 @@ fn the_wheel_verifies_emulated_evidence_and_has_types() {
     folder.write("workload.json", container(Statement::Workload(challenge)).to_json());
     folder.write("receipt.json", container(receipt(challenge)).to_json());
     folder.write("policy.toml", policy(Some(app().host_data())));
+    let quoted = with_quote(container(Statement::Workload(challenge)), [3; 32], "quiet", [4; 32]);
+    let levels = levels_of_evidence(&quoted, Choices::default()).unwrap();
+    folder.write("quoted.json", quoted.to_json());
+    folder.write("boot.toml", Policy::write(&levels, None));
     folder.write("any-app.toml", policy(None));
     folder.write("root.pem", CHIP.root_pem());
     let root = Authority::root("TEST-ARK-Milan", RSA_BITS, SEED);

@@ -1,7 +1,7 @@
-//! Times and streams, as people write and read them.
+//! Times, streams and text, as people write and read them.
 
 use container_abi::Stream;
-use evidence::input::{InputError, bail};
+use evidence::input::{InputError, bail, escaped};
 use std::time::SystemTime;
 
 /// A time in UTC: `2025-06-01`, which means its midnight, or `2025-06-01T12:00:00Z`.
@@ -22,4 +22,9 @@ pub fn format_time(time: SystemTime) -> String {
 pub fn format_stream(Stream { sha256, size }: &Stream) -> String {
     let unit = if *size == 1 { "byte" } else { "bytes" };
     format!("{size} {unit}, SHA-256 {}", hex::encode(sha256))
+}
+
+/// Only the last quote is bare, so the text can end neither itself nor its line.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", escaped(&text.replace('\\', r"\\").replace('"', "\\\"")))
 }

@@ -24,6 +24,8 @@
 //! A container's evidence also holds its app's description and a statement. A policy accepts a receipt only after
 //! [`Policy::expect_output`] or one of its like, and then nothing but a receipt.
 //!
+//! Evidence may also hold a quote of L1's TPM. [`Verified::boot`] then gives what L1 booted, and a policy can pin that.
+//!
 //! [`request`] collects evidence inside a guest. `kds`, behind the default feature `fetch`, is the only
 //! module that uses the network. The crate `broker` is a whole relying party.
 
@@ -39,20 +41,24 @@ mod policy;
 mod product;
 mod refusal;
 mod render;
+mod tpm;
 mod verified;
 mod verifier;
 
 pub use authenticate::Authentic;
 pub use evidence::input::{InputError, MAX_INPUT_SIZE, parse_report_data};
-pub use evidence::{Evidence, Link, LinkKind, MAX_LINKS, request};
+pub use evidence::{Evidence, Link, LinkKind, MAX_LINKS, Tpm, request};
 pub use format::parse_time;
 #[cfg(feature = "images")]
-pub use policy::levels::{Choices, container_policy, levels_of_app, levels_of_evidence, levels_of_images};
-pub use policy::{Expected, ImageSigner, Policy};
+pub use policy::levels::{
+    Choices, container_policy, expect_boot, levels_of_app, levels_of_evidence, levels_of_images,
+};
+pub use policy::{BootPins, Expected, ImageSigner, Policy};
 pub use product::Product;
 pub use refusal::{Check, FailedCheck, Refusal};
 pub use render::{Unverified, describe, describe_json, unreadable_json};
 pub use snp_abi::digest::Measurement;
 pub use snp_abi::report::AttestationReport;
+pub use tpm::MeasuredBoot;
 pub use verified::Verified;
 pub use verifier::Verifier;

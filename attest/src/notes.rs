@@ -90,10 +90,21 @@ impl Verified {
                 "Only private memory is protected from the guest: it can speak to the host itself.",
             ),
             note(
-                vm.nonce().is_some() && !is_nested,
+                vm.nonce().is_some() && !is_nested && self.boot().is_none(),
                 "l1-kernel",
                 "L1's kernel is not measured unless the image carries kernel hashes that OVMF enforces. \
                  Its ACPI tables never are.",
+            ),
+            note(
+                self.boot().is_some() && !self.gaps.pins_kernel,
+                "unpinned-boot",
+                "The policy has no `kernels`, so L1 may run anything. Its first program could have made up all that \
+                 was measured after it.",
+            ),
+            note(
+                self.boot().is_some() && !self.gaps.pins_acpi,
+                "unpinned-acpi",
+                "L1's kernel runs the host's ACPI code, which is measured in PCR 1. The policy does not pin that.",
             ),
             note(
                 is_keyed,

@@ -1,7 +1,7 @@
 //! Evidence that passed both steps, and whom its guest must trust.
 
 use crate::pki::Origin;
-use crate::{Authentic, Link, Product};
+use crate::{Authentic, Link, MeasuredBoot, Product};
 use container_abi::{Initdata, Statement};
 use snp_abi::report::{AttestationReport, GuestPolicy};
 
@@ -30,6 +30,10 @@ pub(crate) struct Gaps {
     pub input: bool,
     pub output: bool,
     pub errors: bool,
+    /// Whether the policy pins the kernel that the TPM measured, and all that goes with it.
+    pub pins_kernel: bool,
+    /// Whether it pins the PCR that has the host's ACPI tables.
+    pub pins_acpi: bool,
 }
 
 impl Verified {
@@ -46,6 +50,17 @@ impl Verified {
     /// The app and what its init attested, if the guest is a container's.
     pub fn container(&self) -> Option<(&Initdata, &Statement)> {
         self.authentic.evidence.container().map(|container| (&container.initdata, &container.statement))
+    }
+
+    /// What L1's TPM measured, if the evidence has a quote. Rely on it only if [`Self::is_boot_pinned`], or after
+    /// judging all of it.
+    pub fn boot(&self) -> Option<&MeasuredBoot> {
+        self.authentic.boot.as_ref()
+    }
+
+    /// Whether the policy pinned L1's kernel, and with it all that decides what that kernel runs first.
+    pub fn is_boot_pinned(&self) -> bool {
+        self.gaps.pins_kernel
     }
 
     /// The processor, as the certificates say.

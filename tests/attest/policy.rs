@@ -1,12 +1,13 @@
 //! `nsvsm attest policy`: what it writes for each kind of image, and what it will not guess.
 
 use crate::harness::attest::{CHIP, SEED, attest, folder_with_report, json};
-use crate::harness::{Folder, tiny_image};
+use crate::harness::{Folder, NSVSM, tiny_image};
 use igvm_images::{Plan, Signer};
 use nsvsm_attest::{AttestationReport, Evidence};
+use sha2::{Digest, Sha256};
 use snp_abi::report::GuestPolicy;
 use test_ca::{Boot, signing_key};
-use vm::Parts;
+use vm::{Parts, StockL1};
 use zerocopy::IntoBytes;
 
 const NONCE: [u8; 64] = [7; 64];
@@ -129,4 +130,33 @@ fn a_known_good_report_gives_a_policy_for_its_software_but_not_its_challenge() {
     verify("report.bin --report-data beef").exits(0).prints(&format!("measurement {}", "aa".repeat(48)));
     folder.write("other.bin", CHIP.sign(&CHIP.report([0xab; 48], NONCE)).as_bytes());
     verify("other.bin --any-challenge").exits(1).prints("[measurement]");
+}
+
+#[test]
+fn a_direct_boot_is_pinned_in_the_last_svsm_and_only_from_efi_programs() {
+    let folder = folder_with_images();
+    let parts = Parts::open().unwrap();
+    std::fs::copy(StockL1::prepare(&parts, NSVSM.as_ref()).unwrap().kernel(), folder.path("vmlinuz"))
+        .unwrap();
+    folder.write("cut", &folder.read("vmlinuz")[..1 << 20]);
+    folder.write("empty", "");
+    let write = |options: &str| attest(&folder, &format!("policy {options}"));
+    let text = write("svsm guest --kernel vmlinuz --shim vmlinuz --initrd ovmf --append é").exits(0).stdout;
+    let first = text.split("\n[[level]]").nth(1).unwrap();
+    let value =
+        |key: &str| first.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(" = ")).unwrap();
+    assert_eq!(value("boot_loaders"), value("kernels"));
+    assert_eq!(value("initrds"), format!("[\"{}\"]", hex::encode(Sha256::digest(folder.read("ovmf")))));
+    assert_eq!(value("command_lines"), r#"["\U000000C3\U000000A9 initrd=initrd"]"#);
+    write("svsm --kernel vmlinuz --initrd empty").exits(0).prints("command_lines = [\"console=ttyS0\"]");
+    for (options, message) in [
+        ("svsm --kernel cut", "the kernel is not a whole 64-bit EFI program"),
+        ("svsm --kernel vmlinuz --shim ovmf", "the shim is not"),
+        ("svsm --initrd ovmf", "--kernel"),
+        ("ovmf --vcpus 1 --kernel vmlinuz", "no TPM"),
+        ("svsm svsm --allow-keyed --kernel vmlinuz", "--any-kernel"),
+        ("report.bin --kernel vmlinuz", "goes with images"),
+    ] {
+        write(options).exits(2).complains(message);
+    }
 }

@@ -1,12 +1,15 @@
 //! `nsvsm attest`, with a test chip's report and a key service for it.
 
 use super::{Finished, Folder, NSVSM};
+use nsvsm_attest::{Evidence, Tpm};
 use serde_json::Value;
+use snp_abi::chain::anchor_report_data;
 use snp_abi::report::GuestPolicy;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::LazyLock;
 use std::thread::{self, JoinHandle};
+use test_ca::tpm::{Event, QuotingKey, event_log, pcrs};
 use test_ca::{Authority, Chip, pem};
 use zerocopy::IntoBytes;
 
@@ -23,6 +26,25 @@ pub fn attest(folder: &Folder, line: &str) -> Finished {
 
 pub fn json(run: Finished) -> Value {
     serde_json::from_str(&run.stdout).unwrap()
+}
+
+/// `evidence`, which starts with an anchor of that chip, with a quote of a direct boot.
+pub fn with_quote(evidence: Evidence, kernel: [u8; 32], command_line: &str, initrd: [u8; 32]) -> Evidence {
+    let anchor = &evidence.links()[0];
+    let events = Event::direct_boot(kernel, command_line, initrd);
+    let key = QuotingKey::from_seed(SEED);
+    let manifest = key.manifest();
+    let report = CHIP.report(anchor.report().measurement, anchor_report_data(anchor.data(), &manifest));
+    let quote = key.quote(anchor.data(), &pcrs(&events));
+    evidence.with_tpm(Tpm {
+        report: CHIP.sign(&report),
+        manifest,
+        signature: key.sign(&quote),
+        quote,
+        pcrs: pcrs(&events),
+        log: event_log(&events),
+        command_line: Some(command_line.into()),
+    })
 }
 
 /// Holds `root.pem`, `table.bin`, and `report.bin` from a guest that allows debugging.

@@ -83,6 +83,15 @@ fn building_signing_and_sealing() {
 }
 
 #[test]
+fn proving_what_l1_booted() {
+    let folder = Folder::new();
+    let l1 = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap();
+    fs::copy(l1.kernel(), folder.path("vmlinuz")).unwrap();
+    folder.write("initrd", l1.initramfs(None).unwrap());
+    follow("measured-boot", &folder);
+}
+
+#[test]
 fn benchmarks() {
     follow("benchmarks", &Folder::new());
 }

@@ -94,11 +94,15 @@ fn is_waived(verified: &Verified) -> bool {
 }
 
 fn describe(verified: &Verified) -> Value {
-    json!({
+    let mut claims = json!({
         "levels": Vec::from_iter(verified.links().iter().map(level)),
         "statement": verified.container().map(|(_, statement)| statement),
         "notes": verified.note_codes(),
-    })
+    });
+    if let Some(boot) = verified.boot_json() {
+        claims["boot"] = boot;
+    }
+    claims
 }
 
 /// Who a link is.

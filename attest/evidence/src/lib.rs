@@ -12,5 +12,6 @@ pub mod forms;
 pub mod input;
 pub mod request;
 
+pub use chain::tpm::{ALL_PCRS, PCR_COUNT, Tpm};
 pub use chain::{Container, Evidence, Link, LinkKind, MAX_LINKS};
 pub use input::{InputError, parse_report_data};

@@ -3,6 +3,7 @@
 Start with `verify`. docs/guide/python.md is the guide and the reference.
 """
 
+from ._boot import Boot
 from ._container import App, Container, Receipt, Stream, WorkloadData
 from ._errors import Failure, InputError, Refused
 from ._level import Level, Tcb
@@ -14,6 +15,7 @@ __version__: str = _VERSION
 
 __all__ = [
     "App",
+    "Boot",
     "Container",
     "Failure",
     "InputError",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, overload
 
+from ._boot import Boot, read_boot
 from ._container import Container, read_container
 from ._level import Level, read_levels
 from ._native import Verdict
@@ -79,6 +80,12 @@ class Verified(Sequence[Level]):
         """The app and its statement, if the attested guest is a container's."""
         part = self._document.get("container")
         return None if part is None else read_container(part)
+
+    @cached_property
+    def boot(self) -> Boot | None:
+        """What L1 booted, if the evidence has a quote of its TPM."""
+        part = self._document.get("boot")
+        return None if part is None else read_boot(part)
 
     def to_json(self) -> str:
         """What `nsvsm attest verify --json` prints."""

@@ -59,6 +59,17 @@ class Verdicts(unittest.TestCase):
         self.assertEqual(verified.root, "test")
         self.assertEqual((verified.is_emulated, verified.is_amd_rooted), (True, False))
 
+    def test_a_quote_shows_what_l1_booted(self) -> None:
+        self.assertIsNone(verify("workload.json").boot)
+        boot = verify("quoted.json", policy=read("boot.toml")).boot
+        assert boot is not None
+        self.assertEqual((boot.kernel, boot.initrd), (b"\3" * 32, b"\4" * 32))
+        self.assertEqual((boot.command_line, boot.boot_loaders), ("quiet", ()))
+        self.assertEqual((boot.link, boot.pinned, len(boot.pcrs)), (0, True, 24))
+        self.assertEqual(
+            codes("workload.json", policy=read("boot.toml")), ("no-quote",)
+        )
+
     def test_the_verdict_is_the_commands(self) -> None:
         command = [os.environ["NSVSM"], "attest", "verify", "workload.json"]
         command += (

@@ -5,10 +5,11 @@ mod container;
 mod hardware;
 mod keyed;
 pub(crate) mod signature;
+pub(crate) mod tpm;
 
 use crate::pki::{Endorsement, Origin};
 use crate::refusal::{Check, Findings};
-use crate::{Evidence, Link, Refusal, Verifier};
+use crate::{Evidence, Link, MeasuredBoot, Refusal, Verifier};
 use sha2::{Digest, Sha256};
 use std::time::SystemTime;
 
@@ -18,6 +19,8 @@ use std::time::SystemTime;
 pub struct Authentic {
     pub(crate) evidence: Evidence,
     pub(crate) endorsement: Endorsement,
+    /// What the TPM of the last SVSM measured.
+    pub(crate) boot: Option<MeasuredBoot>,
     pub(crate) revocation_checked: bool,
     /// The time as of which dates are judged.
     pub(crate) now: SystemTime,
@@ -46,15 +49,17 @@ impl Verifier {
         }
         // The key that the link before vouches for. It is missing only after a failure.
         let mut parent = None;
+        let mut boot = None;
         for (index, link) in links.iter().enumerate() {
             findings.link = index;
             let report = link.report();
+            let mut signer = None;
             match (link, &parent) {
                 (Link::VmplGuest { .. }, Some(key)) => chain::check_vmpl_guest(report, key, &mut findings),
                 (Link::KeyedGuest { endorsement: by_parent, data, anchor, certificates, .. }, Some(key)) => {
                     let certificates =
                         if certificates.is_empty() { links[0].certificates() } else { certificates };
-                    let signer = hardware::check(self, report, certificates, &mut findings);
+                    signer = hardware::check(self, report, certificates, &mut findings);
                     if let Some((first, signer)) = endorsement.as_ref().zip(signer.as_ref()) {
                         keyed::check_chip((links[0].report(), first), (report, signer), &mut findings);
                     }
@@ -66,12 +71,21 @@ impl Verifier {
             }
             parent = (link.anchor())
                 .and_then(|(nonce, manifest)| chain::check_anchor(report, nonce, manifest, &mut findings));
+            let signer = if index == 0 { &endorsement } else { &signer };
+            if let (Some(tpm), Some(signer)) = (evidence.tpm(), signer)
+                && evidence.last_svsm() == Some(index)
+            {
+                boot = tpm::check(tpm, link, signer, &mut findings);
+            }
+        }
+        if evidence.tpm().is_some() && evidence.last_svsm().is_none() {
+            findings.fail(Check::TpmLink, "an anchor", "a lone report");
         }
         if let Some(container) = evidence.container() {
             container::check(&links[links.len() - 1], container, &mut findings);
         }
         let endorsement = findings.conclude(endorsement)?;
         let revocation_checked = !self.crls.is_empty();
-        Ok(Authentic { evidence: evidence.clone(), endorsement, revocation_checked, now: self.now })
+        Ok(Authentic { evidence: evidence.clone(), endorsement, boot, revocation_checked, now: self.now })
     }
 }

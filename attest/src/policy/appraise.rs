@@ -1,6 +1,7 @@
 //! Holding authentic evidence against a policy.
 
 use super::Policy;
+use super::boot::{ACPI, check_boot};
 use super::file::Level;
 use super::platform::{check_masking, check_platform};
 use super::reference::check_references;
@@ -42,6 +43,10 @@ impl Authentic {
             gaps.app |= policy.require_app(level, container, &mut findings);
             check_identity(level, link, data, &mut findings);
             check_exposure(level, link, is_leaf && policy.leaf.allow_debug, &mut findings);
+            let boot = self.boot.as_ref().filter(|_| self.evidence.last_svsm() == Some(index));
+            check_boot(level, boot, &mut findings);
+            gaps.pins_kernel |= level.kernels.is_some();
+            gaps.pins_acpi |= level.pins(ACPI);
             // A `vmpl` guest's platform fields are only its SVSM's copies, so the hardware's are judged.
             if let Link::KeyedGuest { report, .. } = link {
                 hardware = report;

@@ -2,7 +2,7 @@
 
 use super::Policy;
 use super::reference::Reference;
-use super::values::{AnyOf, ChipId, Hex, Padded, Provider, Vmpl};
+use super::values::{AnyOf, ChipId, CommandLine, Hex, Padded, Pcr, Provider, Vmpl};
 use crate::product::{Component, Tcb};
 use crate::{LinkKind, MAX_LINKS, Product};
 use evidence::input::{InputError, bail};
@@ -21,7 +21,7 @@ struct File {
     min_depth: Option<Spanned<usize>>,
     max_depth: Option<Spanned<usize>>,
     #[serde(default)]
-    level: Vec<Level>,
+    level: Vec<Spanned<Level>>,
 }
 
 /// The rules for one link. An absent list allows anything.
@@ -62,6 +62,14 @@ pub struct Level {
     pub min_current_mit_vector: Option<u64>,
     pub require_alias_check: bool,
     pub providers: Option<AnyOf<Provider>>,
+    pub kernels: Option<AnyOf<Hex<32>>>,
+    /// Unlike any other list: all of them, in this order.
+    pub boot_loaders: Option<AnyOf<Hex<32>>>,
+    pub initrds: Option<AnyOf<Hex<32>>>,
+    pub command_lines: Option<AnyOf<CommandLine>>,
+    pub disk_boot: bool,
+    pub require_secure_boot: bool,
+    pub pcrs: BTreeMap<Pcr, AnyOf<Hex<32>>>,
     /// From a CoRIM. If there are any, one must match.
     #[serde(skip)]
     pub references: Vec<Reference>,
@@ -85,6 +93,12 @@ pub fn read(bytes: &[u8]) -> Result<Policy, InputError> {
     if levels.len() > MAX_LINKS {
         bail!("it has {} levels, and the limit is {MAX_LINKS}", levels.len());
     }
+    if let Some((level, flaw)) =
+        levels.iter().find_map(|level| Some((level, level.get_ref().unsound_pins()?)))
+    {
+        bail!("line {}: in this level, {flaw}", file.line_of(level));
+    }
+    let levels = Vec::from_iter(levels.into_iter().map(Spanned::into_inner));
     let depth = |depth: &Option<Spanned<usize>>, least: usize, most: usize| match depth {
         Some(depth) if !(least..=most).contains(depth.get_ref()) => {
             let line = file.line_of(depth);

@@ -1,6 +1,8 @@
 //! From images, or from known-good evidence, to the levels of a policy.
 
-use super::{Expected, ImageSigner, Policy};
+use super::{BootPins, Expected, ImageSigner, Policy};
+use crate::authenticate::tpm::replay;
+use crate::refusal::Findings;
 use crate::{Evidence, Link, LinkKind};
 use container_abi::{GUEST_MARK, Initdata};
 use evidence::input::{InputError, bail};
@@ -101,10 +103,25 @@ pub fn levels_of_evidence(evidence: &Evidence, choices: Choices) -> Result<Vec<E
             .or_else(|error| bail!("link {index}: {error}"))?;
     }
     require(
-        choices.any_kernel || !evidence.links().last().is_some_and(Link::is_svsm),
+        choices.any_kernel || evidence.tpm().is_some() || !evidence.links().last().is_some_and(Link::is_svsm),
         "it ends in an SVSM, whose digest need not say what runs under it. --any-kernel accepts that",
     )?;
-    with_choices(Expected::like(evidence), choices)
+    let mut levels = Expected::like(evidence);
+    if let Some((tpm, index)) = evidence.tpm().zip(evidence.last_svsm()) {
+        levels[index].boot = replay(tpm, &mut Findings::default()).as_ref().and_then(BootPins::like);
+        require(levels[index].boot.is_some(), "its event log does not lead to its PCRs, or has no kernel")?;
+    }
+    with_choices(levels, choices)
+}
+
+/// Has the last SVSM among `levels`, which are those of `plans`, demand this boot of its L1.
+pub fn expect_boot(levels: &mut [Expected], plans: &[&Plan], boot: BootPins) -> Result<()> {
+    let ends_in_svsm = plans.last().is_some_and(|plan| matches!(plan.role(), Role::Svsm { .. }));
+    match levels.iter_mut().nth_back(usize::from(!ends_in_svsm)) {
+        Some(level) => level.boot = Some(boot),
+        None => bail!("the image is not the SVSM, so it has no TPM to measure a kernel"),
+    }
+    Ok(())
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<()> {

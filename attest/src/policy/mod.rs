@@ -1,12 +1,14 @@
 //! The second step of verification: the evidence is of the guest that the relying party means.
 
 mod appraise;
+mod boot;
 mod bulletins;
 mod container;
 mod corim;
 mod file;
 #[cfg(feature = "images")]
 pub mod levels;
+mod pins;
 mod platform;
 mod reference;
 mod required;
@@ -14,6 +16,7 @@ mod secret;
 mod template;
 mod values;
 
+pub use pins::BootPins;
 pub(crate) use required::{hides_ciphertext, is_signed};
 pub use template::{Expected, ImageSigner};
 

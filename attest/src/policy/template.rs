@@ -1,9 +1,9 @@
 //! Writing a policy file from a description of each level.
 
-use super::Policy;
 use super::file::VERSION;
 use super::platform::{MITIGATIONS_SINCE, has_alias_check};
 use super::required::{author_key, is_signed};
+use super::{BootPins, Policy};
 use crate::product::Tcb;
 use crate::{Evidence, Link, LinkKind, Measurement, Product};
 use snp_abi::report::AttestationReport;
@@ -30,6 +30,8 @@ pub struct Expected {
     pub allow_visible_ciphertext: bool,
     /// Writes the waiver `any_tcb`.
     pub any_tcb: bool,
+    /// What L1 must have booted, if the level is an SVSM with a TPM.
+    pub boot: Option<BootPins>,
     kinds: Vec<LinkKind>,
     vmpls: Vec<u32>,
     /// The processors that a known report may be from, and its firmware.
@@ -81,6 +83,7 @@ impl Expected {
             allow_stdin: false,
             allow_visible_ciphertext: false,
             any_tcb: false,
+            boot: None,
             kinds: vec![kind],
             // The SVSM gives a guest whichever VMPL below L1's is free.
             vmpls: if kind == LinkKind::VmplGuest { vec![2, 3] } else { vec![0] },
@@ -175,6 +178,7 @@ impl Expected {
             ("any_tcb", self.any_tcb),
         ];
         lines.extend(switches.iter().filter(|(_, is_on)| *is_on).map(|(key, _)| format!("{key} = true")));
+        lines.extend(self.boot.iter().flat_map(BootPins::lines));
         lines
     }
 }

@@ -1,8 +1,10 @@
 //! The values in a policy file.
 
+use crate::format::quoted;
 use crate::refusal::{Check, Findings};
 use crate::{LinkKind, Product};
 use derive_more::Display;
+use evidence::PCR_COUNT;
 use evidence::input::{self, InputError, bail};
 use serde::de::{DeserializeSeed, Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -69,6 +71,33 @@ impl Item for Provider {
         match text.trim() {
             name if !name.is_empty() && name == input::printable(name) => Ok(Self(name.into())),
             _ => bail!("expected a provider's name in printable ASCII, found {text:?}"),
+        }
+    }
+}
+
+/// L1's whole command line, as `/proc/cmdline` has it.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}", quoted(_0))]
+pub struct CommandLine(pub String);
+
+impl Item for CommandLine {
+    fn from_text(text: &str) -> Result<Self, InputError> {
+        Ok(Self(text.into()))
+    }
+}
+
+/// The number of a PCR, as a key. It has one spelling, so that no PCR is given twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pcr(pub usize);
+
+impl TryFrom<String> for Pcr {
+    type Error = InputError;
+
+    fn try_from(text: String) -> Result<Self, InputError> {
+        match (0..PCR_COUNT).find(|pcr| pcr.to_string() == text) {
+            Some(pcr) => Ok(Self(pcr)),
+            None => bail!("expected a PCR's number from 0 to {}, found {text:?}", PCR_COUNT - 1),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! An app's description, with all that L1 can feed it and see of it.
 
+use crate::format::quoted;
 use container_abi::{Description, Initdata, Process, Secrets, User};
-use evidence::input::escaped;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -56,11 +56,6 @@ pub fn describe_json(initdata: &Initdata) -> Value {
 
 pub fn row(name: &str, value: &str) -> String {
     format!("{name:<13}{value}\n")
-}
-
-/// Only the last quote is bare, so the text can end neither itself nor its line.
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", escaped(&text.replace('\\', r"\\").replace('"', "\\\"")))
 }
 
 pub fn arguments(args: &[String]) -> String {

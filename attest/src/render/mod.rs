@@ -1,15 +1,18 @@
 //! Evidence and verdicts as text and as JSON.
 
 mod app;
+mod boot;
 mod fields;
 mod statement;
 mod tree;
 
 pub use app::{describe, describe_json};
 
+use crate::authenticate::tpm::replay;
 use crate::format::format_time;
 use crate::pki::{Certificate, Origin};
-use crate::{Evidence, FailedCheck, Link, Product, Refusal, Verified};
+use crate::refusal::Findings;
+use crate::{Evidence, FailedCheck, Link, MeasuredBoot, Product, Refusal, Verified};
 use container_abi::Statement;
 use evidence::input::escaped;
 use serde_json::{Value, json};
@@ -49,7 +52,15 @@ impl<'a> Unverified<'a> {
     /// The contents as a JSON object.
     pub fn to_json(&self) -> String {
         let links = links_json(self.0.links(), self.product());
-        document_about(self.0, json!({ "verdict": "unverified", "links": links }))
+        let mut object = json!({ "verdict": "unverified", "links": links });
+        if let Some((boot, link)) = self.boot().zip(self.0.last_svsm()) {
+            object["boot"] = boot::to_json(&boot, link, false);
+        }
+        document_about(self.0, object)
+    }
+
+    fn boot(&self) -> Option<MeasuredBoot> {
+        replay(self.0.tpm()?, &mut Findings::default())
     }
 
     /// A guess, for the layout of the TCB.
@@ -79,6 +90,10 @@ impl fmt::Display for Unverified<'_> {
                 writeln!(f, "  {:<20}{}", "certificate", text.unwrap_or_else(|e| format!("malformed: {e}")))?;
             }
         }
+        if self.0.tpm().is_some() {
+            let broken = || "The event log is malformed or edited.\n".into();
+            write!(f, "\nL1's boot, not verified\n{}", self.boot().as_ref().map_or_else(broken, boot::rows))?;
+        }
         if let Some(container) = self.0.container() {
             let title = match container.statement {
                 Statement::Receipt(_) => "receipt",
@@ -103,7 +118,7 @@ impl Verified {
             Origin::Test => "test",
             Origin::Named => "named",
         };
-        let object = json!({
+        let mut object = json!({
             "verdict": "verified",
             "root": root,
             "product": endorsement.product.to_string().to_lowercase(),
@@ -114,7 +129,15 @@ impl Verified {
             "notes": self.notes(),
             "note_codes": self.note_codes(),
         });
+        if let Some(boot) = self.boot_json() {
+            object["boot"] = boot;
+        }
         document_about(&self.authentic.evidence, object)
+    }
+
+    /// The key `boot` of that object, if the evidence has a quote.
+    pub fn boot_json(&self) -> Option<Value> {
+        Some(boot::to_json(self.boot()?, self.authentic.evidence.last_svsm()?, self.is_boot_pinned()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A verified chain as a tree.
 
-use super::{app, statement};
+use super::{app, boot, statement};
 use crate::pki::{KeyKind, Origin};
 use crate::policy::is_signed;
 use crate::{Link, Verified};
@@ -34,6 +34,10 @@ impl fmt::Display for Verified {
                 let branch = if index == 0 { "└─" } else { "  " };
                 writeln!(f, "{:indent$}{branch} {line}", "", indent = 3 * depth)?;
             }
+        }
+        if let Some(measured) = self.boot() {
+            let standing = if self.is_boot_pinned() { "as the policy pins it" } else { "not pinned" };
+            writeln!(f, "\nL1's boot, {standing}:\n{}", boot::rows(measured))?;
         }
         let container = self.authentic.evidence.container();
         if let Some(container) = container {

@@ -90,10 +90,10 @@ fn unreadable_evidence_is_explained() {
         (|file| file["format"] = "other".into(), "its \"format\" is not"),
         (
             |file| {
-                file["version"] = 3.into();
+                file["version"] = 4.into();
                 file["new"] = 1.into();
             },
-            "evidence of version 3",
+            "evidence of version 4",
         ),
         (|file| file["root"] = 1.into(), "unknown field `root`"),
         (|file| file["links"] = json!([]), "it has 0 links"),

@@ -18,3 +18,4 @@ mod platform;
 mod policy;
 mod real;
 mod required;
+mod tpm;

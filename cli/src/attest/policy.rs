@@ -10,10 +10,13 @@ use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata};
 use container_run::App;
 use igvm_images::Plan;
 use nsvsm_attest::{
-    Choices, Evidence, Expected, MAX_LINKS, Policy, levels_of_app, levels_of_evidence, levels_of_images,
-    parse_report_data,
+    BootPins, Choices, Evidence, Expected, MAX_LINKS, Policy, expect_boot, levels_of_app, levels_of_evidence,
+    levels_of_images, parse_report_data,
 };
 use std::path::{Path, PathBuf};
+
+/// OVMF holds each file in the memory below 2 GiB, more than once.
+const MAX_BOOT_FILE: u64 = 1 << 30;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -31,15 +34,46 @@ pub struct Arguments {
     loader: LoaderOptions,
     #[command(flatten)]
     choices: Choices,
+    #[command(flatten)]
+    boot: DirectBoot,
     /// What to write.
     #[arg(long, value_enum, default_value = "toml")]
     format: Format,
     /// With --format corim: converts this policy file, in place of writing a new one.
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["inputs", "nonce", "vcpus", "LoaderOptions", "Choices"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["inputs", "nonce", "vcpus", "LoaderOptions", "Choices", "DirectBoot"])]
     from: Option<PathBuf>,
     /// Where to write the policy; - is standard output.
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
+}
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+struct DirectBoot {
+    /// Demands a quote of L1's TPM that shows a direct boot of this kernel.
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// That kernel's initramfs [default: none].
+    #[arg(long, value_name = "FILE", requires = "kernel")]
+    initrd: Option<PathBuf>,
+    /// That kernel's command line, as `nsvsm boot` or QEMU is given it [default: console=ttyS0].
+    #[arg(long, value_name = "STRING", allow_hyphen_values = true, requires = "kernel")]
+    append: Option<String>,
+    /// The shim through which the firmware starts that kernel, under Secure Boot.
+    #[arg(long, value_name = "FILE", requires = "kernel")]
+    shim: Option<PathBuf>,
+}
+
+impl DirectBoot {
+    fn predict(&self) -> Result<Option<BootPins>, Failure> {
+        let read =
+            |path: &Option<PathBuf>| path.as_deref().map(|path| files::read(path, MAX_BOOT_FILE)).transpose();
+        let Some(kernel) = read(&self.kernel)? else { return Ok(None) };
+        let append = self.append.as_deref().unwrap_or("console=ttyS0");
+        BootPins::predict(read(&self.shim)?.as_deref(), &kernel, read(&self.initrd)?.as_deref(), append)
+            .map(Some)
+            .or_bad_input()
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -78,9 +112,15 @@ fn text(arguments: &Arguments) -> Result<String, Failure> {
             arguments.read(path, &files::read_image(path)?, index == 0).or_cannot("use", path)?
         });
     }
-    let levels = arguments.levels(&inputs).or_bad_input()?;
-    if let [Input::Evidence(_)] = inputs[..] {
-        eprintln!("note: this takes the report on trust, and cannot tell whether its digest covers a kernel");
+    let levels = arguments.levels(&inputs, arguments.boot.predict()?).or_bad_input()?;
+    match &inputs[..] {
+        [Input::Evidence(evidence)] if evidence.tpm().is_some() => {
+            eprintln!("note: this takes the evidence on trust, and pins the boot that it shows");
+        }
+        [Input::Evidence(_)] => eprintln!(
+            "note: this takes the report on trust, and cannot tell whether its digest covers a kernel"
+        ),
+        _ => {}
     }
     if matches!(inputs.last(), Some(Input::Igvm(plan)) if plan.board().is_some_and(|board| board.answers)) {
         eprintln!(
@@ -114,10 +154,11 @@ impl Arguments {
         }
     }
 
-    fn levels(&self, inputs: &[Input]) -> Result<Vec<Expected>> {
+    fn levels(&self, inputs: &[Input], boot: Option<BootPins>) -> Result<Vec<Expected>> {
         let ends_in_ovmf = matches!(inputs.last(), Some(Input::Ovmf(_)));
         ensure!(self.vcpus.is_none() || ends_in_ovmf, "--vcpus is for a plain OVMF as the last level");
         if let [Input::Evidence(evidence)] = inputs {
+            ensure!(boot.is_none(), "--kernel goes with images: evidence says itself what L1 booted");
             return Ok(levels_of_evidence(evidence, self.choices)?);
         }
         let mut plans = Vec::new();
@@ -131,9 +172,14 @@ impl Arguments {
                 Input::Evidence(_) => bail!("a report or evidence describes every level: give it alone"),
             });
         }
-        Ok(match inputs.last() {
-            Some(Input::App(_, initdata)) => levels_of_app(&plans, initdata, self.choices)?,
-            _ => levels_of_images(&plans, self.choices)?,
-        })
+        // The TPM covers what the outer SVSM's digest does not.
+        let any_kernel = self.choices.any_kernel || boot.is_some() && plans.len() == 1;
+        let choices = Choices { any_kernel, ..self.choices };
+        let mut levels = match inputs.last() {
+            Some(Input::App(_, initdata)) => levels_of_app(&plans, initdata, choices)?,
+            _ => levels_of_images(&plans, choices)?,
+        };
+        boot.map(|boot| expect_boot(&mut levels, &plans, boot)).transpose()?;
+        Ok(levels)
     }
 }

@@ -10,6 +10,7 @@ mod authority;
 mod chip;
 mod endorsement;
 mod reports;
+pub mod tpm;
 
 pub use authority::{Authority, Role};
 pub use chip::{Chip, LoadError};

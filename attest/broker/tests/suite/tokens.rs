@@ -1,17 +1,19 @@
 //! What a token says, and of whom there is one.
 
-use crate::guest::{self, Guest};
+use crate::guest::{self, CHIP, Guest};
 use crate::rig::{Rig, assert_error, name};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use broker::Limits;
 use container_abi::{Digester, Receipt, Statement};
 use kbs_types::RuntimeData;
-use nsvsm_attest::{Evidence, Expected, Policy, Verifier, parse_report_data};
+use nsvsm_attest::{Evidence, Expected, Policy, Tpm, Verifier, parse_report_data};
 use serde_json::{Value, json};
+use snp_abi::chain::anchor_report_data;
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
+use test_ca::tpm::{Event, QuotingKey, event_log, pcrs};
 use wire::jwe::KeyPair;
 use wire::kbs;
 
@@ -46,6 +48,34 @@ fn a_service_gets_a_token_under_a_stored_policy_and_for_its_own_challenge() {
     );
     assert_error(verify(&rig, "other", &evidence, json!({ "report_data": "beef" })), "no such policy");
     assert_error(verify(&rig, &Guest::new().policy(), &evidence, json!({})), "a secret's name is");
+}
+
+#[test]
+fn a_token_says_what_l1_booted_if_the_evidence_does() {
+    let rig = Rig::start();
+    let nonce = parse_report_data("beef").unwrap();
+    let events = Event::direct_boot([3; 32], "quiet", [4; 32]);
+    let key = QuotingKey::from_seed(b"broker");
+    let manifest = key.manifest();
+    let quote = key.quote(&nonce, &pcrs(&events));
+    let evidence = guest::anchor([1; 48], &nonce).with_tpm(Tpm {
+        report: CHIP.sign(&CHIP.report([1; 48], anchor_report_data(&nonce, &manifest))),
+        manifest,
+        signature: key.sign(&quote),
+        quote,
+        pcrs: pcrs(&events),
+        log: event_log(&events),
+        command_line: Some("quiet".into()),
+    });
+    let pins =
+        format!("kernels = '{}'\ninitrds = '{}'\ncommand_lines = 'quiet'", "03".repeat(32), "04".repeat(32));
+    for (name, rules) in [("open", ""), ("pinned", &pins)] {
+        rig.add(name, &(Policy::template(&[[1; 48]], None) + rules), None);
+        let found = verify(&rig, name, &evidence, json!({ "report_data": "beef" })).unwrap();
+        let boot = &found["ear.veraison.annotated-evidence"]["nested-svsm"]["boot"];
+        assert_eq!(boot["command_line"], "quiet");
+        assert_eq!(boot["pinned"], name == "pinned");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The evidence file.
 
+use super::tpm::Tpm;
 use super::{Container, Evidence, Link, MAX_CERTIFICATES, MAX_LINKS};
 use crate::input::{InputError, bail};
 use base64::Engine;
@@ -14,6 +15,8 @@ const FORMAT: &str = "nested-svsm-evidence";
 const PLAIN_VERSION: u64 = 1;
 /// The version of a file that also has a container's part.
 const CONTAINER_VERSION: u64 = 2;
+/// The version of a file that has a TPM's part, with or without a container's.
+const TPM_VERSION: u64 = 3;
 
 /// Read first, so that a later version or a long chain is named as such, with nothing allocated for it.
 #[derive(Deserialize)]
@@ -32,6 +35,21 @@ struct File {
     links: Vec<Entry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     container: Option<ContainerEntry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tpm: Option<TpmEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TpmEntry {
+    report: Base64,
+    manifest: Base64,
+    quote: Base64,
+    signature: Base64,
+    pcrs: Base64,
+    log: Base64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command_line: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,10 +110,9 @@ pub fn read(text: &str) -> Result<Evidence, InputError> {
     if outline.format.as_deref() != Some(FORMAT) {
         bail!("it is JSON, but its \"format\" is not \"{FORMAT}\"");
     }
-    if let Some(version) =
-        outline.version.filter(|version| !(PLAIN_VERSION..=CONTAINER_VERSION).contains(version))
+    if let Some(version) = outline.version.filter(|version| !(PLAIN_VERSION..=TPM_VERSION).contains(version))
     {
-        bail!("it is evidence of version {version}, and the newest known is {CONTAINER_VERSION}");
+        bail!("it is evidence of version {version}, and the newest known is {TPM_VERSION}");
     }
     if !(1..=MAX_LINKS).contains(&outline.links.len()) {
         bail!("it has {} links, and evidence has 1 to {MAX_LINKS}", outline.links.len());
@@ -103,9 +120,15 @@ pub fn read(text: &str) -> Result<Evidence, InputError> {
     let file: File = serde_json::from_str(text).map_err(invalid)?;
     let numbered = |(index, entry)| link(entry).or_else(|error| bail!("link {index}: {error}"));
     let links = file.links.into_iter().enumerate().map(numbered).collect::<Result<_, _>>()?;
+    let tpm = match (file.version, file.tpm) {
+        (TPM_VERSION, Some(entry)) => Some(Box::new(tpm(entry).or_else(|error| bail!("tpm: {error}"))?)),
+        (TPM_VERSION, None) => bail!("it is evidence of version {TPM_VERSION}, but has no \"tpm\""),
+        (version, Some(_)) => bail!("it has a \"tpm\", which evidence of version {version} cannot have"),
+        (_, None) => None,
+    };
     let container = match (file.version, file.container) {
-        (PLAIN_VERSION, None) => None,
-        (CONTAINER_VERSION, Some(ContainerEntry { initdata, statement })) => {
+        (PLAIN_VERSION | TPM_VERSION, None) => None,
+        (CONTAINER_VERSION | TPM_VERSION, Some(ContainerEntry { initdata, statement })) => {
             let initdata = Initdata::parse(initdata).or_else(|error| bail!("its initdata: {error}"))?;
             Some(Box::new(Container { initdata, statement }))
         }
@@ -114,7 +137,20 @@ pub fn read(text: &str) -> Result<Evidence, InputError> {
             bail!("it has a \"container\", which evidence of version {version} cannot have")
         }
     };
-    Ok(Evidence { links, container })
+    Ok(Evidence { links, container, tpm })
+}
+
+fn tpm(entry: TpmEntry) -> Result<Tpm, InputError> {
+    let tpm = Tpm {
+        report: entry.report.sized("report")?,
+        manifest: entry.manifest.0,
+        quote: entry.quote.0,
+        signature: entry.signature.0,
+        pcrs: entry.pcrs.sized("list of PCRs")?,
+        log: entry.log.0,
+        command_line: entry.command_line,
+    };
+    tpm.check_sizes().map(|()| tpm)
 }
 
 fn link(entry: Entry) -> Result<Link, InputError> {
@@ -173,11 +209,25 @@ pub fn write(evidence: &Evidence) -> String {
         initdata: initdata.text().into(),
         statement: *statement,
     });
+    let tpm = evidence.tpm().map(|tpm| TpmEntry {
+        report: encode(tpm.report.as_bytes()),
+        manifest: encode(&tpm.manifest),
+        quote: encode(&tpm.quote),
+        signature: encode(&tpm.signature),
+        pcrs: encode(tpm.pcrs.as_flattened()),
+        log: encode(&tpm.log),
+        command_line: tpm.command_line.clone(),
+    });
     let file = File {
         format: FORMAT.into(),
-        version: if container.is_some() { CONTAINER_VERSION } else { PLAIN_VERSION },
+        version: match (&tpm, &container) {
+            (Some(_), _) => TPM_VERSION,
+            (None, Some(_)) => CONTAINER_VERSION,
+            (None, None) => PLAIN_VERSION,
+        },
         links: evidence.links.iter().map(entry).collect(),
         container,
+        tpm,
     };
     serde_json::to_string_pretty(&file).expect("strings and numbers serialize") + "\n"
 }

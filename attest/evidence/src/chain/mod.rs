@@ -2,12 +2,14 @@
 
 mod hcl;
 mod json;
+pub mod tpm;
 
 use crate::input::{self, InputError, bail};
 use container_abi::{Initdata, Statement};
 use derive_more::Display;
 use snp_abi::keyed::Endorsement;
 use snp_abi::report::AttestationReport;
+use tpm::Tpm;
 
 /// The most links that an evidence file may have.
 pub const MAX_LINKS: usize = 8;
@@ -21,6 +23,7 @@ pub struct Evidence {
     /// Never empty.
     links: Vec<Link>,
     container: Option<Box<Container>>,
+    tpm: Option<Box<Tpm>>,
 }
 
 /// What a container's evidence has beside its links. The last link commits to both.
@@ -179,7 +182,7 @@ impl Link {
 
 impl Evidence {
     pub(crate) fn single(link: Link) -> Self {
-        Self { links: vec![link], container: None }
+        Self { links: vec![link], container: None, tpm: None }
     }
 
     /// A single hardware report, with DER certificates, the signing key's first.
@@ -229,6 +232,13 @@ impl Evidence {
         self
     }
 
+    /// Adds the quote of the last SVSM's TPM, in place of any other.
+    #[must_use]
+    pub fn with_tpm(mut self, tpm: Tpm) -> Self {
+        self.tpm = Some(Box::new(tpm));
+        self
+    }
+
     /// Reads an evidence file, and no other form.
     pub fn from_json(bytes: &[u8]) -> Result<Self, InputError> {
         input::check_size(bytes)?;
@@ -249,5 +259,15 @@ impl Evidence {
     /// What the last link commits to, if it is a container's guest.
     pub fn container(&self) -> Option<&Container> {
         self.container.as_deref()
+    }
+
+    /// The quote of the TPM of [`Self::last_svsm`], if there is one.
+    pub fn tpm(&self) -> Option<&Tpm> {
+        self.tpm.as_deref()
+    }
+
+    /// The index of the last link that is an SVSM's.
+    pub fn last_svsm(&self) -> Option<usize> {
+        self.links.iter().rposition(Link::is_svsm)
     }
 }

@@ -4,7 +4,10 @@ mod device;
 mod keyed;
 #[cfg(test)]
 mod tests;
+mod tpm;
 mod tsm;
+
+pub use tpm::with_quote;
 
 use crate::{Evidence, InputError, Link, bundle};
 use keyed::Parent;
@@ -59,6 +62,21 @@ pub enum Error {
     /// The certificates that the host supplied cannot be read.
     #[error("the host's certificates are malformed")]
     Certificates(#[source] InputError),
+    /// A quote was asked for in a nested guest, or for another VM's evidence.
+    #[error("only L1 can add a quote, and only to evidence whose last SVSM is its own")]
+    NotL1,
+    /// Linux has no TPM.
+    #[error("found no {0}: this needs L1 under an image with a TPM, and that TPM's driver")]
+    NoTpm(&'static str),
+    /// The TPM is not the SVSM's, or has failed.
+    #[error("the SVSM vouches for no TPM: its image has none, that TPM has failed, or the host is busy")]
+    NoQuotingKey,
+    /// Linux shows no event log.
+    #[error("found no {0}: this needs securityfs to be mounted, and firmware that measures the boot")]
+    NoEventLog(&'static str),
+    /// The TPM refused, or its answer is of no use.
+    #[error("the TPM gave no quote: {0}")]
+    Tpm(String),
 }
 
 fn io_error(path: &Path) -> impl FnOnce(io::Error) -> Error {

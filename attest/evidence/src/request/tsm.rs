@@ -20,23 +20,28 @@ pub fn report(nonce: &[u8; 64]) -> Result<Answer, Error> {
     request.send()
 }
 
-/// The answer and the service's manifest.
+/// The answer and the manifest with the SVSM's key.
 pub fn anchor(nonce: &[u8; 64]) -> Result<(Answer, Vec<u8>), Error> {
+    service_report(SERVICE_GUID_TEXT, nonce)?.ok_or(Error::NoAnchor)
+}
+
+/// The answer and the service's manifest. `None` if no SVSM gives them.
+pub fn service_report(guid: &str, nonce: &[u8; 64]) -> Result<Option<(Answer, Vec<u8>)>, Error> {
     let request = Request::new(nonce)?;
     // The kernel shows these attributes only under an SVSM.
     if !request.folder.join("service_provider").exists() {
-        return Err(Error::NoAnchor);
+        return Ok(None);
     }
     request.write("service_provider", b"svsm")?;
-    request.write("service_guid", SERVICE_GUID_TEXT.as_bytes())?;
+    request.write("service_guid", guid.as_bytes())?;
     for _ in 0..ANCHOR_TRIES {
         match request.send() {
             // The kernel turns every refusal by the SVSM into EINVAL.
             Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::InvalidInput => {}
-            answer => return Ok((answer?, request.read("manifestblob")?)),
+            answer => return Ok(Some((answer?, request.read("manifestblob")?))),
         }
     }
-    Err(Error::NoAnchor)
+    Ok(None)
 }
 
 /// Whether this kernel runs at VMPL1, where no `vmpl` guest does.

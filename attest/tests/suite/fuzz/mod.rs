@@ -7,8 +7,8 @@ pub mod corim;
 pub mod peers;
 mod seeds;
 
-use nsvsm_attest::{Evidence, InputError, Policy, Unverified, Verified, Verifier};
-use seeds::{STATEMENTS, WORLD};
+use nsvsm_attest::{Evidence, InputError, Policy, Tpm, Unverified, Verified, Verifier};
+use seeds::{COMMAND_LINE, INITRD, KERNEL, STATEMENTS, WORLD};
 use std::fmt::Display;
 
 pub struct Target {
@@ -19,11 +19,12 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 4] = [
+pub const TARGETS: [Target; 5] = [
     Target { name: "report", run: report, seeds: seeds::reports },
     Target { name: "certificates", run: certificates, seeds: seeds::certificates },
     Target { name: "evidence", run: evidence, seeds: seeds::evidence },
     Target { name: "policy", run: policy, seeds: seeds::policies },
+    Target { name: "log", run: log, seeds: seeds::logs },
 ];
 
 fn any_guest() -> Policy {
@@ -38,6 +39,12 @@ fn report(input: &[u8]) -> bool {
 /// An evidence file, which carries its own certificates.
 fn evidence(input: &[u8]) -> bool {
     parse_and_verify(input, &WORLD.verifier, &WORLD.policies)
+}
+
+/// An event log beside a genuine quote.
+fn log(input: &[u8]) -> bool {
+    let tpm = Tpm { log: input.into(), ..WORLD.tpm.clone() };
+    verify(&WORLD.verifier, &WORLD.chain.clone().with_tpm(tpm), &WORLD.policies[0])
 }
 
 /// A certificate table, or any other file of certificates, roots or revocation lists.
@@ -82,6 +89,14 @@ fn judge(verdict: Result<Verified, nsvsm_attest::Refusal>) -> bool {
             assert!(verified.links().iter().all(|link| WORLD.genuine.contains(link.report())), "a forgery");
             if let Some((app, statement)) = verified.container() {
                 assert!(*app == WORLD.app && STATEMENTS.contains(statement), "a forged container");
+            }
+            if let Some(boot) = verified.boot() {
+                assert_eq!(
+                    (boot.kernel, boot.initrd, boot.pcrs),
+                    (Some(KERNEL), Some(INITRD), WORLD.tpm.pcrs)
+                );
+                assert!(boot.is_direct && boot.boot_loaders.is_empty() && !boot.secure_boot, "a forged boot");
+                assert!(boot.command_line.as_ref().is_none_or(|line| line == COMMAND_LINE), "a forged line");
             }
         }
         Err(refusal) => {

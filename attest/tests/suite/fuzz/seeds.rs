@@ -5,9 +5,11 @@ use super::peers;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use container_abi::{Initdata, Receipt, Statement, Stream};
-use nsvsm_attest::{AttestationReport, Authentic, Evidence, Policy, Verifier, parse_time};
+use nsvsm_attest::{AttestationReport, Authentic, Evidence, Policy, Tpm, Verifier, parse_time};
 use snp_abi::cert_table;
+use snp_abi::chain::anchor_report_data;
 use std::sync::LazyLock;
+use test_ca::tpm::{Event, QuotingKey, event_log, pcrs};
 use test_ca::{Authority, Boot, Chip, certificate_table, pem};
 use zerocopy::IntoBytes;
 
@@ -21,6 +23,11 @@ const CLAIMS: (&[u8], &str) = (b"{}", "44136fa355b3678a1146ad16f7e8649e94fb4fc21
 
 const INITDATA: &str = include_str!("../../../../guests/container-abi/src/initdata-v1.toml");
 const STREAM: Stream = Stream { sha256: [4; 32], size: 5 };
+
+/// All that L1 ever booted.
+pub const KERNEL: [u8; 32] = [6; 32];
+pub const INITRD: [u8; 32] = [7; 32];
+pub const COMMAND_LINE: &str = "console=ttyS0 initrd=initrd";
 
 /// All that the container ever attested.
 pub const STATEMENTS: [Statement; 2] = [
@@ -40,7 +47,8 @@ pub const STATEMENTS: [Statement; 2] = [
 
 pub struct World {
     chip: Chip,
-    chain: Evidence,
+    pub chain: Evidence,
+    pub tpm: Tpm,
     containers: [Evidence; 2],
     pub app: Initdata,
     /// Every report that was ever signed: a single one, the anchor's, the nested guest's and the container's.
@@ -78,16 +86,37 @@ pub static WORLD: LazyLock<World> = LazyLock::new(|| {
     World {
         genuine: plain.into_iter().chain(leaves).collect(),
         report: Evidence::report(&single, Vec::new()),
-        authentic: verifier.authenticate(&chain).unwrap(),
+        authentic: verifier.authenticate(&chain.clone().with_tpm(tpm(&chip))).unwrap(),
         policies: [policy("").unwrap(), any_app.clone(), any_app.expect_status(0)],
         verifier_with_certificates: verifier.clone().certificates(&chip.certificate_table()).unwrap(),
         verifier,
         chain,
+        tpm: tpm(&chip),
         containers,
         app,
         chip,
     }
 });
+
+fn tpm(chip: &Chip) -> Tpm {
+    let events = Event::direct_boot(KERNEL, COMMAND_LINE, INITRD);
+    let key = QuotingKey::from_seed(SEED);
+    let manifest = key.manifest();
+    let quote = key.quote(&NONCE, &pcrs(&events));
+    Tpm {
+        report: chip.sign(&chip.report(MEASUREMENTS[0], anchor_report_data(&NONCE, &manifest))),
+        manifest,
+        signature: key.sign(&quote),
+        quote,
+        pcrs: pcrs(&events),
+        log: event_log(&events),
+        command_line: Some(COMMAND_LINE.into()),
+    }
+}
+
+pub fn logs() -> Vec<Vec<u8>> {
+    vec![WORLD.tpm.log.clone()]
+}
 
 fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
@@ -143,7 +172,9 @@ pub fn certificates() -> Vec<Vec<u8>> {
 pub fn evidence() -> Vec<Vec<u8>> {
     let json = WORLD.chain.to_json();
     let plain = [utf16(&json), json.replace([' ', '\n'], "").into_bytes(), json.into_bytes()];
-    plain.into_iter().chain(WORLD.containers.iter().map(|evidence| evidence.to_json().into_bytes())).collect()
+    let quoted = WORLD.containers[0].clone().with_tpm(WORLD.tpm.clone());
+    let others = WORLD.containers.iter().chain([&quoted]);
+    plain.into_iter().chain(others.map(|evidence| evidence.to_json().into_bytes())).collect()
 }
 
 pub fn policies() -> Vec<Vec<u8>> {
@@ -165,6 +196,12 @@ pub fn policies() -> Vec<Vec<u8>> {
         hex::encode([0; 48]),
         hex::encode(WORLD.chip.id()),
     );
+    let [kernel, initrd, files] = [KERNEL, INITRD, WORLD.tpm.pcrs[9]].map(hex::encode);
+    let pins = format!(
+        "kinds = ['anchor']\nkernels = '{kernel}'\ninitrds = ['{initrd}']\ncommand_lines = '{COMMAND_LINE}'\n\
+         pcrs.9 = '{files}'\ndisk_boot = false\nrequire_secure_boot = false\n# boot_loaders = []"
+    );
+    let every_key = every_key.replace("kinds = ['anchor']", &pins);
     let ours = Policy::to_corim(template.as_bytes()).unwrap();
     vec![utf16(&template), template.into_bytes(), every_key.into_bytes(), ours, other_programs_corim()]
 }
