@@ -177,7 +177,7 @@ fn an_edited_log_is_refused_even_with_no_pins() {
     assert_eq!(edited(|events| events[0].data = Event::secure_boot(true).data), [Check::LogData]);
     assert_eq!(edited(|events| events[1].pcr = 24), [Check::LogFormat]);
     assert_eq!(edited(|events| events.resize(4097, Event::file(EVIL))), [Check::LogFormat]);
-    assert_eq!(changed(|tpm| drop(tpm.log.pop())), [Check::LogFormat]);
+    assert_eq!(changed(|tpm| tpm.log.truncate(tpm.log.len() - 1)), [Check::LogFormat]);
     assert_eq!(changed(|tpm| tpm.log.clear()), [Check::LogFormat]);
 }
 
