@@ -64,6 +64,8 @@ reasons! {
     OVMF_KERNEL_HASHES = (7, 0x80) "OVMF was given a kernel, initrd or command line that the image does not allow",
     GUEST_HYPERVISOR = (7, 0x81) "the CPUID page names a hypervisor that the Linux image was not built for",
     GUEST_MACHINE = (7, 0x82) "the memory map or the number of vCPUs does not suit the Linux image",
+    OVMF_SECURE_BOOT = (7, 0x83) "Secure Boot refused the kernel",
+    OVMF_NO_SERVICE = (7, 0x84) "the TPM or the variable store does not answer OVMF",
 }
 
 impl Termination {

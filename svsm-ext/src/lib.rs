@@ -1,5 +1,5 @@
-//! Everything that the SVSM does on behalf of a guest: page ownership, the core and attestation protocols,
-//! and the virtual AMD-SP that launches nested guests. The hardware is behind [`Platform`].
+//! Everything that the SVSM does on behalf of a guest: page ownership, the core, attestation, vTPM and UEFI
+//! protocols, and the virtual AMD-SP that launches nested guests. The hardware is behind [`Platform`].
 //!
 //! The boot CPU describes the machine with [`Boot`], which yields the [`Svsm`] that all CPUs share:
 //!
@@ -52,6 +52,8 @@ mod vcpu;
 mod window;
 
 pub use boot::{Boot, BootError, Config};
-pub use platform::{Fault, MAX_CERTIFICATES, NestedSnp, Platform, Request, RmpError, Service, Unavailable};
+pub use platform::{
+    Fault, MAX_CERTIFICATES, NestedSnp, Platform, Programs, Request, RmpError, Service, Unavailable,
+};
 pub use serve::Next;
 pub use state::Svsm;

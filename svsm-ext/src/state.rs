@@ -1,9 +1,8 @@
 //! The state that all CPUs share, and the lock over it.
 //!
-//! The lock is held for bounded steps only. Stopping a vCPU, running one, asking the AMD-SP and signing
-//! all happen outside it.
+//! The lock is held for bounded steps only. Stopping a vCPU, running one, asking the AMD-SP, signing and
+//! calling a program all happen outside it.
 
-use crate::Platform;
 use crate::chip::Chip;
 use crate::error::PageError;
 use crate::guest::{Domain, Guest};
@@ -11,10 +10,12 @@ use crate::pages::{Memory, Owner, Table};
 use crate::parking::{SpareVmpl, SpareVmpls};
 use crate::seats::Seats;
 use crate::vcpu::{Call, Vcpu};
+use crate::{Platform, Unavailable};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 use snp_abi::keyed::GuestKind;
+use snp_abi::program::{Operation, Role};
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::vmsa::SevFeatures;
 use snp_abi::{Frame, Gpa, Vmpl};
@@ -95,6 +96,22 @@ impl Cpu<'_> {
 
     pub fn read_l1<T: FromBytes + IntoBytes>(self, address: Gpa) -> Result<T, PageError> {
         self.with_memory(|memory| memory.read(self.l1(), address))
+    }
+
+    #[inline(never)]
+    pub fn read_l1_into(self, address: Gpa, bytes: &mut [u8]) -> Result<(), PageError> {
+        self.with_memory(|memory| memory.read_into(self.l1(), address, bytes))
+    }
+
+    /// See [`crate::Programs::call`].
+    pub fn call_program(
+        self,
+        role: Role,
+        operation: Operation,
+        message: &mut [u8],
+        size: usize,
+    ) -> Result<usize, Unavailable> {
+        self.platform.programs().ok_or(Unavailable)?.call(role, operation, message, size)
     }
 
     pub fn write_l1(self, address: Gpa, bytes: &[u8]) -> Result<(), PageError> {

@@ -9,3 +9,4 @@ extern crate alloc;
 pub mod channel;
 pub mod handover;
 pub mod machine;
+pub mod state;

@@ -1,9 +1,11 @@
 //! What this crate needs from the SVSM that links it.
 
 mod nested_snp;
+mod programs;
 mod service;
 
 pub use nested_snp::NestedSnp;
+pub use programs::Programs;
 pub(crate) use service::L1Memory;
 pub use service::{Request, Service};
 
@@ -102,6 +104,11 @@ pub trait Platform {
 
     /// The way to the real AMD-SP, if the host offers one. Without it there are no `keyed` guests.
     fn nested_snp(&self) -> Option<&dyn NestedSnp> {
+        None
+    }
+
+    /// The TPM and the variable store. Without them, their protocols are left to [`Self::service`].
+    fn programs(&self) -> Option<&dyn Programs> {
         None
     }
 

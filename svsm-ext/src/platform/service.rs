@@ -1,4 +1,4 @@
-//! Protocols of the SVSM that links this crate, such as a vTPM.
+//! Protocols of the SVSM that links this crate.
 
 use core::ops::RangeInclusive;
 use snp_abi::Gpa;

@@ -1,57 +1,27 @@
 //! The attestation protocol (58019 section 7): the only path to a VMPL0 report.
 
+use super::manifests;
 use crate::error::require;
 use crate::state::Cpu;
 use crate::vcpu::Call;
 use crate::{MAX_CERTIFICATES, Unavailable};
-use snp_abi::chain::{self, Manifest, NONCE_SIZE};
+use snp_abi::chain::{self, NONCE_SIZE};
 use snp_abi::svsm::{AttestCall, AttestRequest, AttestSingleRequest, Buffer, SvsmStatus};
 use snp_abi::{Gpa, cert_table};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
-
-/// 63849ebb-3d92-4670-a1ff-58f9c94b87bb, in UEFI's byte order.
-const SERVICES_GUID: [u8; 16] =
-    [0xbb, 0x9e, 0x84, 0x63, 0x92, 0x3d, 0x70, 0x46, 0xa1, 0xff, 0x58, 0xf9, 0xc9, 0x4b, 0x87, 0xbb];
-
-/// The manifest of all services: a table with one entry.
-#[derive(IntoBytes, Immutable)]
-#[repr(C)]
-struct Services {
-    guid: [u8; 16],
-    size: u32,
-    count: u32,
-    service: [u8; 16],
-    service_offset: u32,
-    service_size: u32,
-    manifest: Manifest,
-}
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 pub fn attest(cpu: Cpu<'_>, call: &mut Call) -> Result<(), SvsmStatus> {
     let address = Gpa(call.rcx);
-    let manifest = cpu.svsm.chip.manifest;
-    match AttestCall(call.number) {
-        AttestCall::SERVICES => {
-            let services = Services {
-                guid: SERVICES_GUID,
-                size: size_of::<Services>() as u32,
-                count: 1,
-                service: chain::SERVICE_GUID,
-                service_offset: core::mem::offset_of!(Services, manifest) as u32,
-                service_size: size_of::<Manifest>() as u32,
-                manifest,
-            };
-            let request = cpu.read_l1(address)?;
-            answer(cpu, call, &request, services.as_bytes())
-        }
+    let (request, manifest) = match AttestCall(call.number) {
+        AttestCall::SERVICES => (cpu.read_l1(address)?, manifests::all(cpu)?),
         AttestCall::SINGLE_SERVICE => {
             let request: AttestSingleRequest = cpu.read_l1(address)?;
-            let known =
-                request.service == chain::SERVICE_GUID && request.manifest_version <= Manifest::VERSION;
-            require(known && request.reserved == 0, SvsmStatus::INVALID_PARAMETER)?;
-            answer(cpu, call, &request.buffers, manifest.as_bytes())
+            require(request.reserved == 0, SvsmStatus::INVALID_PARAMETER)?;
+            (request.buffers, manifests::single(cpu, request.service, request.manifest_version)?)
         }
-        _ => Err(SvsmStatus::UNSUPPORTED_CALL),
-    }
+        _ => return Err(SvsmStatus::UNSUPPORTED_CALL),
+    };
+    answer(cpu, call, &request, &manifest)
 }
 
 fn answer(cpu: Cpu<'_>, call: &mut Call, request: &AttestRequest, manifest: &[u8]) -> Result<(), SvsmStatus> {

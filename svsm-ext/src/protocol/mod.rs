@@ -1,8 +1,11 @@
 //! The calls of 58019, and which caller may make which.
 
 mod attestation;
+mod manifests;
 mod nested;
 mod page_lists;
+mod tpm;
+mod variables;
 mod vcpus;
 
 pub use nested::dedicated;
@@ -24,10 +27,13 @@ enum Protocol<'a> {
 }
 
 fn protocol<'a>(cpu: Cpu<'a>, caller: Caller, number: u32) -> Option<Protocol<'a>> {
+    let has_programs = cpu.platform.programs().is_some();
     match (number, caller) {
         (CORE_PROTOCOL, _) => Some(Protocol::Own(core_call)),
         (NESTED_PROTOCOL, _) => Some(Protocol::Own(nested::dispatch)),
         (ATTEST_PROTOCOL, Caller::L1) => Some(Protocol::Own(|cpu, _, call| attestation::attest(cpu, call))),
+        (snp_abi::tpm::PROTOCOL, Caller::L1) if has_programs => Some(Protocol::Own(tpm::dispatch)),
+        (snp_abi::uefi::PROTOCOL, Caller::L1) if has_programs => Some(Protocol::Own(variables::dispatch)),
         (_, Caller::L1) => cpu.platform.service(number).map(Protocol::Linked),
         (_, Caller::Guest(_)) => None,
     }
@@ -48,7 +54,7 @@ pub fn dispatch(cpu: Cpu<'_>, caller: Caller, call: &mut Call) -> Result<(), Svs
 
 impl L1Memory for Cpu<'_> {
     fn read(&self, address: Gpa, bytes: &mut [u8]) -> Result<(), SvsmStatus> {
-        Ok(self.with_memory(|memory| memory.read_into(self.l1(), address, bytes))?)
+        Ok(self.read_l1_into(address, bytes)?)
     }
 
     fn write(&self, address: Gpa, bytes: &[u8]) -> Result<(), SvsmStatus> {

@@ -6,6 +6,7 @@ use crate::hw::guest::GuestMemory;
 use crate::hw::memory::Memory;
 use crate::hw::{heap, launched, msr, traps};
 use crate::platform::{CallPages, Hardware, Machine};
+use crate::programs::Programs;
 use crate::requests::Requests;
 use crate::{console, smp, terminate};
 use alloc::boxed::Box;
@@ -48,7 +49,7 @@ pub fn boot(c_bit: u32) -> ! {
     let (parameters, l1_vmpl, log_level) = parameters();
     console::init(log_level);
     msr::negotiate();
-    let mut memory = Memory::new(c_bit, parameters.memory_size);
+    let mut memory = Memory::new(c_bit, parameters.memory_size, &parameters.programs);
     let boot_pages = CpuPages::new(&mut memory);
     let ghcb = Ghcb::register(boot_pages.ghcb);
     let features = check_features();
@@ -65,6 +66,7 @@ pub fn boot(c_bit: u32) -> ! {
         evict_caches: !coherent,
         requests: Requests::new(&mut memory, launched::secrets().vmpck[0]),
         nested_snp: features.contains(snp_abi::nested_snp::FEATURE).then(|| CallPages::new(&mut memory)),
+        programs: Programs::load(&mut memory, ghcb, &parameters.programs),
     }));
     let others: Vec<_> =
         layout.apic_ids[1..].iter().map(|id| smp::prepare(&mut memory, machine, *id)).collect();
@@ -72,6 +74,9 @@ pub fn boot(c_bit: u32) -> ! {
     heap::add(memory.into_heap());
 
     let hardware = Hardware { machine, cpu: Cpu::new(layout.apic_ids[0], ghcb, boot_pages, features) };
+    if let Some(Err(reason)) = machine.programs.as_ref().map(|it| it.start(&hardware, &hardware.cpu)) {
+        terminate(reason, "L1 was not started");
+    }
     let svsm = layout.create_l1(&hardware, &cpuid, l1_vmsa).unwrap_or_else(|error| refuse(error));
     let svsm = smp::start_others(&hardware, svsm, &others);
     if hardware.attach_vmsa(l1_vmsa, l1_vmpl, SevFeatures::SNP_ACTIVE).is_err() {

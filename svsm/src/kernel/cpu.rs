@@ -2,9 +2,10 @@
 
 use crate::hw::ghcb::Ghcb;
 use crate::hw::memory::{Memory, Stack};
+use crate::hw::msr;
 use crate::hw::shared::Shared;
 use crate::hw::switch::Doorbell;
-use crate::hw::{msr, traps};
+use crate::hw::traps::{self, UserStack};
 use crate::terminate;
 use crate::timer::Timer;
 use snp_abi::Vmpl;
@@ -39,18 +40,19 @@ pub struct Cpu {
     pub apic_id: u32,
     pub ghcb: Ghcb,
     pub timer: Timer,
+    pub user_stack: UserStack,
     doorbell: Doorbell,
 }
 
 impl Cpu {
     /// Sets up the CPU that this is called on.
     pub fn new(apic_id: u32, ghcb: Ghcb, pages: CpuPages, features: HypervisorFeatures) -> Self {
-        traps::init_cpu(pages.double_fault_stack);
+        let user_stack = traps::init_cpu(pages.double_fault_stack);
         if ghcb.set_doorbell(pages.doorbell).is_err() {
             terminate(Termination::SVSM_HOST_REFUSED, "the #HV doorbell page");
         }
         let timer = Timer::new(ghcb, features);
-        Self { apic_id, ghcb, timer, doorbell: Doorbell::new(pages.doorbell) }
+        Self { apic_id, ghcb, timer, user_stack, doorbell: Doorbell::new(pages.doorbell) }
     }
 
     /// Runs another VMPL until VMPL0 has control again. An event that is already waiting counts as that.

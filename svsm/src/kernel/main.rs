@@ -6,11 +6,14 @@
 extern crate alloc;
 
 mod boot;
+mod clock;
 mod console;
 mod cpu;
+mod disk;
 #[allow(unsafe_code)]
 mod hw;
 mod platform;
+mod programs;
 mod requests;
 mod smp;
 mod timer;

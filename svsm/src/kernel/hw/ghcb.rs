@@ -26,6 +26,8 @@ const TRAILER: usize = offset_of!(ghcb::Ghcb, protocol_version) - 2;
 /// SW_EXITINFO1 of port I/O.
 const IO_IN: u64 = 1;
 const IO_BYTE: u64 = 1 << 4;
+/// A repeated string instruction, with 32 bits of data and 64 of address.
+const IO_STRING: u64 = 1 << 2 | 1 << 3 | 1 << 6 | 1 << 9;
 
 /// The GHCB of the CPU that holds this value. It cannot be sent to another.
 #[derive(Clone, Copy)]
@@ -82,6 +84,25 @@ impl Ghcb {
             .map(drop)
     }
 
+    /// `bytes` are whole words, and fit the GHCB's buffer.
+    pub fn read_port_string(self, port: u16, bytes: &mut [u8]) -> Result<(), Unavailable> {
+        self.port_string(u64::from(port) << 16 | IO_IN, bytes.len()).map(|()| self.0.read(BUFFER, bytes))
+    }
+
+    /// The same for `bytes`.
+    pub fn write_port_string(self, port: u16, bytes: &[u8]) -> Result<(), Unavailable> {
+        self.0.write(BUFFER, bytes);
+        self.port_string(u64::from(port) << 16, bytes.len())
+    }
+
+    fn port_string(self, access: u64, bytes: usize) -> Result<(), Unavailable> {
+        self.call(ExitCode::IOIO, [access | IO_STRING, bytes as u64 / 4], &[self.scratch()]).map(drop)
+    }
+
+    fn scratch(self) -> (Field, u64) {
+        (Field::Scratch, self.0.gpa().0 + BUFFER as u64)
+    }
+
     pub fn write_msr(self, msr: u32, value: u64) -> Result<(), Unavailable> {
         let inputs = [(Field::Rcx, msr.into()), (Field::Rax, value & 0xffff_ffff), (Field::Rdx, value >> 32)];
         self.call(ExitCode::MSR, [1, 0], &inputs).map(drop)
@@ -99,8 +120,8 @@ impl Ghcb {
         self.0.write(BUFFER + size_of_val(&header), entry.as_bytes());
         // The host may return before it has finished, and records its progress in the request.
         while header.current == 0 {
-            let scratch = (Field::Scratch, self.0.gpa().0 + BUFFER as u64);
-            if self.call(ExitCode::PAGE_STATE_CHANGE, [0, 0], &[scratch])?.get(Field::ExitInfo2)? != 0 {
+            if self.call(ExitCode::PAGE_STATE_CHANGE, [0, 0], &[self.scratch()])?.get(Field::ExitInfo2)? != 0
+            {
                 return Err(Unavailable);
             }
             self.0.read(BUFFER, header.as_mut_bytes());

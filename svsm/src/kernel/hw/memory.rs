@@ -1,6 +1,6 @@
 //! The SVSM's own memory, handed out once at boot.
 //!
-//! The launch validated only the kernel. Each page after it is validated at most once, when it is taken,
+//! The launch validated only the kernel and the programs. Each page after them is validated at most once, when it is taken,
 //! and shared pages never are. So no address of the SVSM's ever has two backing pages.
 
 use super::ghcb::Ghcb;
@@ -13,6 +13,7 @@ use core::mem::MaybeUninit;
 use core::ops::Range;
 use snp_abi::ghcb::PageOperation;
 use snp_abi::image::{KERNEL_START, SVSM_BASE};
+use snp_abi::program::Program;
 use snp_abi::rmp::RmpStatus;
 use snp_abi::termination::Termination;
 use snp_abi::{Frame, Gpa, PAGE_SIZE, PageSize};
@@ -103,7 +104,7 @@ pub struct Memory {
 
 impl Memory {
     /// Leaves the stub's page tables for the kernel's. Call it once.
-    pub fn new(c_bit: u32, size: u64) -> Self {
+    pub fn new(c_bit: u32, size: u64, programs: &[Program]) -> Self {
         let [rodata, data, guard, end] = [
             &raw const rodata_start,
             &raw const data_start,
@@ -111,14 +112,17 @@ impl Memory {
             &raw const kernel_end,
         ]
         .map(|symbol| own_gpa(symbol as u64));
-        let mut arena = Arena(end..Gpa(SVSM_BASE.0 + size));
+        let launched = programs.iter().map(Program::end).fold(end, Gpa::max);
+        let mut arena = Arena(launched..Gpa(SVSM_BASE.0 + size));
         let mut memory = Self { tables: PageTables::new(arena.take(1), c_bit), arena };
         for (range, access) in [
             (SVSM_BASE..KERNEL_START, Access::ReadOnly),
             (KERNEL_START..rodata, Access::Code),
             (rodata..data, Access::ReadOnly),
             (data..guard, Access::Data),
-            (Gpa(guard.0 + PAGE)..memory.arena.0.end, Access::Data),
+            (Gpa(guard.0 + PAGE)..end, Access::Data),
+            (end..launched, Access::ReadOnly),
+            (launched..memory.arena.0.end, Access::Data),
         ] {
             for page in (range.start.0..range.end.0).step_by(PAGE_SIZE).map(Gpa) {
                 // SAFETY: these tables are not in use yet, and map each page once.
@@ -135,7 +139,7 @@ impl Memory {
     /// As for [`PageTables::map`].
     unsafe fn map(&mut self, address: u64, target: Gpa, span: Span, access: Access) {
         // SAFETY: the caller vouches for the mapping.
-        unsafe { self.tables.map(address, target, span, access, || self.arena.take(1)) }
+        unsafe { self.tables.map(address, target, span, access, &mut || self.arena.take(1)) }
     }
 
     /// Changes the mapping of a page that has just left the arena.
@@ -177,6 +181,44 @@ impl Memory {
         // SAFETY: this is now the page's only mapping, in the hole that `map_guest` leaves.
         unsafe { self.map(WINDOW + frame.start().0, frame.start(), Span::Size4K, Access::Data) }
         frame
+    }
+
+    /// An address space for a program, with nothing in it that the program can reach.
+    pub(super) fn new_space(&mut self) -> PageTables {
+        // SAFETY: the page has just left the arena.
+        unsafe { self.tables.for_program(self.arena.take(1)) }
+    }
+
+    /// Maps pages into a program's `space`, at an `address` in the lower half where it has none yet.
+    ///
+    /// # Safety
+    ///
+    /// The pages are that program's alone.
+    #[inline(never)]
+    pub(super) unsafe fn lend(
+        &mut self,
+        space: &mut PageTables,
+        address: u64,
+        start: Gpa,
+        pages: u64,
+        access: Access,
+    ) {
+        for offset in (0..pages).map(|page| page * PAGE) {
+            // SAFETY: the caller vouches for the page, and the kernel uses no address of the lower half.
+            unsafe {
+                space.map(address + offset, Gpa(start.0 + offset), Span::Size4K, access, &mut || {
+                    self.arena.take(1)
+                })
+            }
+        }
+    }
+
+    /// The same with new, zeroed pages. Returns where the kernel sees them.
+    pub(super) fn grow(&mut self, space: &mut PageTables, address: u64, pages: u64) -> u64 {
+        let start = self.arena.take(pages).start();
+        // SAFETY: the pages have just left the arena.
+        unsafe { self.lend(space, address, start, pages, Access::Data) }
+        own_address(start)
     }
 
     pub fn take_heap(&mut self, pages: u64) -> Unused {

@@ -12,6 +12,7 @@ mod paging;
 pub mod shared;
 pub mod switch;
 pub mod traps;
+pub mod user;
 
 use snp_abi::Gpa;
 use snp_abi::image::{SVSM_BASE, SVSM_VIRTUAL_BASE};

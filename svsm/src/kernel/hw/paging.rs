@@ -1,4 +1,4 @@
-//! The kernel's one set of page tables. It changes only while the boot CPU runs alone.
+//! Page tables: the kernel's, and one set for each program. They change only while the boot CPU runs alone.
 
 use super::own_address;
 use core::arch::asm;
@@ -34,12 +34,32 @@ impl Span {
 pub struct PageTables {
     root: Frame,
     encrypted: u64,
+    /// Of every entry that [`Self::map`] sets.
+    user: Flags,
 }
 
 impl PageTables {
     /// `root` is a zeroed page of the SVSM's that nothing else uses.
     pub fn new(root: Frame, c_bit: u32) -> Self {
-        Self { root, encrypted: 1 << c_bit }
+        Self { root, encrypted: 1 << c_bit, user: Flags::empty() }
+    }
+
+    /// Tables for user mode. They have the SVSM's own memory, which an exception needs, for the kernel alone, and lack the
+    /// window on guest memory.
+    ///
+    /// # Safety
+    ///
+    /// `root` is a zeroed page of the SVSM's that nothing else uses.
+    pub unsafe fn for_program(&self, root: Frame) -> Self {
+        let last = |table: Frame| (own_address(table.start()) + 511 * 8) as *mut u64;
+        // SAFETY: both are entries of our tables.
+        unsafe { last(root).write_volatile(last(self.root).read_volatile()) }
+        Self { root, encrypted: self.encrypted, user: Flags::USER_ACCESSIBLE }
+    }
+
+    /// The value for CR3.
+    pub fn register(&self) -> u64 {
+        self.root.start().0 | self.encrypted
     }
 
     /// Sets one mapping, without a flush. `new_table` gives pages like `root`.
@@ -54,13 +74,14 @@ impl PageTables {
         target: Gpa,
         span: Span,
         access: Access,
-        mut new_table: impl FnMut() -> Frame,
+        new_table: &mut dyn FnMut() -> Frame,
     ) {
         let slot = |table: Gpa, height: u64| {
             (own_address(table) + (address >> (12 + 9 * height)) % 512 * 8) as *mut u64
         };
         let large = if matches!(span, Span::Size4K) { Flags::empty() } else { Flags::HUGE_PAGE };
-        let entry = |target: Gpa, flags: Flags| target.0 | (flags | Flags::PRESENT | Flags::ACCESSED).bits();
+        let always = self.user | Flags::PRESENT | Flags::ACCESSED;
+        let entry = |target: Gpa, flags: Flags| target.0 | (flags | always).bits();
         let data = large | Flags::WRITABLE | Flags::DIRTY | Flags::NO_EXECUTE;
         let leaf = match access {
             Access::None => 0,
@@ -90,6 +111,6 @@ impl PageTables {
     /// They map everything in use where it is now.
     pub unsafe fn load(&self) {
         // SAFETY: the caller vouches for the mappings.
-        unsafe { asm!("mov cr3, {}", in(reg) self.root.start().0 | self.encrypted, options(nostack)) }
+        unsafe { asm!("mov cr3, {}", in(reg) self.register(), options(nostack)) }
     }
 }

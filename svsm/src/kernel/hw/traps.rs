@@ -1,11 +1,12 @@
 //! Descriptor tables and exceptions.
 //!
 //! Two things return: a fault in a touch of guest memory, and #HV, which is all that the host can inject.
-//! Every other exception ends the VM. Interrupts stay off for good.
+//! An exception in user mode ends that program's run. Every other one ends the VM. Interrupts stay off for good.
 
 use super::memory::Stack;
 use alloc::boxed::Box;
 use core::arch::global_asm;
+use core::marker::PhantomData;
 use snp_abi::ghcb::VC_PAGE_NOT_VALIDATED;
 use snp_abi::termination::Termination;
 use snp_abi::vmsa::Segment;
@@ -26,6 +27,21 @@ const WITH_ERROR_CODE: u32 = 1 << 8 | 0x1f << 10 | 1 << 17 | 1 << 21 | 3 << 29;
 
 /// Serves a CPU until it has a table with a TSS. The selectors are the same there and in the stub.
 static FIRST_GDT: [u64; 3] = [0, DescriptorFlags::KERNEL_CODE64.bits(), DescriptorFlags::KERNEL_DATA.bits()];
+
+/// The selectors of user mode, after the two entries of the TSS.
+pub(super) const USER_DATA: u16 = 5 << 3 | 3;
+pub(super) const USER_CODE: u16 = 6 << 3 | 3;
+
+/// Where exceptions in user mode arrive on the CPU that holds this value. It cannot be sent to another.
+#[derive(Clone, Copy)]
+pub struct UserStack(u64, PhantomData<*const ()>);
+
+impl UserStack {
+    /// A word that the kernel may use, just above what an exception pushes.
+    pub(super) fn slot(self) -> u64 {
+        self.0
+    }
+}
 
 type Idt = [Entry<HandlerFunc>; EXCEPTIONS];
 static IDT: Once<Idt> = Once::new();
@@ -88,15 +104,20 @@ pub(super) fn first_tables() -> (Segment, Segment) {
     (register(pointer(&FIRST_GDT)), register(pointer(IDT.call_once(idt))))
 }
 
-/// Gives this CPU a second stack, on which it can report running into a guard page.
-pub fn init_cpu(double_fault_stack: Stack) {
+/// Gives this CPU a second stack, on which it can report running into a guard page. User mode's exceptions use it too.
+pub fn init_cpu(double_fault_stack: Stack) -> UserStack {
+    let user_stack = UserStack(double_fault_stack.top() - 16, PhantomData);
     let tss = Box::leak(Box::new(TaskStateSegment::new()));
+    tss.privilege_stack_table[0] = VirtAddr::new(user_stack.0);
     tss.interrupt_stack_table[0] = VirtAddr::new(double_fault_stack.top());
     let gdt: &mut GlobalDescriptorTable = Box::leak(Box::default());
     gdt.append(Descriptor::kernel_code_segment());
     gdt.append(Descriptor::kernel_data_segment());
     let selector = gdt.append(Descriptor::tss_segment(tss));
+    gdt.append(Descriptor::user_data_segment());
+    gdt.append(Descriptor::user_code_segment());
     gdt.load();
     // SAFETY: the selector names the TSS in the table just loaded, and both live for good.
     unsafe { load_tss(selector) }
+    user_stack
 }

@@ -15,6 +15,8 @@ trap_entries:
 .endr
 
 .Ltrap:
+    testb $3, 24(%rsp)
+    jnz leave_program
     cmpq ${page_fault}, (%rsp)
     je 1f
     cmpq ${vmm_communication}, (%rsp)

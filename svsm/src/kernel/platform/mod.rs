@@ -7,10 +7,12 @@ pub use nested_snp::CallPages;
 use crate::cpu::Cpu;
 use crate::hw::guest::GuestMemory;
 use crate::hw::instructions;
+use crate::programs::Programs;
 use crate::requests::Requests;
 use crate::timer::TIME_SLICE;
 use snp_abi::ghcb::{ApRequest, HypervisorFeatures};
 use snp_abi::message::KeyRequest;
+use snp_abi::program::{Operation, Role};
 use snp_abi::report::AttestationReport;
 use snp_abi::rmp::Adjustment;
 use snp_abi::vmsa::SevFeatures;
@@ -27,6 +29,8 @@ pub struct Machine {
     pub requests: Requests,
     /// `None` unless the host offers nested SNP.
     pub nested_snp: Option<CallPages>,
+    /// `None` unless the image has a TPM.
+    pub programs: Option<Programs>,
 }
 
 /// The machine as one CPU sees it.
@@ -117,5 +121,25 @@ impl Platform for Hardware {
 
     fn nested_snp(&self) -> Option<&dyn NestedSnp> {
         self.machine.nested_snp.is_some().then_some(self)
+    }
+
+    fn programs(&self) -> Option<&dyn svsm_ext::Programs> {
+        self.machine.programs.is_some().then_some(self)
+    }
+}
+
+impl svsm_ext::Programs for Hardware {
+    fn call(
+        &self,
+        role: Role,
+        operation: Operation,
+        message: &mut [u8],
+        size: usize,
+    ) -> Result<usize, Unavailable> {
+        self.machine
+            .programs
+            .as_ref()
+            .ok_or(Unavailable)?
+            .call(self, &self.cpu, role, operation, message, size)
     }
 }
