@@ -10,7 +10,7 @@ use std::fs;
 use std::path::Path;
 use toolchain::Toolchain;
 
-/// Builds both modules, unless the cache has them from the same source and headers.
+/// Builds the modules, unless the cache has them from the same source and headers.
 fn builds_without_a_word(fetch: impl FnOnce(&Cache, &Toolchain) -> anyhow::Result<Headers>) -> String {
     let cache = Cache::open().unwrap();
     let toolchain = Toolchain::fetch(&cache).unwrap();
@@ -43,7 +43,7 @@ fn builds_without_a_word(fetch: impl FnOnce(&Cache, &Toolchain) -> anyhow::Resul
     headers.release
 }
 
-const MODULES: [&str; 2] = ["nested_svsm.ko", "nested_svsm_test.ko"];
+const MODULES: [&str; 3] = ["nested_svsm.ko", "nested_svsm_test.ko", "nested_svsm_tpm.ko"];
 
 #[test]
 fn the_driver_builds_for_linux_6_12() {

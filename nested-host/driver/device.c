@@ -3,6 +3,8 @@
 
 #include "internal.h"
 
+#include "vtpm.h"
+
 #include <linux/fs.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
@@ -167,11 +169,22 @@ static const struct file_operations device_fops = {
 	.show_fdinfo = device_show_fdinfo,
 };
 
+/* Asking this is far quicker than loading the vTPM's module to find out. */
+static ssize_t has_vtpm_show(struct device *dev, struct device_attribute *attribute, char *text)
+{
+	return sysfs_emit(text, "%d\n", vtpm_is_offered());
+}
+static DEVICE_ATTR_ADMIN_RO(has_vtpm);
+
+static struct attribute *device_attrs[] = { &dev_attr_has_vtpm.attr, NULL };
+ATTRIBUTE_GROUPS(device);
+
 /* The device exists on any machine, so that opening it can say what the machine lacks. */
 static struct miscdevice device = {
 	.minor = MISC_DYNAMIC_MINOR,
 	.name = "nested-svsm",
 	.fops = &device_fops,
+	.groups = device_groups,
 	.mode = 0600,
 };
 

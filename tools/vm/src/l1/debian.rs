@@ -23,6 +23,9 @@ const GUEST_MODULES: [&str; 7] = [
     "vmw_vsock_virtio_transport",
 ];
 
+/// L1 loads these only under an SVSM with a vTPM.
+const VARIABLE_MODULES: [&str; 1] = ["efivarfs"];
+
 const SCSI_MODULES: [&str; 2] = ["virtio_scsi", "sd_mod"];
 
 /// Those of the containers' guest: what it always loads, and what a scratch disk and a network card need.
@@ -42,9 +45,10 @@ const SCRATCH_MODULES: [&str; 4] = ["aesni-intel", "dm-integrity", "dm-crypt", "
 const NETWORK_MODULES: [&str; 1] = ["virtio_net"];
 
 /// Each set of modules, and its folder in the cache entry.
-const MODULE_SETS: [(&[&str], &str); 6] = [
+const MODULE_SETS: [(&[&str], &str); 7] = [
     (&MODULES, "."),
     (&GUEST_MODULES, "guest"),
+    (&VARIABLE_MODULES, "variables"),
     (&SCSI_MODULES, "scsi"),
     (&CONTAINER_MODULES, "base"),
     (&SCRATCH_MODULES, "scratch"),
@@ -52,6 +56,8 @@ const MODULE_SETS: [(&[&str], &str); 6] = [
 ];
 
 const GUEST_MODULE: &str = "guest/nested_guest.ko";
+
+const SHIM: &str = "shimx64.efi";
 
 const HEADERS: [&str; 3] = ["headers.deb", "headers-common.deb", "kbuild.deb"];
 
@@ -149,6 +155,18 @@ pub fn passt(cache: &Cache) -> Result<Vec<u8>> {
         })
     })?;
     Ok(fs::read(entry.join("passt"))?)
+}
+
+/// Debian's first boot loader, as Microsoft signed it. It trusts the key that signs Debian's kernels.
+pub fn shim(cache: &Cache) -> Result<PathBuf> {
+    let entry = cache.entry("shim", &Key::default().with(local_suite()), |entry| {
+        step("Fetching shim from Debian", || {
+            let package = unpack(&Apt::binaries(cache, local_suite())?, "shim-signed")?;
+            let signed = package.path().join("usr/lib/shim/shimx64.efi.signed");
+            Ok(fs::copy(signed, entry.join(SHIM)).map(drop)?)
+        })
+    })?;
+    Ok(entry.join(SHIM))
 }
 
 pub fn modules_in(folder: &Path) -> Result<Vec<PathBuf>> {

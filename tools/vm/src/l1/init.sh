@@ -25,6 +25,13 @@ while read -r module; do
 done </etc/modules
 mount -t configfs config /sys/kernel/config
 
+# Under Secure Boot the kernel refuses our unsigned modules, so none can tell, and there are only the variables.
+if [ -c /dev/sev-guest ] && { ! read -r has_vtpm </sys/class/misc/nested-svsm/has_vtpm || [ "$has_vtpm" = 1 ]; }; then
+    insmod /lib/modules/nested_svsm_tpm.ko
+    mount -t securityfs security /sys/kernel/security
+    insmod /lib/modules/efivarfs.ko && mount -t efivarfs efivars /sys/firmware/efi/efivars
+fi 2>/dev/kmsg
+
 # Prints the device of a virtio port, once the host has announced it.
 port() {
     local name
@@ -68,6 +75,8 @@ run_job() {
     # shellcheck disable=SC2086
     kill_all_but $copiers
     wait
+    # TPM2_Shutdown, which the kernel sends only when it powers off. Without it the TPM counts a failed authorization.
+    [ ! -c /dev/tpmrm0 ] || printf '\200\001\000\000\000\014\000\000\001\105\000\000' >/dev/tpmrm0
 
     dmesg | grep -Fxvf /run/logged >"$log"
     sync

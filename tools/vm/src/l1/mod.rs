@@ -106,6 +106,12 @@ impl StockL1 {
         self.debian.kernel()
     }
 
+    /// Debian's signed `shimx64.efi` in the cache, through which [`Self::kernel`] passes Secure Boot. The first call
+    /// fetches it.
+    pub fn shim(parts: &Parts) -> Result<PathBuf> {
+        debian::shim(parts.cache())
+    }
+
     /// The kernel's command line. A panic ends the VM, and no time goes into probing for more PCI buses. The
     /// check of the timer is off because it fails when the machine under QEMU is busy.
     pub fn command_line() -> String {
@@ -134,9 +140,14 @@ impl StockL1 {
         archive.add(&format!("{PACKAGED}/elf/proxy-kernel"), &self.proxy_kernel)?;
         archive.add(&format!("{PACKAGED}/elf/linux-loader"), &self.linux_loader)?;
         archive.add("etc/modules", format!("{}\n{DRIVER}\n", self.debian.load_order()?).as_bytes())?;
-        for module in modules_in(&self.debian.folder)?.iter().chain(&modules_in(&self.driver)?) {
+        let modules = [
+            modules_in(&self.debian.folder)?,
+            self.debian.modules_of("variables")?,
+            modules_in(&self.driver)?,
+        ];
+        for module in modules.concat() {
             let name = module.file_name().context("a module has no name")?;
-            archive.add_file(&format!("lib/modules/{}", name.display()), module)?;
+            archive.add_file(&format!("lib/modules/{}", name.display()), &module)?;
         }
         if let Some(job) = job {
             job.pack(&mut archive)?;
