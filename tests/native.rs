@@ -25,3 +25,6 @@ mod released_files;
 mod roots;
 mod secrets;
 mod spellings;
+mod tpm {
+    mod mistakes;
+}

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 /// Options that name a program, a socket or a folder of a guest's, or belong to a command that writes no file. And the
-/// scratch disk, which is written in place: `container_commands` has that. `secrets` has the inputs of its commands.
+/// scratch disk and the state, which are written in place: `container_commands` and `tpm` have those.
+/// `secrets` has the inputs of its commands.
 const OTHERS: &[&str] = &[
     "attest connect --cert",
     "attest connect --crl",
@@ -23,6 +24,7 @@ const OTHERS: &[&str] = &[
     "attest verify --trust-root",
     "bench run --qemu",
     "boot --qemu",
+    "boot --state",
     "broker add --policy",
     "broker get --broker-key",
     "broker serve --cert",

@@ -2,18 +2,20 @@
 
 mod hardware;
 mod throttle;
+mod tpm;
 
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
-use crate::files::{self, DiskOption, Log, Output, Relay};
+use crate::files::{self, DiskOption, Log, Output, Relay, StateFile};
 use crate::image::LoaderOptions;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use igvm_images::Plan;
+use igvm_images::{Plan, SecureBootKeys};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use tpm::TpmOptions;
 use vm::{Boot, ChipFile, Host, Job, MAX_MEMORY, MAX_VCPUS, Machine, Parts, Session, StockL1, Throttle};
 
 /// The time-out of a command, boot included. A console has none.
@@ -74,6 +76,8 @@ pub struct Arguments {
     /// A virtio disk: raw, or qcow2 if so named. The firmware boots it if nothing else is asked for.
     #[arg(long, value_name = "FILE[:ro]")]
     disk: Vec<DiskOption>,
+    #[command(flatten)]
+    tpm: TpmOptions,
     /// The number of vCPUs [default: 2 for our SVSM on the standard profile or on hardware, else 1].
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     smp: Option<u16>,
@@ -124,10 +128,13 @@ pub struct Arguments {
 /// The user's image: the file, and its launch.
 type Firmware = (Vec<u8>, Plan);
 
-pub fn run(arguments: Arguments) -> Outcome {
+pub fn run(mut arguments: Arguments) -> Outcome {
     // Every mistake is reported before anything is fetched or built.
     arguments.check().or_bad_input()?;
     let job = arguments.job()?;
+    let state = arguments.tpm.state_file()?;
+    let kept_image = state.as_ref().map(StateFile::image).filter(|image| image.exists());
+    arguments.image = arguments.image.take().or(kept_image);
     let firmware = arguments.image.as_deref().map(|image| arguments.read_firmware(image)).transpose()?;
     let hardware = arguments.hardware.then(|| arguments.probe_hardware()).transpose()?;
     let disks = arguments.disk.iter().map(|disk| disk.check(true)).collect::<Result<_, _>>()?;
@@ -138,14 +145,22 @@ pub fn run(arguments: Arguments) -> Outcome {
     let exit_counts = output(&arguments.exit_counts)?;
     let parts = open_parts()?;
 
-    let own_image = firmware.as_ref().map(|(bytes, _)| bytes.clone());
     // Without nested run, only another vCPU can take one back from a guest.
     let is_svsm = firmware.as_ref().is_none_or(|(_, plan)| plan.boot_parameters().is_some());
     let vcpus = arguments.smp.unwrap_or(if is_svsm && arguments.host == HostName::Standard { 2 } else { 1 });
-    let mut machine = Machine::new(match hardware {
+    let keys = firmware.as_ref().map_or(arguments.tpm.default_keys(), |(_, plan)| plan.secure_boot());
+    let (host, image) = match hardware {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
-    });
+    };
+    let mut machine = Machine::new(host);
+    if keys == Some(SecureBootKeys::Microsoft) && !arguments.boots_disk() {
+        machine.shim = Some(StockL1::shim(&parts)?);
+    }
+    if let Some(state) = state {
+        state.create_if_new(arguments.image.is_none().then_some(image.as_slice()))?;
+        machine.state = Some(state.place);
+    }
     machine.vcpus = vcpus;
     machine.memory = arguments.memory;
     machine.disks = disks;
@@ -157,7 +172,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         emulator.options.trace = trace.as_ref().map(Relay::path).or(arguments.trace.clone());
     }
 
-    let outcome = start(&arguments, &parts, &machine, own_image, job, log.as_ref());
+    let outcome = start(&arguments, &parts, &machine, &image, job, log.as_ref());
     let traced = trace.map(Relay::finish).transpose();
     let counted = match (&machine.host, exit_counts) {
         (Host::Emulated(emulator), Some(output)) => {
@@ -179,7 +194,7 @@ fn start(
     arguments: &Arguments,
     parts: &Parts,
     machine: &Machine,
-    own_image: Option<Vec<u8>>,
+    image: &[u8],
     job: Option<Job>,
     log: Option<&Log>,
 ) -> Outcome {
@@ -197,16 +212,14 @@ fn start(
     if let Some(l1) = &mut l1
         && (arguments.containers || (arguments.host == HostName::Nested && has_room))
     {
-        let (image, root) = match &machine.host {
-            Host::Hardware(hardware) => (fs::read(&hardware.image).context("cannot read the image")?, None),
-            Host::Emulated(emulator) => {
-                (own_image.map_or_else(|| parts.svsm_image(), Ok)?, Some(emulator.root_pem()))
-            }
+        let root = match &machine.host {
+            Host::Hardware(_) => None,
+            Host::Emulated(emulator) => Some(emulator.root_pem()),
             _ => return bad_input("--containers needs SEV-SNP, which --host plain lacks"),
         };
         session.pool = StockL1::pool_arguments(machine.memory, true);
         l1.add_network(parts)?;
-        l1.add_builder(&image, root.as_deref())?;
+        l1.add_builder(image, root.as_deref())?;
     }
     if let Some((l1, job)) = l1.as_ref().zip(job) {
         return exit_with(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?);
@@ -251,8 +264,12 @@ pub fn open_parts() -> Result<Parts, Failure> {
 
 impl Arguments {
     fn boots_stock_l1(&self) -> bool {
-        let from_disk = !self.disk.is_empty() && self.run.is_none() && self.append.is_none();
-        self.kernel.is_none() && self.initrd.is_none() && !from_disk
+        self.kernel.is_none() && self.initrd.is_none() && !self.boots_disk()
+    }
+
+    fn boots_disk(&self) -> bool {
+        let names_linux = self.kernel.is_some() || self.initrd.is_some() || self.append.is_some();
+        !self.disk.is_empty() && self.run.is_none() && !names_linux
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -267,6 +284,10 @@ impl Arguments {
         ensure!(
             !emulates || self.host != HostName::Plain,
             "--trace, --exit-counts and --throttle need the emulator"
+        );
+        ensure!(
+            !self.tpm.are_given() || self.host != HostName::Plain,
+            "--tpm, --secure-boot and --state need the SVSM, which --host plain lacks"
         );
         if self.hardware {
             ensure!(
@@ -326,22 +347,30 @@ impl Arguments {
             } else {
                 self.loader.launch(image, &bytes)?
             };
+            self.tpm.check_image(&plan)?;
             Ok((bytes, plan))
         };
         firmware().or_cannot("boot", image)
     }
 
-    fn software_host(&self, parts: &Parts, firmware: Option<Firmware>) -> anyhow::Result<Host> {
-        let plan = match firmware {
-            Some((ovmf, _)) if self.host == HostName::Plain => return Ok(Host::Plain(ovmf)),
-            None if self.host == HostName::Plain => return Ok(Host::Plain(parts.ovmf()?)),
-            Some((_, plan)) => plan,
-            None => self.loader.launch("the default image".as_ref(), &parts.svsm_image()?)?,
+    /// The host, and the firmware's file.
+    fn software_host(&self, parts: &Parts, firmware: Option<Firmware>) -> anyhow::Result<(Host, Vec<u8>)> {
+        if self.host == HostName::Plain {
+            let ovmf = firmware.map_or_else(|| parts.ovmf(), |(ovmf, _)| Ok(ovmf))?;
+            return Ok((Host::Plain(ovmf.clone()), ovmf));
+        }
+        let (image, plan) = match firmware {
+            Some(firmware) => firmware,
+            None => {
+                let image = parts.svsm(&self.tpm.recipe())?.plan.to_igvm()?;
+                let plan = self.loader.launch("the default image".as_ref(), &image)?;
+                (image, plan)
+            }
         };
         let mut emulator = parts.emulator(plan)?;
         emulator.options.nested = self.host == HostName::Nested;
         emulator.options.throttle = self.throttle.unwrap_or_default();
-        Ok(Host::Emulated(Box::new(emulator)))
+        Ok((Host::Emulated(Box::new(emulator)), image))
     }
 
     fn timeout(&self) -> Option<Duration> {

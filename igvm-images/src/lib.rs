@@ -22,6 +22,7 @@ mod ovmf;
 mod page_table;
 mod parameters;
 mod plan;
+mod programs;
 mod role;
 mod svsm;
 
@@ -36,6 +37,7 @@ pub use kvm::VmsaPlacement;
 pub use linux::*;
 pub use loader::{Launches, Loader};
 pub use plan::{DEFAULT_POLICY, IdBlock, Plan, PlannedPage};
+pub use programs::{Programs, SecureBootKeys};
 pub use role::Role;
 pub use svsm::SvsmImage;
 

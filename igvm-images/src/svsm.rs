@@ -2,7 +2,7 @@
 
 use crate::executable::Executable;
 use crate::ovmf::{Ovmf, SectionKind};
-use crate::{DEFAULT_POLICY, Error, KernelHashes, Plan, PlannedPage, VmsaPlacement};
+use crate::{DEFAULT_POLICY, Error, KernelHashes, Plan, PlannedPage, Programs, VmsaPlacement};
 use igvm_defs::IgvmVariableHeaderType as HeaderType;
 use log::LevelFilter;
 use snp_abi::digest::PageType;
@@ -15,6 +15,8 @@ use std::ops::RangeInclusive;
 use zerocopy::IntoBytes;
 
 const MEMORY_SIZES: RangeInclusive<u64> = 4 << 20..=256 << 20;
+
+const LEAST_MEMORY_WITH_PROGRAMS: u64 = 8 << 20;
 
 /// PE, ET and NE: what KVM makes of any protected-mode CR0.
 const CR0: u64 = 0x31;
@@ -40,6 +42,8 @@ pub struct SvsmImage<'a> {
     pub kernel_hashes: Option<KernelHashes>,
     /// Where the first VMSA lies, which depends on the host.
     pub vmsa: VmsaPlacement,
+    /// A TPM and UEFI variables, which need an OVMF that uses them.
+    pub programs: Option<Programs<'a>>,
 }
 
 fn layout(problem: impl Into<String>) -> Error {
@@ -47,7 +51,7 @@ fn layout(problem: impl Into<String>) -> Error {
 }
 
 impl<'a> SvsmImage<'a> {
-    /// With L1 at VMPL1, 16 MiB for the SVSM, and no kernel hashes.
+    /// With L1 at VMPL1, 16 MiB for the SVSM, no kernel hashes and no TPM.
     pub fn new(elf: &'a [u8], ovmf: &'a [u8]) -> Self {
         Self {
             elf,
@@ -58,6 +62,7 @@ impl<'a> SvsmImage<'a> {
             memory_size: 16 << 20,
             kernel_hashes: None,
             vmsa: VmsaPlacement::default(),
+            programs: None,
         }
     }
 
@@ -92,7 +97,16 @@ impl<'a> SvsmImage<'a> {
             plan.pages.push(PlannedPage::new(frame, PageType::NORMAL, &contents));
         }
         plan.push_data(ovmf.start(), ovmf.bytes);
-        let parameters = self.parameters(&ovmf, &plan.pages[first_of_l1..])?;
+        let mut parameters = self.parameters(&ovmf, &plan.pages[first_of_l1..])?;
+        if let Some(programs) = &self.programs {
+            if self.memory_size < LEAST_MEMORY_WITH_PROGRAMS {
+                return Err(layout("with a TPM, the SVSM's memory must be 8 MiB or more"));
+            }
+            parameters.programs = programs.place(&mut plan, self.place(kernel.end())?)?;
+            if parameters.programs.iter().any(|program| program.end().0 > SVSM_BASE.0 + self.memory_size) {
+                return Err(layout("the TPM and the variable store do not fit the SVSM's memory"));
+            }
+        }
 
         plan.push_blank(image::CPUID_PAGE, PageType::CPUID);
         plan.push_data(image::PARAMETERS_PAGE, parameters.as_bytes());

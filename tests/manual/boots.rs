@@ -54,6 +54,11 @@ fn booting_the_outer_vm() {
 }
 
 #[test]
+fn a_tpm_for_l1() {
+    follow("tpm", &Folder::new());
+}
+
+#[test]
 fn linux_guests() {
     follow("linux-guests", &Folder::new());
 }

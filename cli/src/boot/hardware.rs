@@ -20,19 +20,22 @@ impl Arguments {
         Ok((qemu, encryption.context("this CPU has no SEV-SNP; see nsvsm doctor")?))
     }
 
+    /// The host, and the image's file.
     pub(super) fn hardware_host(
         &self,
         parts: &Parts,
         (qemu, encryption): (SnpQemu, Encryption),
         firmware: Option<Firmware>,
-    ) -> Result<Host> {
-        let mut hardware = match self.image.clone().zip(firmware) {
-            Some((image, (_, plan))) => Hardware::new(qemu, encryption, image, &plan),
+    ) -> Result<(Host, Vec<u8>)> {
+        let (mut hardware, image) = match self.image.clone().zip(firmware) {
+            Some((path, (image, plan))) => (Hardware::new(qemu, encryption, path, &plan), image),
             None => {
                 if qemu.vmsa_placement() == Some(VmsaPlacement::Memory) {
                     eprintln!("note: for this QEMU, the image is that of `nsvsm image build --vmsa memory`");
                 }
-                Hardware::with_svsm(qemu, encryption, parts)?
+                let hardware = Hardware::with_recipe(qemu, encryption, parts, self.tpm.recipe())?;
+                let image = hardware.plan().to_igvm()?;
+                (hardware, image)
             }
         };
         hardware.device_plane = self.device_plane;
@@ -41,6 +44,6 @@ impl Arguments {
             Some(problem) => bail!("{problem}. --dry-run prints the command line all the same"),
             None => {}
         }
-        Ok(Host::Hardware(hardware))
+        Ok((Host::Hardware(hardware), image))
     }
 }

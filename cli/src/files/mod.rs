@@ -10,6 +10,7 @@ mod log;
 mod output;
 mod scribe;
 mod secrets;
+mod state;
 
 pub use claims::{protect, protect_stream, refuse_input};
 pub use disk::DiskOption;
@@ -18,6 +19,7 @@ pub use log::{Log, Relay};
 pub use output::{Output, folder, write_all};
 pub use scribe::{Scribe, transcribe};
 pub use secrets::{read_key, read_secret};
+pub use state::StateFile;
 
 use std::path::Path;
 

@@ -9,16 +9,17 @@ use igvm_images::{MAX_FILE_SIZE, VmsaPlacement};
 use ovmf_build::Platform;
 use snp_abi::report::GuestPolicy;
 use std::path::{Path, PathBuf};
-use vm::image::{self, Built, Recipe};
+use vm::image::{self, Built, Inputs, Recipe};
 use vm::{LinuxRecipe, Parts};
 
 const DEFAULT_WINDOW: u64 = 16 << 20;
 const MAX_FIRMWARE_SIZE: u64 = 16 << 20;
+const MAX_CERTIFICATES_SIZE: u64 = 1 << 20;
 const JOB_HINT: &str = ". If it is an ordinary Linux program, name it with --job";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A recipe: release, release-memory, debug, measured or a TOML file. Or the static x86-64 executable of a cooperating guest.
+    /// A recipe: release, release-memory, debug, measured, tpm, tpm-secure-boot or a TOML file. Or the static x86-64 executable of a cooperating guest.
     #[arg(value_name = "RECIPE|ELF", default_value = "release")]
     input: PathBuf,
     /// Where to write the image, or - for standard output.
@@ -153,7 +154,7 @@ impl SvsmOptions {
     /// anything is built.
     fn build(&self, mut recipe: Recipe) -> Result<Built, Failure> {
         recipe.vmsa = self.vmsa.or(recipe.vmsa);
-        let mut hashes = [None; 2];
+        let mut inputs = Inputs::default();
         if recipe.direct_boot.is_some()
             || self.kernel.is_some()
             || self.initrd.is_some()
@@ -167,31 +168,32 @@ impl SvsmOptions {
                 .or_bad_input()?;
             let initrd = self.initrd.as_ref().or(boot.initrd.as_ref());
             let hash = |path: &PathBuf| files::sha256(path, MAX_FILE_SIZE);
-            hashes = [Some(hash(kernel)?), initrd.map(hash).transpose()?];
+            inputs.kernel = Some(hash(kernel)?);
+            inputs.initrd = initrd.map(hash).transpose()?;
         }
-        let elf = recipe.svsm.as_deref().map(files::read_image).transpose()?;
-        let ovmf = match &recipe.ovmf {
-            Some(path) => files::read(path, MAX_FIRMWARE_SIZE)?,
-            None if recipe.direct_boot.is_some() => self.pinned_ovmf(Platform::AmdSev)?,
-            None => self.pinned_ovmf(Platform::Ovmf)?,
+        let executable = |path: &Option<PathBuf>| path.as_deref().map(files::read_image).transpose();
+        inputs.svsm = executable(&recipe.svsm)?;
+        if let Some(tpm) = &recipe.tpm {
+            inputs.engine = executable(&tpm.engine)?;
+            inputs.variable_store = executable(&tpm.variable_store)?;
+            for path in tpm.certificates.iter().flatten() {
+                let bytes = files::read(path, MAX_CERTIFICATES_SIZE)?;
+                inputs.certificates.extend(image::secure_boot_certificates(&bytes).or_cannot("use", path)?);
+            }
+        }
+        inputs.ovmf = match &recipe.ovmf {
+            Some(path) => Some(files::read(path, MAX_FIRMWARE_SIZE)?),
+            None => self.offline_ovmf(recipe.platform().or_bad_input()?)?,
         };
-        let elf = elf.map_or_else(|| Parts::open()?.elf("svsm", "svsm"), Ok)?;
-        recipe.build(&elf, &ovmf, hashes).or_bad_input()
+        recipe.build(&Parts::open()?.complete(&recipe, inputs)?).or_bad_input()
     }
 
-    fn pinned_ovmf(&self, platform: Platform) -> Result<Vec<u8>, Failure> {
-        let folder = |path: &PathBuf| {
-            let found = path.metadata().or_cannot("read", path);
-            found.map(|kind| if kind.is_dir() { path.clone() } else { path.with_file_name(".") })
-        };
-        let tarballs = self.source.as_ref().map(folder).transpose()?;
-        if let Some(folder) = &tarballs {
-            ovmf_build::tarball_names().try_for_each(|name| files::protect(&folder.join(name)))?;
-        }
-        let parts = Parts::open()?;
-        match (platform, tarballs.as_deref()) {
-            (Platform::Ovmf, None) => Ok(parts.ovmf()?),
-            (_, tarballs) => files::read(&platform.build(parts.cache(), tarballs)?, MAX_FIRMWARE_SIZE),
-        }
+    /// The pinned OVMF from `--source`, if that is given.
+    fn offline_ovmf(&self, platform: Platform) -> Result<Option<Vec<u8>>, Failure> {
+        let Some(path) = &self.source else { return Ok(None) };
+        let is_folder = path.metadata().or_cannot("read", path)?.is_dir();
+        let folder = if is_folder { path.clone() } else { path.with_file_name(".") };
+        ovmf_build::tarball_names().try_for_each(|name| files::protect(&folder.join(name)))?;
+        files::read(&platform.build(Parts::open()?.cache(), Some(&folder))?, MAX_FIRMWARE_SIZE).map(Some)
     }
 }

@@ -5,7 +5,7 @@ use super::measure::type_name;
 use crate::failure::{OrBadInput, Outcome};
 use crate::files;
 use clap::Args;
-use igvm_images::{Error, FileInfo, Identity, Plan, PlannedPage, Role};
+use igvm_images::{Error, FileInfo, Identity, Plan, PlannedPage, Role, SecureBootKeys};
 use log::LevelFilter;
 use snp_abi::PAGE_SIZE;
 use snp_abi::report::GuestPolicy;
@@ -53,6 +53,14 @@ fn launch(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
         let vmpl = svsm.l1_vmpl;
         let mib = svsm.memory_size >> 20;
         writeln!(out, "SVSM         L1 at VMPL{vmpl}, log level {}, {mib} MiB", level.to_lowercase())?;
+    }
+    if plan.has_tpm() {
+        let secure_boot = match plan.secure_boot() {
+            None => "no keys for Secure Boot",
+            Some(SecureBootKeys::Microsoft) => "Secure Boot by Microsoft's keys",
+            Some(SecureBootKeys::Own) => "Secure Boot by the recipe's keys",
+        };
+        writeln!(out, "TPM          yes, with UEFI variables and {secure_boot}")?;
     }
     if let Some(host) = vm::image::needed_host(plan) {
         writeln!(out, "Host         {host}")?;

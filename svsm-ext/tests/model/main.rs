@@ -18,6 +18,7 @@ mod parking;
 mod passthrough;
 mod plain_messages;
 mod planes;
+mod programs;
 mod relocation;
 mod running;
 mod sealing;

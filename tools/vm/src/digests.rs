@@ -13,7 +13,7 @@ use std::path::Path;
 const VERSION: u32 = 2;
 
 /// The `measured` recipe has no digest until someone gives it a kernel.
-const RECIPES: [&str; 3] = ["release", "release-memory", "debug"];
+const RECIPES: [&str; 5] = ["release", "release-memory", "debug", "tpm", "tpm-secure-boot"];
 const GUEST: &str = "sample";
 
 /// The contents of `igvm-images/digests.toml`. It displays as that file.
@@ -79,8 +79,10 @@ impl Digests {
         for name in RECIPES {
             let mut built =
                 parts.svsm(&Recipe::shipped(Path::new(name)).context("a shipped recipe is missing")??)?;
-            digests.ovmf_sha256 = built.inputs.remove("ovmf").unwrap_or_default();
-            digests.svsm_sha256 = built.inputs.remove("svsm").unwrap_or_default();
+            if !built.plan.has_tpm() {
+                digests.ovmf_sha256 = built.inputs.remove("ovmf").unwrap_or_default();
+                digests.svsm_sha256 = built.inputs.remove("svsm").unwrap_or_default();
+            }
             digests.add(name, &built.plan);
         }
         digests.add(GUEST, &Plan::from_igvm(&parts.guest_image(GUEST)?)?);
@@ -91,7 +93,9 @@ impl Digests {
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let ours = |it: &Self| (it.svsm_sha256.clone(), it.describe(GUEST), it.policies.clone());
         let cause = match (self.ovmf_sha256 == other.ovmf_sha256, ours(self) == ours(other)) {
-            (true, _) => "OVMF is the same, so the Rust sources, their dependencies or a recipe changed",
+            (true, _) => {
+                "OVMF is the same, so the Rust sources, their dependencies, the TPM's C or a recipe changed"
+            }
             (false, true) => {
                 "Only OVMF differs: its pin or its recipe changed, or another C compiler built it"
             }

@@ -62,7 +62,6 @@ pub struct Hardware {
     pub(crate) qemu: SnpQemu,
     encryption: Encryption,
     /// The IGVM file.
-    /// The IGVM file.
     pub image: PathBuf,
     /// The VMPL that gets the devices' interrupts. Without one it is L1's, if QEMU is seen to have planes.
     pub device_plane: Option<u8>,
@@ -77,7 +76,16 @@ impl Hardware {
 
     /// A host for the default image, with its VMSA where `qemu` needs it.
     pub fn with_svsm(qemu: SnpQemu, encryption: Encryption, parts: &Parts) -> Result<Self> {
-        let mut recipe = Recipe::default();
+        Self::with_recipe(qemu, encryption, parts, Recipe::default())
+    }
+
+    /// The same for a recipe that names no files.
+    pub fn with_recipe(
+        qemu: SnpQemu,
+        encryption: Encryption,
+        parts: &Parts,
+        mut recipe: Recipe,
+    ) -> Result<Self> {
         recipe.vmsa = qemu.vmsa_placement();
         let plan = parts.svsm(&recipe)?.plan;
         Ok(Self::new(qemu, encryption, parts.keep(&plan.to_igvm()?)?, &plan))

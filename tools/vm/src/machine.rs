@@ -4,6 +4,7 @@ use crate::emulator::Prepared;
 use crate::{Emulator, Encryption, Hardware, hardware, qemu};
 use anyhow::Result;
 use emulator::with_path;
+use snp_abi::state::{COMMAND_PORTS, CONTROL_PORT};
 use std::ffi::OsString;
 use std::fs;
 use std::ops::RangeInclusive;
@@ -34,6 +35,10 @@ pub struct Machine {
     pub memory: u64,
     /// The first is /dev/vda.
     pub disks: Vec<Disk>,
+    /// The file in which an image with a TPM keeps its state.
+    pub state: Option<PathBuf>,
+    /// Under Secure Boot, the shim that verifies a kernel which is booted directly.
+    pub shim: Option<PathBuf>,
     /// Passed to QEMU after all others.
     pub qemu_arguments: Vec<OsString>,
 }
@@ -80,7 +85,15 @@ impl Machine {
 
     /// With one vCPU and no disk.
     pub fn new(host: Host) -> Self {
-        Self { host, vcpus: 1, memory: Self::DEFAULT_MEMORY, disks: Vec::new(), qemu_arguments: Vec::new() }
+        Self {
+            host,
+            vcpus: 1,
+            memory: Self::DEFAULT_MEMORY,
+            disks: Vec::new(),
+            state: None,
+            shim: None,
+            qemu_arguments: Vec::new(),
+        }
     }
 
     /// Writes the files that the arguments name into `scratch`. Unless `lasting`, they may depend on this process.
@@ -125,8 +138,28 @@ impl Machine {
             let device = format!("virtio-blk-pci,drive=disk{index},{VIRTIO}");
             ["-drive".into(), with_path(&drive, &Path::new(".").join(path)), "-device".into(), device.into()]
         };
-        self.disks.iter().enumerate().flat_map(disk).collect()
+        self.disks
+            .iter()
+            .enumerate()
+            .flat_map(disk)
+            .chain(self.state.iter().flat_map(|path| state_disk(path)))
+            .collect()
     }
+}
+
+/// The lock keeps a second VM out. An error reaches the SVSM, and does not pause the VM.
+fn state_disk(path: &Path) -> [OsString; 6] {
+    let drive = "if=none,id=state,format=raw,cache=writeback,werror=report,auto-read-only=off,\
+                 file.driver=file,file.locking=on,file.filename=";
+    let controller = format!("isa-ide,id=state-ide,iobase={COMMAND_PORTS:#x},iobase2={CONTROL_PORT:#x}");
+    [
+        "-drive".into(),
+        with_path(drive, &Path::new(".").join(path)),
+        "-device".into(),
+        controller.into(),
+        "-device".into(),
+        "ide-hd,bus=state-ide.0,drive=state".into(),
+    ]
 }
 
 #[cfg(test)]

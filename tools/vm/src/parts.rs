@@ -1,11 +1,12 @@
 //! The firmware and images that a VM is made of: an installed package's, or built from the source tree
 //! when first needed.
 
-use crate::image::{Built, Recipe};
+use crate::image::{Built, Inputs, Recipe, Tpm};
 use crate::{ChipFile, Emulator};
 use anyhow::{Context, Result, ensure};
 use artifacts::{Cache, Key, bare_metal_elf, source_root, tool};
 use igvm_images::Plan;
+use ovmf_build::Platform;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -25,7 +26,12 @@ const PACKAGED_ELFS: &[(&str, &str)] = &[
     ("confine-kernel", "proxy-kernel"),
     ("container-init", "container-init"),
     ("linux-loader", "linux-loader"),
+    ("tpm-engine", "tpm-engine"),
+    ("variable-store", "variable-store"),
 ];
+
+/// The builds of OVMF that a package brings.
+const PACKAGED_OVMFS: [(Platform, &str); 2] = [(Platform::Ovmf, "OVMF.fd"), (Platform::Tpm, "OVMF-tpm.fd")];
 
 /// The firmware: a package's if this program is installed with one, and else built when it is first asked for.
 pub struct Parts {
@@ -99,7 +105,7 @@ impl Parts {
         let program = this_program().unwrap_or_default();
         let Some(folder) = packaged() else { return vec![program] };
         let elfs = PACKAGED_ELFS.iter().map(|(_, binary)| folder.join("elf").join(binary));
-        elfs.chain([folder.join("OVMF.fd"), program]).collect()
+        elfs.chain(PACKAGED_OVMFS.map(|(_, name)| folder.join(name))).chain([program]).collect()
     }
 
     /// A package needs it too, for Debian's kernel and the driver.
@@ -109,9 +115,13 @@ impl Parts {
 
     /// The pinned build that boots any kernel. The first call may take minutes.
     pub fn ovmf(&self) -> Result<Vec<u8>> {
-        match &self.packaged {
-            Some(folder) => read(&folder.join("OVMF.fd")),
-            None => read(&ovmf_build::Platform::Ovmf.build(&self.cache, None)?),
+        self.ovmf_of(Platform::Ovmf)
+    }
+
+    fn ovmf_of(&self, platform: Platform) -> Result<Vec<u8>> {
+        match (&self.packaged, PACKAGED_OVMFS.iter().find(|(packaged, _)| *packaged == platform)) {
+            (Some(folder), Some((_, name))) => read(&folder.join(name)),
+            _ => read(&platform.build(&self.cache, None)?),
         }
     }
 
@@ -129,8 +139,21 @@ impl Parts {
     }
 
     /// The same with the settings of a recipe that names no files.
-    pub(crate) fn svsm(&self, recipe: &Recipe) -> Result<Built> {
-        recipe.build(&self.elf("svsm", "svsm")?, &self.ovmf()?, [None; 2])
+    pub fn svsm(&self, recipe: &Recipe) -> Result<Built> {
+        recipe.build(&self.complete(recipe, Inputs::default())?)
+    }
+
+    /// Adds this project's own for each executable that `recipe` needs and `inputs` lack.
+    pub fn complete(&self, recipe: &Recipe, mut inputs: Inputs) -> Result<Inputs> {
+        if inputs.ovmf.is_none() {
+            inputs.ovmf = Some(self.ovmf_of(recipe.platform()?)?);
+        }
+        let programs = [("tpm-engine", &mut inputs.engine), ("variable-store", &mut inputs.variable_store)];
+        let programs = programs.into_iter().filter(|_| recipe.tpm.is_some());
+        for (name, elf) in programs.chain([("svsm", &mut inputs.svsm)]).filter(|(_, elf)| elf.is_none()) {
+            *elf = Some(self.elf(name, name)?);
+        }
+        Ok(inputs)
     }
 
     /// The IGVM file of a guest in the package `nested-guest`, such as `sample` or `probe`.
@@ -157,11 +180,16 @@ impl Parts {
         for inner in ["elf", "images", "driver"] {
             fs::create_dir_all(folder.join(inner))?;
         }
-        fs::write(folder.join("OVMF.fd"), self.ovmf()?)?;
+        for (platform, name) in PACKAGED_OVMFS {
+            fs::write(folder.join(name), self.ovmf_of(platform)?)?;
+        }
         for (package, binary) in PACKAGED_ELFS {
             fs::write(folder.join("elf").join(binary), self.elf(package, binary)?)?;
         }
         fs::write(folder.join(OUTER_IMAGE), self.svsm_image()?)?;
+        let mut with_tpm = Recipe::default();
+        with_tpm.tpm = Some(Tpm::default());
+        fs::write(folder.join("images/svsm-tpm.igvm"), self.svsm(&with_tpm)?.plan.to_igvm()?)?;
         fs::write(folder.join("images/sample-guest.igvm"), self.guest_image("sample")?)?;
         tool::run(tool::isolated("cp").arg("-RT").arg(self.driver_source()?).arg(folder.join("driver")))
     }

@@ -57,6 +57,7 @@ struct Launch {
     platform: Platform,
     arguments: Vec<OsString>,
     last_arguments: Vec<OsString>,
+    shim: Option<PathBuf>,
     scratch: Scratch,
     /// Last, so that the files are gone before a signal takes effect.
     signals: Option<Deferral>,
@@ -91,11 +92,16 @@ impl Launch {
         self.chardev(name, TO_FILE)
     }
 
+    fn kernel(&mut self, kernel: &Path) {
+        self.add("-kernel", kernel);
+        self.shim.take().into_iter().for_each(|shim| self.add("-shim", shim));
+    }
+
     fn stock(&mut self, l1: &StockL1, job: Option<&Job>, append: &str) -> Result<()> {
         let initrd = self.path("initrd");
         fs::write(&initrd, l1.initramfs(job)?)
             .with_context(|| format!("cannot write {}", initrd.display()))?;
-        self.add("-kernel", l1.kernel());
+        self.kernel(&l1.kernel());
         self.add("-initrd", initrd);
         // Each byte on the serial port costs several #VC exceptions, so with a job only errors go there. Linux prints all
         // that it has logged as soon as it meets a console's argument, so this comes first.
@@ -217,7 +223,7 @@ impl<'a> Session<'a> {
             Boot::Disk => {}
             Boot::Shell(l1) => launch.stock(l1, None, &format!("{} {}", self.pool, self.append))?,
             Boot::Linux(kernel, initrd) => {
-                launch.add("-kernel", kernel);
+                launch.kernel(kernel);
                 launch.add("-append", &self.append);
                 initrd.into_iter().for_each(|initrd| launch.add("-initrd", initrd));
             }
@@ -236,6 +242,7 @@ impl<'a> Session<'a> {
             platform,
             arguments,
             last_arguments: self.machine.qemu_arguments.clone(),
+            shim: self.machine.shim.clone(),
             scratch,
             signals,
         })

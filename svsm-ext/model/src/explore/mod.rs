@@ -9,7 +9,7 @@ mod host;
 mod stray;
 
 use crate::choices::Choices;
-use crate::{Channel, Event, Guest, L1, Operation, Options, Refusal, Vm, address};
+use crate::{Channel, Event, Guest, L1, Operation, Options, Refusal, Replies, Vm, address};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{RngCore, SeedableRng};
 use snp_abi::nested::NestedCall;
@@ -61,7 +61,8 @@ fn explore(bytes: &mut dyn Iterator<Item = u8>, tally: &mut Tally) {
     let choices = Choices::new(bytes);
     let guest_vmpls = choices.pick(&[&[Vmpl::Vmpl2, Vmpl::Vmpl3][..], &[Vmpl::Vmpl2], &[Vmpl::Vmpl3]]);
     let record_heap = choices.one_in(4).then_some(0);
-    let vm = Vm::boot(Options { huge_pages: 1, cpus: 4, guest_vmpls, record_heap, ..Options::default() });
+    let programs = Some(Replies::ECHO);
+    let vm = Vm::boot(Options { huge_pages: 1, cpus: 4, guest_vmpls, record_heap, programs, ..Options::default() });
     let explorer = Explorer::new(&vm, choices, *tally);
     for _ in 0..STEPS_PER_BOOT {
         if explorer.choices.is_spent() || explorer.lost_track.get() {

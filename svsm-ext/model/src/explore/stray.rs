@@ -7,6 +7,7 @@ use snp_abi::firmware::{Command, DebugCommand, LaunchUpdate};
 use snp_abi::nested::{NestedCall, PROTOCOL};
 use snp_abi::svsm::{ATTEST_PROTOCOL, AttestCall, CORE_PROTOCOL, CoreCall, call_id};
 use snp_abi::vmsa::Vmsa;
+use snp_abi::{tpm, uefi};
 use zerocopy::IntoBytes;
 
 const COMMANDS: [u32; 16] =
@@ -30,8 +31,8 @@ impl Explorer<'_> {
     }
 
     pub(super) fn stray_registers(&self) -> Registers {
-        let protocol =
-            self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, 2]);
+        let rare = self.choices.pick(&[tpm::PROTOCOL, uefi::PROTOCOL, 5]);
+        let protocol = self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, rare]);
         let call = match self.choices.below(16) as u32 {
             low @ ..12 => low,
             high => high - 12 + NestedCall::EJECT.0,

@@ -7,10 +7,12 @@ mod chip;
 mod guest_cpu;
 mod l1;
 mod platform;
+mod programs;
 
 pub use guest_cpu::GuestCpu;
 pub use l1::L1;
 pub use platform::{CERTIFICATES, COPY_PROTOCOL, Event, Operation, cpuid_page};
+pub use programs::Replies;
 
 use crate::{Hardware, Party, Signing, address, frame};
 use platform::{Cpu, OUTER_POLICY};
@@ -49,6 +51,8 @@ pub struct Options {
     pub tcb: TcbVersion,
     /// Whether the host lets the VM have `keyed` guests.
     pub nested_snp: bool,
+    /// The TPM and the variable store, if the image has them.
+    pub programs: Option<Replies>,
 }
 
 impl Default for Options {
@@ -65,6 +69,7 @@ impl Default for Options {
             policy: OUTER_POLICY,
             tcb: TcbVersion::default(),
             nested_snp: false,
+            programs: None,
         }
     }
 }

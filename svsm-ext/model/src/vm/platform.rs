@@ -18,7 +18,7 @@ use std::cell::Cell;
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
-use svsm_ext::{Fault, NestedSnp, Platform, Request, RmpError, Service, Unavailable};
+use svsm_ext::{Fault, NestedSnp, Platform, Programs, Request, RmpError, Service, Unavailable};
 use zerocopy::IntoBytes;
 
 /// The policy in the model's hardware reports.
@@ -288,6 +288,10 @@ impl Platform for Cpu<'_> {
 
     fn nested_snp(&self) -> Option<&dyn NestedSnp> {
         self.vm.options.nested_snp.then_some(self)
+    }
+
+    fn programs(&self) -> Option<&dyn Programs> {
+        self.vm.options.programs.as_ref().map(|replies| replies as _)
     }
 
     fn service(&self, protocol: u32) -> Option<&dyn Service> {

@@ -1,12 +1,14 @@
 //! From what a user gives to a launch image with its manifest, and from an image to what is wrong with it.
 
+mod certificates;
 mod check;
 mod key;
 mod recipe;
 
+pub use certificates::secure_boot_certificates;
 pub use check::{Finding, check, needed_host};
 pub use key::signing_key;
-pub use recipe::{DirectBoot, Recipe, policy, vmsa};
+pub use recipe::{DirectBoot, Inputs, Recipe, Tpm, policy, vmsa};
 
 use igvm_images::{Error, GuestImage, Plan};
 use serde_json::{Value, json};

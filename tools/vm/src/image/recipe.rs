@@ -1,9 +1,10 @@
 //! Recipes: the TOML files that say what goes into the SVSM's image.
 
 use super::{Built, sha256};
-use anyhow::{Context, Result, ensure};
-use igvm_images::{KernelHashes, SvsmImage, VmsaPlacement};
+use anyhow::{Context, Result, bail, ensure};
+use igvm_images::{KernelHashes, Programs, SvsmImage, VmsaPlacement};
 use log::LevelFilter;
+use ovmf_build::Platform;
 use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -15,11 +16,13 @@ use std::path::{Path, PathBuf};
 const MAX_SIZE: usize = 64 << 10;
 const VERSION: u32 = 1;
 
-const SHIPPED: [(&str, &str); 4] = [
+const SHIPPED: [(&str, &str); 6] = [
     ("release", include_str!("../../../../igvm-images/recipes/release.toml")),
     ("release-memory", include_str!("../../../../igvm-images/recipes/release-memory.toml")),
     ("debug", include_str!("../../../../igvm-images/recipes/debug.toml")),
     ("measured", include_str!("../../../../igvm-images/recipes/measured.toml")),
+    ("tpm", include_str!("../../../../igvm-images/recipes/tpm.toml")),
+    ("tpm-secure-boot", include_str!("../../../../igvm-images/recipes/tpm-secure-boot.toml")),
 ];
 
 /// What goes into the SVSM's image. What it leaves out stays as [`SvsmImage::new`] has it.
@@ -35,6 +38,8 @@ pub struct Recipe {
     pub ovmf: Option<PathBuf>,
     /// Turns measured direct boot on.
     pub direct_boot: Option<DirectBoot>,
+    /// Adds a TPM and UEFI variables.
+    pub tpm: Option<Tpm>,
     l1_vmpl: Option<Vmpl>,
     log_level: Option<LevelFilter>,
     memory_size: Option<u64>,
@@ -52,6 +57,39 @@ pub struct DirectBoot {
     pub append: Option<String>,
 }
 
+/// The TPM and the variable store.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tpm {
+    /// Enrols keys that neither L1 nor the host can remove.
+    pub secure_boot: bool,
+    /// Files with the certificates that may sign what boots, in place of Microsoft's.
+    pub certificates: Option<Vec<PathBuf>>,
+    /// An executable in place of this project's TPM.
+    pub engine: Option<PathBuf>,
+    /// An executable in place of this project's variable store.
+    pub variable_store: Option<PathBuf>,
+}
+
+/// What the files of a recipe hold. [`crate::Parts`] supplies each executable that is `None`.
+#[derive(Default)]
+pub struct Inputs {
+    /// The SVSM's kernel.
+    pub svsm: Option<Vec<u8>>,
+    /// An `OVMF.fd`.
+    pub ovmf: Option<Vec<u8>>,
+    /// The TPM.
+    pub engine: Option<Vec<u8>>,
+    /// The variable store.
+    pub variable_store: Option<Vec<u8>>,
+    /// For Secure Boot, in DER.
+    pub certificates: Vec<Vec<u8>>,
+    /// The SHA-256 of the kernel for measured direct boot.
+    pub kernel: Option<[u8; 32]>,
+    /// The SHA-256 of its initramfs.
+    pub initrd: Option<[u8; 32]>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -63,6 +101,7 @@ struct File {
     svsm: Option<PathBuf>,
     ovmf: Option<PathBuf>,
     direct_boot: Option<DirectBoot>,
+    tpm: Option<Tpm>,
 }
 
 impl Recipe {
@@ -81,6 +120,10 @@ impl Recipe {
         );
         let file: File = text::toml(bytes, VERSION)?.contents;
         let locate = |path: Option<PathBuf>| path.map(|path| folder.join(path));
+        if let Some(Tpm { secure_boot, certificates: Some(certificates), .. }) = &file.tpm {
+            ensure!(*secure_boot, "certificates go with secure_boot = true");
+            ensure!(!certificates.is_empty(), "certificates is empty: leave it out for Microsoft's");
+        }
         Ok(Self {
             policy: file.policy.map(policy).transpose()?,
             l1_vmpl: file.l1_vmpl.map(l1_vmpl).transpose()?,
@@ -94,12 +137,48 @@ impl Recipe {
                 initrd: locate(boot.initrd),
                 ..boot
             }),
+            tpm: file.tpm.map(|tpm| Tpm {
+                certificates: tpm
+                    .certificates
+                    .map(|paths| paths.iter().map(|path| folder.join(path)).collect()),
+                engine: locate(tpm.engine),
+                variable_store: locate(tpm.variable_store),
+                ..tpm
+            }),
         })
     }
 
-    /// The image of these executables. `kernel` and `initrd` are the SHA-256 of the files that `direct_boot` names.
-    pub fn build(&self, svsm: &[u8], ovmf: &[u8], [kernel, initrd]: [Option<[u8; 32]>; 2]) -> Result<Built> {
-        let mut inputs = BTreeMap::from([("svsm", sha256(svsm)), ("ovmf", sha256(ovmf))]);
+    /// The pinned OVMF that suits it.
+    pub fn platform(&self) -> Result<Platform> {
+        Ok(match (&self.direct_boot, &self.tpm) {
+            (None, None) => Platform::Ovmf,
+            (Some(_), None) => Platform::AmdSev,
+            (None, Some(_)) => Platform::Tpm,
+            (Some(_), Some(_)) => {
+                bail!(
+                    "an image with a TPM boots any kernel and measures it: pin the kernel in a policy, not in the image"
+                )
+            }
+        })
+    }
+
+    /// The image, once every executable that it needs is in `given`.
+    pub fn build(&self, given: &Inputs) -> Result<Built> {
+        let Inputs { kernel, initrd, .. } = *given;
+        let mut inputs = BTreeMap::new();
+        let mut take = |role, bytes: &Option<Vec<u8>>| {
+            let bytes = bytes.clone().with_context(|| format!("the {role} is missing"))?;
+            inputs.insert(role, sha256(&bytes));
+            anyhow::Ok(bytes)
+        };
+        let svsm = &take("svsm", &given.svsm)?;
+        let ovmf = &take("ovmf", &given.ovmf)?;
+        let programs = match &self.tpm {
+            Some(tpm) => {
+                Some((tpm, take("engine", &given.engine)?, take("variable_store", &given.variable_store)?))
+            }
+            None => None,
+        };
         inputs.extend(kernel.map(|hash| ("kernel", hex::encode(hash))));
         inputs.extend(initrd.map(|hash| ("initrd", hex::encode(hash))));
         let append = self.direct_boot.as_ref().map(|boot| boot.append.as_deref().unwrap_or_default());
@@ -114,13 +193,22 @@ impl Recipe {
         image.kernel_hashes =
             kernel.zip(append).map(|(kernel, append)| KernelHashes::of_hashes(kernel, initrd, append));
         image.vmsa = self.vmsa.unwrap_or(image.vmsa);
-        let settings = json!({
+        image.programs = programs.as_ref().map(|(settings, tpm, variables)| Programs {
+            tpm,
+            variables,
+            secure_boot: settings.secure_boot.then_some(&given.certificates),
+        });
+        let mut settings = json!({
             "l1_vmpl": image.l1_vmpl.index(),
             "log_level": image.log_level.as_str().to_lowercase(),
             "svsm_memory_mib": image.memory_size >> 20,
             "vmsa": image.vmsa.to_string(),
             "append": append,
         });
+        if let Some(tpm) = &self.tpm {
+            let certificates: Vec<_> = given.certificates.iter().map(|der| sha256(der)).collect();
+            settings["tpm"] = json!({ "secure_boot": tpm.secure_boot, "certificates_sha256": certificates });
+        }
         Ok(Built { plan: image.plan()?, settings, inputs })
     }
 }
