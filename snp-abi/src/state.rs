@@ -61,8 +61,9 @@ impl Header {
     /// The only one so far.
     pub const VERSION: u32 = 1;
 
-    /// That of a file which asks for a new TPM. Zeros would not do, since damage often leaves those.
+    /// That of a file which asks for a new TPM. It says so in words, since damage often leaves zeros.
     pub fn blank() -> Self {
-        Self { magic: Self::MAGIC, version: Self::VERSION, ..Self::default() }
+        let checksum = *b"This file is blank. The next boot makes a TPM.\n\0";
+        Self { magic: Self::MAGIC, version: Self::VERSION, checksum, ..Self::default() }
     }
 }
