@@ -1,8 +1,7 @@
 //! The TCP ends of commands that serve.
 
 use anyhow::{Context, Result};
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::str::FromStr;
 
 /// The value of `--listen`. Unless it names an address, only this machine can connect.
@@ -24,10 +23,4 @@ impl Listen {
     pub fn bind(&self) -> Result<TcpListener> {
         TcpListener::bind(self.0).with_context(|| format!("cannot listen at {}", self.0))
     }
-}
-
-/// For use in [`wire::block_on`].
-pub fn asynchronous(stream: TcpStream) -> io::Result<tokio::net::TcpStream> {
-    stream.set_nonblocking(true)?;
-    tokio::net::TcpStream::from_std(stream)
 }

@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
-use wire::{carry, channel};
+use wire::{asynchronous, carry, channel};
 
 const TRUST: &str = "--policy policy.toml --trust-root root.pem";
 
@@ -19,10 +19,6 @@ fn serve(handle: impl Fn(TcpStream) + Send + 'static) -> u16 {
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || listener.incoming().flatten().for_each(handle));
     port
-}
-
-fn asynchronous(stream: TcpStream) -> io::Result<tokio::net::TcpStream> {
-    stream.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(stream))
 }
 
 /// A guest whose workload reads all of its input and answers it three times. Returns its port, and how each input ended.

@@ -49,5 +49,6 @@ fn a_wild_read_fails_the_tpm_and_nothing_else() {
     let plan = Plan::from_igvm(&folder.read("svsm.igvm")).unwrap();
     folder.write("root.pem", parts.emulator(plan).unwrap().root_pem());
     attest(&folder, "policy svsm.igvm guest.igvm -o policy.toml").exits(0);
-    attest(&folder, "verify evidence --policy policy.toml --trust-root root.pem --report-data c0ffee").exits(0);
+    attest(&folder, "verify evidence --policy policy.toml --trust-root root.pem --report-data c0ffee")
+        .exits(0);
 }

@@ -8,7 +8,8 @@ use zerocopy::IntoBytes;
 
 #[track_caller]
 fn assert_refused(folder: &Folder, arguments: &str, message: &str) {
-    let output = folder.command(NSVSM).env("NSVSM_CACHE", "cache").args(arguments.split(' ')).output().unwrap();
+    let output =
+        folder.command(NSVSM).env("NSVSM_CACHE", "cache").args(arguments.split(' ')).output().unwrap();
     Finished::from(output).exits(2).complains(message);
     assert!(!folder.path("cache").exists());
 }

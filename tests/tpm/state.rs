@@ -55,7 +55,8 @@ fn what_was_acknowledged_before_a_kill_is_there_at_the_next_boot() {
     };
     let kills = env::var("NSVSM_KILLS").map_or(1, |kills| kills.parse().unwrap());
     for kill in 0..kills {
-        let (running, mut lines) = start(&folder, options, &["--run", "./writer forever", "--", "-pidfile", "qemu.pid"]);
+        let (running, mut lines) =
+            start(&folder, options, &["--run", "./writer forever", "--", "-pidfile", "qemu.pid"]);
         let found = check(&lines.next().expect("the boot failed"), acknowledged);
         assert!(kill > 0 || found == [0; 2]);
         acknowledged = numbers(&lines.nth(3).expect("a write failed"), "stored");
@@ -76,7 +77,8 @@ fn what_was_acknowledged_before_a_kill_is_there_at_the_next_boot() {
 
 /// Boots until the SVSM has stored the state, and returns what it says about it.
 fn origin(folder: &Folder, image: &str) -> String {
-    let (running, mut lines) = start(folder, &format!("{image} --state vm.state"), &["--", "-pidfile", "qemu.pid"]);
+    let (running, mut lines) =
+        start(folder, &format!("{image} --state vm.state"), &["--", "-pidfile", "qemu.pid"]);
     let line = lines.find(|line| line.contains("svsm: TPM and UEFI variables")).expect("the boot failed");
     kill_qemu(folder, running);
     line

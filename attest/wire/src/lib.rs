@@ -11,6 +11,8 @@ pub mod kbs;
 pub mod tls;
 
 use anyhow::{Context, Result};
+use std::io;
+use std::net::TcpStream;
 use std::time::Duration;
 
 /// How long one step may wait for the other side. An emulated guest on a busy machine is slow.
@@ -23,6 +25,12 @@ pub fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
     // A read of standard input may never return.
     runtime.shutdown_background();
     result
+}
+
+/// For use in [`block_on`].
+pub fn asynchronous(stream: TcpStream) -> io::Result<tokio::net::TcpStream> {
+    stream.set_nonblocking(true)?;
+    tokio::net::TcpStream::from_std(stream)
 }
 
 async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Result<T> {

@@ -3,7 +3,7 @@
 use super::{Trust, load};
 use crate::failure::{Failure, Outcome, bad_input};
 use crate::files;
-use crate::listen::{Listen, asynchronous};
+use crate::listen::Listen;
 use crate::progress::say;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
@@ -15,8 +15,8 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::SystemTime;
 use tokio::io;
-use wire::carry;
 use wire::channel::Offer;
+use wire::{asynchronous, carry};
 
 const CUT: &str = "the connection was cut, so what came through it may be incomplete";
 

@@ -2,7 +2,6 @@
 
 use crate::failure::Outcome;
 use crate::files;
-use crate::listen::asynchronous;
 use anyhow::Context;
 use clap::Args;
 use container_abi::SecretName;
@@ -10,6 +9,7 @@ use container_run::Address;
 use nsvsm_attest::request;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use wire::asynchronous;
 use wire::kbs::Client;
 
 #[derive(Args)]

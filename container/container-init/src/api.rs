@@ -48,8 +48,7 @@ pub fn serve(initdata: &'static Initdata) -> Result<()> {
 }
 
 async fn converse(initdata: &Initdata, stream: TcpStream) -> Result<()> {
-    stream.set_nonblocking(true)?;
-    let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream)?);
+    let stream = TokioIo::new(wire::asynchronous(stream)?);
     let service = service_fn(|request: Request<Incoming>| async move {
         let (status, kind, body) = match answer(initdata, &request).await {
             Ok(body) if request.uri().path() == "/info" => (StatusCode::OK, "application/json", body),

@@ -11,7 +11,6 @@ use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::{Arc, RwLock};
 use std::thread;
-use tokio::net::TcpStream;
 use wire::{carry, channel};
 
 /// Held for reading while a connection has more to pass on to its caller.
@@ -73,8 +72,7 @@ async fn relay_channel(
         |challenge, key| attest::evidence(initdata, Statement::Channel(Channel { challenge, key, port }));
     let reach = || Ok((ANSWERING.read(), reach(port)?));
     let (channel, (answering, server)) = tls.accept(link::asynchronous(caller)?, attest, reach).await?;
-    server.set_nonblocking(true)?;
     // Linux closes the socket of a process that L1 has killed as if that had said all.
     let is_whole = || watch.is_undisturbed();
-    Ok(carry::both_ways(channel, TcpStream::from_std(server.into())?, is_whole, answering).await?)
+    Ok(carry::both_ways(channel, wire::asynchronous(server.into())?, is_whole, answering).await?)
 }
