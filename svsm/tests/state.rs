@@ -36,7 +36,9 @@ impl Drive {
     /// The contents after a loss of power, in which the cached sectors that `kept` has a bit for reached the disk.
     fn after_loss(&self, kept: usize) -> Vec<u8> {
         let mut contents = self.durable.borrow().clone();
-        for (_, (offset, sector)) in self.cached.borrow().iter().enumerate().filter(|(n, _)| kept >> (n % 64) & 1 == 1) {
+        for (_, (offset, sector)) in
+            self.cached.borrow().iter().enumerate().filter(|(n, _)| kept >> (n % 64) & 1 == 1)
+        {
             contents[*offset..][..SECTOR].copy_from_slice(sector);
         }
         contents
@@ -164,7 +166,10 @@ fn any_damage_is_refused_and_never_taken_for_an_older_or_a_new_state() {
         assert_eq!(damaged(&|file| file[offset] ^= 1), Termination::SVSM_STATE_DAMAGED, "{offset}");
     }
     let older = slot_offset(Role::Tpm, 1);
-    assert_eq!(damaged(&|file| file.copy_within(older..older + 700, live[0])), Termination::SVSM_STATE_DAMAGED);
+    assert_eq!(
+        damaged(&|file| file.copy_within(older..older + 700, live[0])),
+        Termination::SVSM_STATE_DAMAGED
+    );
     assert_eq!(damaged(&|file| file.fill(0)), Termination::SVSM_STATE_DAMAGED);
     assert_eq!(damaged(&|file| file[0x20..SECTOR].fill(0)), Termination::SVSM_STATE_DAMAGED);
     assert_eq!(damaged(&|file| file.truncate(live[1])), Termination::SVSM_STATE_DISK);

@@ -118,7 +118,10 @@ fn the_tpms_keys_are_attested_alone_and_in_the_table() {
 fn a_tpm_that_is_taken_over_cannot_vouch_for_a_signing_key() {
     let vm = boot(Replies(|_, _, _| Some(Manifest::new([4; 97]).as_bytes().into())));
     for service in [tpm::SERVICE_GUID, tpm::QUOTING_GUID] {
-        assert_eq!(attest(vm.cpu(0), AttestCall::SINGLE_SERVICE, service, 0), svsm(SvsmStatus::PROTOCOL_ERROR));
+        assert_eq!(
+            attest(vm.cpu(0), AttestCall::SINGLE_SERVICE, service, 0),
+            svsm(SvsmStatus::PROTOCOL_ERROR)
+        );
     }
 }
 

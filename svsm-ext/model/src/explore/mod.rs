@@ -62,7 +62,14 @@ fn explore(bytes: &mut dyn Iterator<Item = u8>, tally: &mut Tally) {
     let guest_vmpls = choices.pick(&[&[Vmpl::Vmpl2, Vmpl::Vmpl3][..], &[Vmpl::Vmpl2], &[Vmpl::Vmpl3]]);
     let record_heap = choices.one_in(4).then_some(0);
     let programs = Some(Replies::ECHO);
-    let vm = Vm::boot(Options { huge_pages: 1, cpus: 4, guest_vmpls, record_heap, programs, ..Options::default() });
+    let vm = Vm::boot(Options {
+        huge_pages: 1,
+        cpus: 4,
+        guest_vmpls,
+        record_heap,
+        programs,
+        ..Options::default()
+    });
     let explorer = Explorer::new(&vm, choices, *tally);
     for _ in 0..STEPS_PER_BOOT {
         if explorer.choices.is_spent() || explorer.lost_track.get() {

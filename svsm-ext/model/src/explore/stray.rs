@@ -32,7 +32,8 @@ impl Explorer<'_> {
 
     pub(super) fn stray_registers(&self) -> Registers {
         let rare = self.choices.pick(&[tpm::PROTOCOL, uefi::PROTOCOL, 5]);
-        let protocol = self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, rare]);
+        let protocol =
+            self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, rare]);
         let call = match self.choices.below(16) as u32 {
             low @ ..12 => low,
             high => high - 12 + NestedCall::EJECT.0,

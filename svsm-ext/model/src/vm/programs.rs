@@ -19,7 +19,13 @@ impl Replies {
 }
 
 impl Programs for Replies {
-    fn call(&self, role: Role, operation: Operation, message: &mut [u8], size: usize) -> Result<usize, Unavailable> {
+    fn call(
+        &self,
+        role: Role,
+        operation: Operation,
+        message: &mut [u8],
+        size: usize,
+    ) -> Result<usize, Unavailable> {
         let reply = self.0(role, operation, &message[..size]).ok_or(Unavailable)?;
         message.get_mut(..reply.len()).ok_or(Unavailable)?.copy_from_slice(&reply);
         Ok(reply.len())
