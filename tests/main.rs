@@ -37,4 +37,6 @@ mod sealing;
 mod svsm;
 mod tpm {
     mod identity;
+    mod isolation;
+    mod state;
 }
