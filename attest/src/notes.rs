@@ -98,7 +98,7 @@ impl Verified {
             note(
                 self.boot().is_some() && !self.gaps.pins_kernel,
                 "unpinned-boot",
-                "The policy has no `kernels`, so L1 may run anything. Its first program could have made up all that \
+                "The policy does not pin the boot, so L1 may run anything. Its first program could have made up all that \
                  was measured after it.",
             ),
             note(

@@ -17,6 +17,8 @@ class Boot:
     drivers: tuple[bytes, ...]
     boot_loaders: tuple[bytes, ...]
     kernel: bytes | None
+    kernel_is_file: bool
+    """Whether `kernel` is a plain hash, from GRUB without Secure Boot."""
     initrd: bytes | None
     command_line: str | None
     """None unless a digest proves it."""

@@ -45,7 +45,7 @@ impl Authentic {
             check_exposure(level, link, is_leaf && policy.leaf.allow_debug, &mut findings);
             let boot = self.boot.as_ref().filter(|_| self.evidence.last_svsm() == Some(index));
             check_boot(level, boot, &mut findings);
-            gaps.pins_kernel |= level.kernels.is_some();
+            gaps.pins_kernel |= level.pins_boot();
             gaps.pins_acpi |= level.pins(ACPI);
             // A `vmpl` guest's platform fields are only its SVSM's copies, so the hardware's are judged.
             if let Link::KeyedGuest { report, .. } = link {

@@ -4,7 +4,7 @@
 //! among others.
 
 use super::file::Level;
-use super::values::{AnyOf, CommandLine, Hex, Pcr, expect};
+use super::values::{CommandLine, Hex, Pcr, expect};
 use crate::format::quoted;
 use crate::refusal::{Check, Findings};
 use crate::tpm::{Digest, MeasuredBoot, load_options};
@@ -15,8 +15,13 @@ pub(super) const COMMANDS: Pcr = Pcr(8);
 pub(super) const FILES: Pcr = Pcr(9);
 
 impl Level {
+    /// Whether the level says all that runs up to the kernel's first process.
+    pub(super) fn pins_boot(&self) -> bool {
+        self.kernels.is_some() || self.disk_boot
+    }
+
     fn needs_quote(&self) -> bool {
-        self.kernels.is_some() || self.require_secure_boot || !self.pcrs.is_empty()
+        self.pins_boot() || self.require_secure_boot || !self.pcrs.is_empty()
     }
 
     pub(super) fn pins(&self, pcr: Pcr) -> bool {
@@ -27,10 +32,10 @@ impl Level {
     pub(super) fn unsound_pins(&self) -> Option<&'static str> {
         let has_details =
             self.boot_loaders.is_some() || self.initrds.is_some() || self.command_lines.is_some();
-        if self.kernels.is_none() {
-            (has_details || self.disk_boot).then_some(
-                "`boot_loaders`, `initrds`, `command_lines` and `disk_boot` need `kernels`, since another kernel \
-                 could measure anything",
+        if !self.pins_boot() {
+            has_details.then_some(
+                "`boot_loaders`, `initrds` and `command_lines` need `kernels`, since another kernel could measure \
+                 anything",
             )
         } else if self.disk_boot {
             (!self.pins(COMMANDS) || !self.pins(FILES)).then_some(
@@ -52,8 +57,8 @@ pub(super) fn check_boot(level: &Level, boot: Option<&MeasuredBoot>, findings: &
         }
         return;
     };
-    if let Some(kernels) = &level.kernels {
-        check_code(level, kernels, boot, findings);
+    if level.pins_boot() {
+        check_code(level, boot, findings);
         check_files(level, boot, findings);
     }
     if level.require_secure_boot && !boot.secure_boot {
@@ -67,7 +72,7 @@ pub(super) fn check_boot(level: &Level, boot: Option<&MeasuredBoot>, findings: &
     }
 }
 
-fn check_code(level: &Level, kernels: &AnyOf<Hex<32>>, boot: &MeasuredBoot, findings: &mut Findings) {
+fn check_code(level: &Level, boot: &MeasuredBoot, findings: &mut Findings) {
     if !boot.drivers.is_empty() && !level.pins(DRIVERS) {
         findings.fail(Check::FirmwareDriver, "no code in PCR 2 (or 2 in pcrs)", in_order(&boot.drivers));
     }
@@ -80,8 +85,13 @@ fn check_code(level: &Level, kernels: &AnyOf<Hex<32>>, boot: &MeasuredBoot, find
     if loaders != boot.boot_loaders {
         findings.fail(Check::BootLoader, in_order(&loaders), in_order(&boot.boot_loaders));
     }
-    if !boot.kernel.is_some_and(|kernel| kernels.0.contains(&Hex(kernel))) {
-        findings.fail(Check::Kernel, kernels, in_order(boot.kernel.as_slice()));
+    let found = in_order(boot.kernel.as_slice());
+    match (&level.kernels, boot.kernel) {
+        (Some(allowed), kernel) if !kernel.is_some_and(|kernel| allowed.0.contains(&Hex(kernel))) => {
+            findings.fail(Check::Kernel, allowed, found);
+        }
+        (None, _) if !boot.kernel_is_file => findings.fail(Check::Kernel, "one among the files of PCR 9", found),
+        _ => {}
     }
 }
 

@@ -13,7 +13,7 @@ pub struct BootPins {
     disk_boot: bool,
     secure_boot: bool,
     boot_loaders: Vec<Digest>,
-    kernel: Digest,
+    kernel: Option<Digest>,
     initrd: Option<Digest>,
     command_line: Option<String>,
     pcrs: Vec<(Pcr, Digest)>,
@@ -38,7 +38,7 @@ impl BootPins {
             disk_boot: false,
             secure_boot: false,
             boot_loaders: Vec::from_iter(shim.map(|shim| authenticode("shim", shim)).transpose()?),
-            kernel: authenticode("kernel", kernel)?,
+            kernel: Some(authenticode("kernel", kernel)?),
             initrd: initrd.map(crate::tpm::sha256),
             command_line: Some(command_line),
             pcrs: Vec::new(),
@@ -55,11 +55,11 @@ impl BootPins {
             (FILES, !is_plain),
         ];
         let pcrs = pcrs.into_iter().filter(|&(_, is_needed)| is_needed);
-        Some(Self {
+        (boot.kernel.is_some() || boot.kernel_is_file).then(|| Self {
             disk_boot: !boot.is_direct,
             secure_boot: boot.secure_boot,
             boot_loaders: boot.boot_loaders.clone(),
-            kernel: boot.kernel?,
+            kernel: boot.kernel,
             initrd: boot.initrd,
             command_line: boot.command_line.clone(),
             pcrs: pcrs.map(|(pcr, _)| (pcr, boot.pcrs[pcr.0])).collect(),
@@ -76,7 +76,7 @@ impl BootPins {
             self.disk_boot.then(|| "disk_boot = true".into()),
             self.secure_boot.then(|| "require_secure_boot = true".into()),
             list("boot_loaders", &self.boot_loaders),
-            list("kernels", &[self.kernel]),
+            list("kernels", self.kernel.as_slice()),
             list("initrds", self.initrd.as_slice()),
             self.command_line.as_deref().map(|line| format!("command_lines = [{}]", toml_string(line))),
         ];

@@ -17,7 +17,7 @@ pub fn rows(boot: &MeasuredBoot) -> String {
         row("Secure Boot", if boot.secure_boot { "on" } else { "off" }),
         each("driver", &boot.drivers, None),
         each("boot loader", &boot.boot_loaders, Some("none")),
-        each("kernel", boot.kernel.as_slice(), Some("none measured")),
+        each(if boot.kernel_is_file { "kernel file" } else { "kernel" }, boot.kernel.as_slice(), Some("not shown")),
         each("initrd", boot.initrd.as_slice(), Some(no_initrd)),
         row("command line", &boot.command_line.as_deref().map_or("not shown".into(), quoted)),
         row(
@@ -38,6 +38,7 @@ pub fn to_json(boot: &MeasuredBoot, link: usize, is_pinned: bool) -> Value {
         "drivers": all(&boot.drivers),
         "boot_loaders": all(&boot.boot_loaders),
         "kernel": boot.kernel.map(hex::encode),
+        "kernel_is_file": boot.kernel_is_file,
         "initrd": boot.initrd.map(hex::encode),
         "command_line": boot.command_line,
         "pcrs": all(&boot.pcrs),

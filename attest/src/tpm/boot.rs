@@ -7,6 +7,7 @@ use evidence::{PCR_COUNT, Tpm};
 const DRIVERS: usize = 2;
 const PROGRAMS: usize = 4;
 const SECURE_BOOT: usize = 7;
+const COMMANDS: usize = 8;
 const FILES: usize = 9;
 
 /// What the firmware hashes into the PCRs of code, besides code.
@@ -31,10 +32,13 @@ pub struct MeasuredBoot {
     pub secure_boot: bool,
     /// The code in PCR 2, such as option ROMs.
     pub drivers: Vec<[u8; 32]>,
-    /// All code in PCR 4 but the last, in order.
+    /// All code in PCR 4 but the kernel, in order.
     pub boot_loaders: Vec<[u8; 32]>,
-    /// The last code in PCR 4.
+    /// The last code in PCR 4, unless [`Self::kernel_is_file`].
     pub kernel: Option<[u8; 32]>,
+    /// Whether GRUB ran without Secure Boot. It then measures the kernel only as a file, so `kernel` is the plain
+    /// SHA-256 of the file that it read before the initrd.
+    pub kernel_is_file: bool,
     /// What Linux measured after its command line.
     pub initrd: Option<[u8; 32]>,
     /// The text that L1 gave, if its digest is where Linux puts that of its command line.
@@ -67,13 +71,21 @@ impl MeasuredBoot {
         let is_replayed = |&pcr: &usize| {
             pcr < BOOT_PCRS || !log.digests(pcr).is_empty() && log.replay(pcr) == tpm.pcrs[pcr]
         };
+        let secure_boot = log.digests(SECURE_BOOT).first() == Some(&secure_boot_on());
+        let initrd = place.or(is_direct.then_some(0)).and_then(|place| files.get(place + 1).copied());
+        let kernel_is_file = !is_direct && !secure_boot && !log.digests(COMMANDS).is_empty();
+        let kernel = match kernel_is_file {
+            true => place.and_then(|place| files[..place].strip_suffix(initrd.as_slice())?.last().copied()),
+            false => boot_loaders.pop(),
+        };
         Self {
             is_direct,
-            secure_boot: log.digests(SECURE_BOOT).first() == Some(&secure_boot_on()),
+            secure_boot,
             drivers: code(log.digests(DRIVERS)),
-            kernel: boot_loaders.pop(),
+            kernel,
+            kernel_is_file,
             boot_loaders,
-            initrd: place.or(is_direct.then_some(0)).and_then(|place| files.get(place + 1).copied()),
+            initrd,
             command_line: tpm
                 .command_line
                 .clone()

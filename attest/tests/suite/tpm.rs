@@ -34,6 +34,14 @@ fn from_disk() -> Vec<Event> {
     [vec![Event::secure_boot(true)], Event::ready_to_boot(), loaders, files].concat()
 }
 
+/// Without Secure Boot, Debian's GRUB starts the kernel itself, and measures it only as a file.
+fn from_open_disk(files: &[[u8; 32]]) -> Vec<Event> {
+    let loaders = [SHIM, GRUB].map(Event::program).to_vec();
+    let files = files.iter().copied().map(Event::file).collect();
+    let rest = vec![Event { pcr: 8, ..Event::file([8; 32]) }, Event::command_line(LINE), Event::file(INITRD)];
+    [vec![Event::secure_boot(false)], Event::ready_to_boot(), loaders, files, rest].concat()
+}
+
 fn sign_quote(tpm: &mut Tpm, key: &QuotingKey, nonce: &[u8; 64]) {
     tpm.quote = key.quote(nonce, &tpm.pcrs);
     tpm.signature = key.sign(&tpm.quote);
@@ -64,8 +72,8 @@ fn pins() -> String {
     format!("kernels = '{kernel}'\ninitrds = '{initrd}'\ncommand_lines = ['quiet', '{LINE}']\n")
 }
 
-fn disk_pins() -> String {
-    let values = pcrs(&from_disk());
+fn disk_pins(events: &[Event]) -> String {
+    let values = pcrs(events);
     let [shim, grub, commands, files] = [SHIM, GRUB, values[8], values[9]].map(hex::encode);
     pins()
         + &format!(
@@ -98,7 +106,7 @@ fn a_verdict_shows_the_boot_and_whether_it_is_pinned() {
     assert!(pinned.to_string().contains(&rows), "{pinned}");
     let expected = json!({
         "link": 0, "pinned": true, "direct": true, "secure_boot": false, "drivers": [], "boot_loaders": [],
-        "kernel": kernel, "initrd": initrd, "command_line": LINE,
+        "kernel": kernel, "kernel_is_file": false, "initrd": initrd, "command_line": LINE,
         "pcrs": pcrs(&direct()).map(hex::encode), "replayed": Vec::from_iter(0..10),
     });
     assert_eq!(boot_json(&pinned), expected);
@@ -253,13 +261,33 @@ fn a_disk_boot_is_pinned_with_its_loaders_in_order_and_all_that_they_read() {
     let edited = |edit: fn(&mut Vec<Event>)| {
         let mut events = from_disk();
         edit(&mut events);
-        failed(verdict(quoted(&events), &(disk_pins() + "require_secure_boot = true")))
+        failed(verdict(quoted(&events), &(disk_pins(&from_disk()) + "require_secure_boot = true")))
     };
     assert_eq!(edited(|_| {}), []);
     assert_eq!(edited(|events| events[0] = Event::secure_boot(false)), [Check::SecureBoot]);
     assert_eq!(edited(|events| events.swap(10, 11)), [Check::BootLoader]);
     assert_eq!(edited(|events| events[14].digest = EVIL), [Check::Pcr]);
     assert_eq!(edited(|events| events[15].digest = EVIL), [Check::Pcr]);
+}
+
+#[test]
+fn grub_is_not_taken_for_the_kernel_that_it_only_read() {
+    let good = from_open_disk(&[[9; 32], KERNEL, INITRD]);
+    let shown = verdict(quoted(&good), "").unwrap().to_string();
+    let [grub, kernel] = [GRUB, KERNEL].map(hex::encode);
+    assert!(shown.contains(&format!("boot loader  {grub}\nkernel file  {kernel}\n")), "{shown}");
+    let rules = disk_pins(&good);
+    assert_eq!(failed(verdict(quoted(&good), &rules)), []);
+    let changed = from_open_disk(&[[9; 32], EVIL, INITRD]);
+    assert_eq!(failed(verdict(quoted(&changed), &rules)), [Check::Kernel, Check::Pcr]);
+
+    // Of two initrds Linux measures the whole, so nothing marks the kernel. PCR 9 pins it all the same.
+    let two = from_open_disk(&[KERNEL, [5; 32], [6; 32]]);
+    let no_kernels = |events| disk_pins(events).replacen("kernels", "# kernels", 1);
+    let verified = verdict(quoted(&two), &no_kernels(&two)).unwrap();
+    assert!(verified.is_boot_pinned() && verified.boot().unwrap().kernel.is_none());
+    let secure = from_disk();
+    assert_eq!(failed(verdict(quoted(&secure), &no_kernels(&secure))), [Check::Kernel]);
 }
 
 #[test]
@@ -279,7 +307,7 @@ fn pins_that_would_let_anything_run_are_no_policy() {
 
 #[test]
 fn pins_survive_a_corim() {
-    let corim = Policy::to_corim(format!("version = 1\n{}", level(&disk_pins())).as_bytes()).unwrap();
+    let corim = Policy::to_corim(format!("version = 1\n{}", level(&disk_pins(&from_disk()))).as_bytes()).unwrap();
     let policy = Policy::parse(&corim).unwrap().expect_report_data(NONCE);
     let judge = |evidence: Evidence| failed(verifier().verify(&evidence, &policy));
     assert_eq!(judge(anchor().with_tpm(quoted(&from_disk()))), []);
@@ -344,6 +372,8 @@ fn a_policy_from_evidence_accepts_that_boot_and_no_other() {
     let boots = [
         quoted(&direct()),
         quoted(&from_disk()),
+        quoted(&from_open_disk(&[KERNEL, INITRD])),
+        quoted(&from_open_disk(&[KERNEL, [5; 32], [6; 32]])),
         quoted(
             &[vec![Event { pcr: 2, ..Event::program(GRUB) }], Event::direct_boot(SHIM, LINE, INITRD)]
                 .concat(),
