@@ -2,6 +2,7 @@
 
 #![deny(missing_docs)]
 
+mod package;
 mod pin;
 
 use anyhow::{Context, Result};
@@ -9,6 +10,8 @@ use artifacts::{Cache, PinnedSource, step, tool};
 use std::path::{Path, PathBuf};
 
 const RECIPE: &str = include_str!("../build.sh");
+/// Where the recipe has set edk2 up, and turns to edk2's own platforms.
+const AFTER_SETUP: &str = "if [ \"$platform\" = amdsev ]";
 const IMAGE: &str = "OVMF.fd";
 const SOURCE: PinnedSource = PinnedSource {
     package: "edk2",
@@ -25,19 +28,51 @@ pub enum Platform {
     Ovmf,
     /// AmdSev, which boots only a kernel, initrd and command line whose hashes are in the launch image.
     AmdSev,
+    /// OvmfPkgX64 for an SVSM with a vTPM and a variable store: it measures what it boots, and has Secure Boot.
+    Tpm,
 }
 
 impl Platform {
     /// The path of our `OVMF.fd`, built if it is not cached. The two pinned tarballs come from the folder `tarballs`,
     /// else from the one that `$NSVSM_EDK2_SOURCE` names, else from Debian.
     pub fn build(self, cache: &Cache, tarballs: Option<&Path>) -> Result<PathBuf> {
-        let name = if matches!(self, Self::Ovmf) { "ovmf" } else { "amdsev" };
-        let entry = cache.entry(name, &SOURCE.key().with(RECIPE).with(toolchain()?), |entry| {
+        let name = self.name();
+        let mut key = SOURCE.key().with(self.recipe()?).with(toolchain()?);
+        if matches!(self, Self::Tpm) {
+            key = package::add_to(key);
+        }
+        let entry = cache.entry(name, &key, |entry| {
             let tarballs = SOURCE.get(cache, tarballs)?;
             let title = format!("Building OVMF ({name}) from edk2 {} (once, several minutes)", pin::VERSION);
-            step(&title, || build(name, &tarballs, &entry.join(IMAGE))).context("cannot build OVMF")
+            step(&title, || self.compile(&tarballs, &entry.join(IMAGE))).context("cannot build OVMF")
         })?;
         Ok(entry.join(IMAGE))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ovmf => "ovmf",
+            Self::AmdSev => "amdsev",
+            Self::Tpm => "tpm-ovmf",
+        }
+    }
+
+    fn recipe(self) -> Result<String> {
+        if !matches!(self, Self::Tpm) {
+            return Ok(RECIPE.into());
+        }
+        let (setup, _) = RECIPE.split_once(AFTER_SETUP).context("build.sh has no end to its setup")?;
+        Ok(format!("{setup}{}", package::BUILD))
+    }
+
+    fn compile(self, tarballs: &[PathBuf], output: &Path) -> Result<()> {
+        let folder = tool::build_folder("ovmf")?;
+        if matches!(self, Self::Tpm) {
+            package::write_into(folder.path())?;
+        }
+        let mut command = tool::isolated("bash");
+        command.args(["-c", &self.recipe()?, "build.sh"]).args(tarballs);
+        tool::run(command.arg(output).arg(self.name()).current_dir(&folder).env("HOME", folder.path()))
     }
 }
 
@@ -52,11 +87,4 @@ fn toolchain() -> Result<String> {
         .iter()
         .map(|(program, flag)| tool::output(tool::isolated(program).arg(flag)))
         .collect()
-}
-
-fn build(platform: &str, tarballs: &[PathBuf], output: &Path) -> Result<()> {
-    let folder = tool::build_folder("ovmf")?;
-    let mut command = tool::isolated("bash");
-    command.args(["-c", RECIPE, "build.sh"]).args(tarballs);
-    tool::run(command.arg(output).arg(platform).current_dir(&folder).env("HOME", folder.path()))
 }
