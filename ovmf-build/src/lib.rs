@@ -22,7 +22,7 @@ const SOURCE: PinnedSource = PinnedSource {
 };
 
 /// Which of edk2's platforms an `OVMF.fd` is of.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Platform {
     /// OvmfPkgX64, which boots anything.
     Ovmf,
@@ -38,7 +38,7 @@ impl Platform {
     pub fn build(self, cache: &Cache, tarballs: Option<&Path>) -> Result<PathBuf> {
         let name = self.name();
         let mut key = SOURCE.key().with(self.recipe()?).with(toolchain()?);
-        if matches!(self, Self::Tpm) {
+        if self == Self::Tpm {
             key = package::add_to(key);
         }
         let entry = cache.entry(name, &key, |entry| {
@@ -58,7 +58,7 @@ impl Platform {
     }
 
     fn recipe(self) -> Result<String> {
-        if !matches!(self, Self::Tpm) {
+        if self != Self::Tpm {
             return Ok(RECIPE.into());
         }
         let (setup, _) = RECIPE.split_once(AFTER_SETUP).context("build.sh has no end to its setup")?;
@@ -67,7 +67,7 @@ impl Platform {
 
     fn compile(self, tarballs: &[PathBuf], output: &Path) -> Result<()> {
         let folder = tool::build_folder("ovmf")?;
-        if matches!(self, Self::Tpm) {
+        if self == Self::Tpm {
             package::write_into(folder.path())?;
         }
         let mut command = tool::isolated("bash");

@@ -17,6 +17,8 @@ const FILES: &[(&str, &str)] = embedded![
     "Boot.c",
     "Boot.h",
     "Boot.inf",
+    "NoPresence.c",
+    "NoPresence.inf",
     "RuntimeCall.c",
     "RuntimeCall.h",
     "Svsm.c",
