@@ -49,7 +49,7 @@ INF SvsmPkg/Variables.inf\
 INF MdeModulePkg/Universal/Variable/RuntimeDxe/VariableSmmRuntimeDxe.inf\
 INF SecurityPkg/Tcg/Tcg2Dxe/Tcg2Dxe.inf'
 # Each boot unpacks and hashes the DXE volume's padding too.
-edit $fdf 's/^0x100000\|0xE80000/0x100000|0x280000/'
+edit $fdf 's/^0x100000\|0xE80000/0x100000|0x300000/'
 
 # The TPM is always there, so nothing has to look for one first.
 edit SecurityPkg/Tcg/Tcg2Pei/Tcg2Pei.inf 's/^  gEfiTpmDeviceSelectedGuid/  gEfiPeiMemoryDiscoveredPpiGuid/'
