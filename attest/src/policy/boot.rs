@@ -90,7 +90,9 @@ fn check_code(level: &Level, boot: &MeasuredBoot, findings: &mut Findings) {
         (Some(allowed), kernel) if !kernel.is_some_and(|kernel| allowed.0.contains(&Hex(kernel))) => {
             findings.fail(Check::Kernel, allowed, found);
         }
-        (None, _) if !boot.kernel_is_file => findings.fail(Check::Kernel, "one among the files of PCR 9", found),
+        (None, _) if !boot.kernel_is_file => {
+            findings.fail(Check::Kernel, "one among the files of PCR 9", found)
+        }
         _ => {}
     }
 }

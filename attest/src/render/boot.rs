@@ -17,7 +17,11 @@ pub fn rows(boot: &MeasuredBoot) -> String {
         row("Secure Boot", if boot.secure_boot { "on" } else { "off" }),
         each("driver", &boot.drivers, None),
         each("boot loader", &boot.boot_loaders, Some("none")),
-        each(if boot.kernel_is_file { "kernel file" } else { "kernel" }, boot.kernel.as_slice(), Some("not shown")),
+        each(
+            if boot.kernel_is_file { "kernel file" } else { "kernel" },
+            boot.kernel.as_slice(),
+            Some("not shown"),
+        ),
         each("initrd", boot.initrd.as_slice(), Some(no_initrd)),
         row("command line", &boot.command_line.as_deref().map_or("not shown".into(), quoted)),
         row(

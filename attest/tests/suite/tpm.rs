@@ -307,7 +307,8 @@ fn pins_that_would_let_anything_run_are_no_policy() {
 
 #[test]
 fn pins_survive_a_corim() {
-    let corim = Policy::to_corim(format!("version = 1\n{}", level(&disk_pins(&from_disk()))).as_bytes()).unwrap();
+    let corim =
+        Policy::to_corim(format!("version = 1\n{}", level(&disk_pins(&from_disk()))).as_bytes()).unwrap();
     let policy = Policy::parse(&corim).unwrap().expect_report_data(NONCE);
     let judge = |evidence: Evidence| failed(verifier().verify(&evidence, &policy));
     assert_eq!(judge(anchor().with_tpm(quoted(&from_disk()))), []);
