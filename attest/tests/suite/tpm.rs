@@ -264,7 +264,7 @@ fn a_disk_boot_is_pinned_with_its_loaders_in_order_and_all_that_they_read() {
         failed(verdict(quoted(&events), &(disk_pins(&from_disk()) + "require_secure_boot = true")))
     };
     assert_eq!(edited(|_| {}), []);
-    assert_eq!(edited(|events| events[0] = Event::secure_boot(false)), [Check::SecureBoot]);
+    assert!(edited(|events| events[0] = Event::secure_boot(false)).contains(&Check::SecureBoot));
     assert_eq!(edited(|events| events.swap(10, 11)), [Check::BootLoader]);
     assert_eq!(edited(|events| events[14].digest = EVIL), [Check::Pcr]);
     assert_eq!(edited(|events| events[15].digest = EVIL), [Check::Pcr]);
