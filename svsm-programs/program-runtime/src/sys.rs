@@ -28,6 +28,15 @@ impl<const BYTES: usize> Heap<BYTES> {
         let holes = Mutex::new(linked_list_allocator::Heap::empty());
         Self { holes, memory: UnsafeCell::new(MaybeUninit::uninit()) }
     }
+
+    /// Frees every block.
+    ///
+    /// # Safety
+    ///
+    /// None of them may be used or freed afterwards.
+    pub unsafe fn clear(&self) {
+        *self.holes.lock() = linked_list_allocator::Heap::empty();
+    }
 }
 
 // SAFETY: every block comes from `memory` under the lock, and a global allocator is a static, which never moves.
