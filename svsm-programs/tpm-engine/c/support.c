@@ -21,11 +21,13 @@ void free(void *block)
 
 int clock_gettime(clockid_t which, struct timespec *now)
 {
-    uint64_t milliseconds = engine_milliseconds();
+    /* libtpms takes a time of 0 for a clock that it has not read yet. */
+    uint64_t milliseconds = engine_milliseconds() + 1;
     *now = (struct timespec){.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1000000};
     return 0;
 }
 
+/* libtpms only keeps it for a debugger. */
 clock_t clock(void)
 {
     return engine_milliseconds() * (CLOCKS_PER_SEC / 1000);

@@ -45,8 +45,6 @@ fn a_new_tpm_has_one_bank_and_passes_its_self_test() {
     tpm.state.clear();
     tpm.send(&extend()).unwrap();
     assert_eq!(tpm.pcr(), Sha256::digest([[0; 32], [7; 32]].concat())[..]);
-    tpm.milliseconds = 1000;
-    tpm.ask(READ_CLOCK, &[]);
     tpm.milliseconds = 61_000;
     assert_eq!(tpm.ask(READ_CLOCK, &[])[..8], 61_000u64.to_be_bytes());
     assert!(tpm.state.is_empty(), "nothing lasting has changed");
@@ -118,6 +116,26 @@ fn a_damaged_state_ends_the_program() {
 }
 
 #[test]
+fn a_failed_assertion_of_libtpms_is_failure_mode_and_stores_nothing() {
+    let mut tpm = Tpm::boot(&[]);
+    tpm.send(&define_index(INDEX, 4, b"", b"")).unwrap();
+    // The index now claims to be a counter, but is too small for one.
+    let public = [&INDEX.to_be_bytes()[..], &[0, 0x0b, 0, 6, 0, 6]].concat();
+    let place = tpm.state.windows(public.len()).position(|bytes| bytes == public).unwrap();
+    tpm.state[place + 9] |= 0x10;
+
+    let mut tpm = Tpm::boot(&tpm.state);
+    tpm.state.clear();
+    assert_eq!(tpm.send(&command(NV_INCREMENT, &[OWNER, INDEX], Some(b""), &[])), Err(TPM_RC_FAILURE));
+    assert_eq!(tpm.send(&extend()), Err(TPM_RC_FAILURE));
+    assert!(tpm.ask(GET_TEST_RESULT, &[]).ends_with(&TPM_RC_FAILURE.to_be_bytes()));
+    // In failure mode, this asks some TPMs to manufacture themselves again.
+    tpm.ask(GET_CAPABILITY, &[0, 0, 0, 6, 0, 0, 0, 0, 0, 0, 0, 0]);
+    assert!(tpm.state.is_empty());
+    assert_eq!(tpm.operate(Operation::QUOTING_KEY, &[]), Err(SIGILL));
+}
+
+#[test]
 fn each_boot_is_a_reset() {
     for shutdown in [None, Some([0, 0]), Some([0, 1])] {
         let mut tpm = Tpm::boot(&[]);
@@ -137,7 +155,8 @@ fn each_boot_is_a_reset() {
     }
 }
 
-/// An empty index with the longest password and policy grows most on its way into the state.
+/// An empty index with the longest password and policy grows most on its way into the state. The rest of the TPM's
+/// memory, less than 32 KiB, is kept for persistent keys.
 #[test]
 fn the_fullest_tpm_fits_the_mailbox() {
     const TPM_RC_NV_SPACE: u32 = 0x14b;
@@ -146,7 +165,6 @@ fn the_fullest_tpm_fits_the_mailbox() {
     assert_eq!(refusal, Some(TPM_RC_NV_SPACE));
     let indexes = tpm.property(0x202);
     tpm.ask(SHUTDOWN, &[0, 1]);
-    println!("{indexes} indexes in {} bytes", tpm.state.len());
     assert!((160 << 10..MAX_STATE - (32 << 10)).contains(&tpm.state.len()));
     assert_eq!(Tpm::boot(&tpm.state).property(0x202), indexes);
 }
