@@ -18,20 +18,21 @@ pub const BOOT_RESERVE: usize = 16 << 10;
 /// For policies and locks.
 pub const POLICIES: usize = 64 << 10;
 
-/// More than one write allocates, which is four copies of a variable and a longer list of variables, and then enough
-/// for the reads and deletions that follow.
-const HEADROOM: usize = 640 << 10;
+/// For the inner store's longest list, of 2,048 variables, and for the one copy that a later deletion makes.
+const HEADROOM: usize = 288 << 10;
+/// What merging two keys allocates at most, which is when their lists are smallest.
+pub const KEY_WORK: usize = 512 << 10;
 
 /// What a variable with this data takes of its quota. Without data there is no variable.
 pub fn cost(id: &EfiVarId, data: &[u8]) -> usize {
     if data.is_empty() { 0 } else { OVERHEAD + name::size(id) + data.len() }
 }
 
-/// Refuses a write if the heap has no hole for all of it. The quotas bound what is in use but not the holes between,
-/// and `virtfw-varstore` panics if an allocation fails.
-pub fn check_heap() -> Result<(), Status> {
+/// Refuses a write that allocates `bytes` if the heap has no hole for them. The quotas bound what is in use but not
+/// the holes between, and `virtfw-varstore` panics if an allocation fails.
+pub fn check_heap(bytes: usize) -> Result<(), Status> {
     let mut probe = Vec::<u8>::new();
-    probe.try_reserve_exact(HEADROOM).map_err(|_| Status::OUT_OF_RESOURCES)?;
+    probe.try_reserve_exact(HEADROOM + bytes).map_err(|_| Status::OUT_OF_RESOURCES)?;
     // The compiler may drop an allocation that nothing uses.
     core::hint::black_box(&mut probe);
     Ok(())

@@ -153,7 +153,11 @@ impl Store {
         require(old.is_none_or(|old| old.attr() == attributes), Status::INVALID_PARAMETER)?;
         let kept = old.filter(|_| append).map(EfiVar::data).unwrap_or_default();
         if !data.is_empty() {
-            quota::check_heap()?;
+            quota::check_heap(if keys::is_key(&id) {
+                quota::KEY_WORK
+            } else {
+                2 * (kept.len() + data.len())
+            })?;
         }
         let value = match keys::is_key(&id) {
             true => self.key_value(&id, kept, data)?,
@@ -238,7 +242,7 @@ impl Store {
         let used = self.used_by_policies + quota::OVERHEAD + size;
         require(self.phase == Phase::Firmware, Status::WRITE_PROTECTED)?;
         require(used <= quota::POLICIES, Status::OUT_OF_RESOURCES)?;
-        quota::check_heap()?;
+        quota::check_heap(2 * size)?;
         add(&mut self.inner)?;
         self.used_by_policies = used;
         Ok(())
