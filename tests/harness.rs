@@ -12,6 +12,7 @@ pub mod proxy;
 pub mod python;
 pub mod released;
 pub mod running;
+pub mod tpm;
 pub mod writers;
 
 use artifacts::{Apt, Cache, Key, tool, unpack_deb};

@@ -35,3 +35,7 @@ mod released;
 mod relocatable;
 mod sealing;
 mod svsm;
+mod tpm {
+    mod luks;
+    mod tools;
+}
