@@ -36,6 +36,8 @@ mod relocatable;
 mod sealing;
 mod svsm;
 mod tpm {
+    mod isolation;
     mod luks;
+    mod state;
     mod tools;
 }
