@@ -37,5 +37,7 @@ mod sealing;
 mod svsm;
 mod tpm {
     mod isolation;
+    mod luks;
     mod state;
+    mod tools;
 }
