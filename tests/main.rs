@@ -38,5 +38,7 @@ mod svsm;
 mod tpm {
     mod identity;
     mod isolation;
+    mod luks;
     mod state;
+    mod tools;
 }
