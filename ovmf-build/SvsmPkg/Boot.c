@@ -1,7 +1,8 @@
 // The boot manager's steps that differ because the host, which has the devices and the console, is not trusted.
 
-#include "Svsm.h"
 #include "Boot.h"
+#include "Shim.h"
+#include "Svsm.h"
 
 #include <PiDxe.h>
 #include <Guid/GlobalVariable.h>
@@ -15,8 +16,6 @@
 #include <Protocol/AcpiSystemDescriptionTable.h>
 #include <Protocol/AcpiTable.h>
 #include <Protocol/Tcg2Protocol.h>
-
-STATIC EFI_GUID  mShimGuid = { 0x605dab50, 0xe046, 0x4300, { 0xab, 0xb6, 0x3d, 0xd8, 0x10, 0xdd, 0x8b, 0x23 } };
 
 // Without these tables, Linux takes no TPM 2.0 that the host offers, and no event log in the host's memory.
 STATIC VOID RemoveHostTpmTables (VOID)
@@ -70,32 +69,6 @@ STATIC BOOLEAN SecureBootIsOn (VOID)
   return Value == SECURE_BOOT_MODE_ENABLE;
 }
 
-STATIC EFI_STATUS EFIAPI RefuseKey (EFI_SIMPLE_TEXT_INPUT_PROTOCOL *This, EFI_INPUT_KEY *Key)
-{
-  return EFI_DEVICE_ERROR;
-}
-
-STATIC VOID EFIAPI EndWait (EFI_EVENT Event, VOID *Context)
-{
-  gBS->SignalEvent (Event);
-}
-
-// shim takes whoever types for the machine's owner: it lets them enrol keys, and waits for them after a refusal. GRUB
-// and systemd-boot read keys through another protocol.
-STATIC VOID TakeKeyboardFromShim (VOID)
-{
-  gST->ConIn->ReadKeyStroke = RefuseKey;
-  gBS->CreateEvent (EVT_NOTIFY_WAIT, TPL_NOTIFY, EndWait, NULL, &gST->ConIn->WaitForKey);
-}
-
-// Where there is a TPM, shim's fallback resets the machine after it has made a boot option. A reset ends this VM.
-STATIC VOID KeepShimFromResetting (VOID)
-{
-  UINT32  Yes = 1;
-
-  gRT->SetVariable (L"FB_NO_REBOOT", &mShimGuid, EFI_VARIABLE_BOOTSERVICE_ACCESS, sizeof (Yes), &Yes);
-}
-
 STATIC VOID NORETURN PowerOff (VOID)
 {
   for ( ; ;) {
@@ -103,37 +76,43 @@ STATIC VOID NORETURN PowerOff (VOID)
   }
 }
 
+STATIC VOID NORETURN OnKernelFailure (EFI_STATUS Status)
+{
+  // After a refusal an older shim looks for its key manager, and returns the result of that.
+  if (SecureBootIsOn () && (Status == EFI_ACCESS_DENIED || Status == EFI_SECURITY_VIOLATION || Status == EFI_NOT_FOUND)) {
+    EndVm (END_SECURE_BOOT);
+  }
+
+  AsciiPrint ("OVMF cannot boot the kernel, which must be an EFI application: %r\n", Status);
+  PowerOff ();
+}
+
 VOID BootGivenKernel (VOID)
 {
   BOOLEAN     SecureBoot = SecureBootIsOn ();
-  EFI_HANDLE  Kernel;
+  EFI_HANDLE  Image;
 
   KeepShimFromResetting ();
   if (SecureBoot) {
     TakeKeyboardFromShim ();
   }
 
-  EFI_STATUS  Status = QemuLoadKernelImage (&Kernel);
+  EFI_STATUS  Status = QemuLoadKernelImage (&Image);
 
   if (Status == EFI_NOT_FOUND) {
     return;
   }
 
-  BOOLEAN  Refused = Status == EFI_ACCESS_DENIED || Status == EFI_SECURITY_VIOLATION;
-
   if (!EFI_ERROR (Status)) {
+    if (SecureBoot) {
+      BeShimsSecondStage (Image, OnKernelFailure);
+    }
+
     EfiSignalEventReadyToBoot ();
-    Status = QemuStartKernelImage (&Kernel);
-    // After a refusal shim looks for its key manager, and returns the result of that.
-    Refused = Status == EFI_ACCESS_DENIED || Status == EFI_SECURITY_VIOLATION || Status == EFI_NOT_FOUND;
+    Status = QemuStartKernelImage (&Image);
   }
 
-  if (SecureBoot && Refused) {
-    EndVm (END_SECURE_BOOT);
-  }
-
-  AsciiPrint ("OVMF cannot boot the kernel, which must be an EFI application: %r\n", Status);
-  PowerOff ();
+  OnKernelFailure (Status);
 }
 
 VOID NORETURN GiveUp (VOID)

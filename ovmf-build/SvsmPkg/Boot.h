@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <Base.h>
+
 // Comes before any code from outside the firmware.
 VOID LockTpm (VOID);
 

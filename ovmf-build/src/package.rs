@@ -21,6 +21,8 @@ const FILES: &[(&str, &str)] = embedded![
     "NoPresence.inf",
     "RuntimeCall.c",
     "RuntimeCall.h",
+    "Shim.c",
+    "Shim.h",
     "Svsm.c",
     "Svsm.dsc.inc",
     "Svsm.h",
