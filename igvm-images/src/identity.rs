@@ -154,8 +154,23 @@ impl Signer {
         }
     }
 
-    /// The IGVM file with a new ID block in place of any old one. Its pages do not change.
+    /// The IGVM file with a new ID block in place of any old one. Its pages do not change, unless it has a TPM: then
+    /// they name the signer, if there is an image id.
     pub fn sign(&self, file: &[u8]) -> Result<Vec<u8>, Error> {
+        let Some(mut plan) = Plan::from_igvm(file).ok().filter(Plan::has_tpm) else {
+            return self.add_id_block(file);
+        };
+        let key = public_key(self.author_key.as_ref().unwrap_or(&self.id_key));
+        plan.set_state_signer(if self.image_id == [0; 16] {
+            [0; 48]
+        } else {
+            Sha384::digest(key.as_bytes()).into()
+        });
+        plan.id_block = None;
+        self.add_id_block(&plan.to_igvm()?)
+    }
+
+    fn add_id_block(&self, file: &[u8]) -> Result<Vec<u8>, Error> {
         // An old block among the pages affects QEMU's order, so the file is measured as it will be.
         let file = &igvm::with_id_block(file, crate::IdBlock::new_zeroed())?;
         let plan = Launches::read(file, self.zero_pages)?.into_plan(self.loader);

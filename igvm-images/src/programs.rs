@@ -2,8 +2,10 @@
 
 use crate::executable::Executable;
 use crate::{Error, Plan};
+use snp_abi::image::{BootParameters, PARAMETERS_PAGE};
 use snp_abi::program::{BASE, MAX_MESSAGE, Program, Role, SecureBoot};
 use snp_abi::{Gpa, PAGE_SIZE};
+use std::mem::offset_of;
 use x86_64::structures::paging::PageTableFlags as Flags;
 use zerocopy::IntoBytes;
 
@@ -89,6 +91,15 @@ impl Plan {
     pub fn has_tpm(&self) -> bool {
         self.boot_parameters()
             .is_some_and(|parameters| parameters.programs[Role::Tpm as usize].code_pages != 0)
+    }
+
+    /// Names the key whose updates may open the TPM's state, in a page that is measured.
+    pub(crate) fn set_state_signer(&mut self, signer: [u8; 48]) {
+        for page in self.pages.iter_mut().filter(|page| page.frame == PARAMETERS_PAGE.frame()) {
+            let mut contents = *page.contents();
+            contents[offset_of!(BootParameters, state_signer)..][..signer.len()].copy_from_slice(&signer);
+            page.set_contents(&contents);
+        }
     }
 
     /// `None` unless the image turns Secure Boot on.

@@ -47,7 +47,7 @@ wire_struct! {
 
 wire_struct! {
     /// The builder's choices. The page is measured, so the kernel trusts it.
-    BootParameters[0x280] {
+    BootParameters[0x2b0] {
         tag: [u8; 8],
         version: u32,
         l1_vmpl: u8,
@@ -64,6 +64,9 @@ wire_struct! {
         firmware @ 0x30: [FirmwareRange; MAX_FIRMWARE_RANGES],
         /// By their [`Role`](crate::program::Role). They lie after the kernel. An image has both or neither.
         programs @ 0x230: [Program; 2],
+        /// The digest of the author key, or without one of the ID key, whose updates may open the programs' state.
+        /// Zeros for none.
+        state_signer @ 0x280: [u8; 48],
     }
 }
 

@@ -1,11 +1,12 @@
 //! The state file on a disk that loses power, fails and is tampered with.
 
 use snp_abi::program::{MAX_STATE, Role};
+use snp_abi::report::{AttestationReport, KeyInfo};
 use snp_abi::state::{FILE_SIZE, Header, SECTOR, slot_offset};
 use snp_abi::termination::Termination;
 use std::cell::{Cell, RefCell};
 use svsm_ext::Unavailable;
-use svsm_logic::state::{Buffer, Change, Disk, Keys, Store};
+use svsm_logic::state::{Buffer, Change, Chip, Disk, Keys, Store};
 use zerocopy::{FromBytes, IntoBytes};
 
 type States = [Vec<u8>; 2];
@@ -211,4 +212,16 @@ fn an_update_takes_the_state_over_and_no_other_image_opens_it() {
     assert!(found == states(1, 2) && commit(&mut store, &drive, &update, &Role::ALL, &found));
     assert_eq!(read(drive.after_loss(0), &update), Ok(found));
     assert_eq!(open(&drive, &Image(1, 1)).err(), Some(Termination::SVSM_STATE_NEWER));
+}
+
+#[test]
+fn the_key_follows_only_the_signer_that_the_digest_names() {
+    let signed =
+        AttestationReport { id_key_digest: [1; 48], image_id: [7; 16], guest_svn: 3, ..Default::default() };
+    let by_author = AttestationReport { author_key_digest: [2; 48], key_info: KeyInfo::AUTHOR_KEY, ..signed };
+    let versions = |report| [0, 1, 2].map(|signer| Chip::signed_version(&report, &[signer; 48]));
+    assert_eq!(versions(signed), [None, Some(3), None]);
+    assert_eq!(versions(by_author), [None, None, Some(3)]);
+    assert_eq!(versions(AttestationReport { image_id: [0; 16], ..signed }), [None; 3]);
+    assert_eq!(versions(AttestationReport { id_key_digest: [0; 48], ..signed }), [None; 3]);
 }

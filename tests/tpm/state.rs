@@ -10,6 +10,7 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 use snp_abi::program::Role;
 use snp_abi::state::slot_offset;
 use snp_abi::termination::Termination;
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Duration;
@@ -110,6 +111,8 @@ fn a_signed_update_opens_the_state_and_damage_or_another_image_stops_the_boot() 
     ] {
         folder.nsvsm(&Vec::from_iter(["image"].into_iter().chain(arguments.split(' ')))).exits(0);
     }
+    let digest = |image| folder.nsvsm(&["image", "measure", image]).exits(0).stdout;
+    assert_eq!(HashSet::from(["second", "v2", "foreign"].map(digest)).len(), 3);
     assert_contains(&origin(&folder, "first"), "new, in a blank state file");
     assert_refused(&folder, "second", Termination::SVSM_STATE_FOREIGN);
 

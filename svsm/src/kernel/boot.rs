@@ -74,7 +74,9 @@ pub fn boot(c_bit: u32) -> ! {
     heap::add(memory.into_heap());
 
     let hardware = Hardware { machine, cpu: Cpu::new(layout.apic_ids[0], ghcb, boot_pages, features) };
-    if let Some(Err(reason)) = machine.programs.as_ref().map(|it| it.start(&hardware, &hardware.cpu)) {
+    if let Some(programs) = &machine.programs
+        && let Err(reason) = programs.start(&hardware, &hardware.cpu, &parameters.state_signer)
+    {
         terminate(reason, "L1 was not started");
     }
     let svsm = layout.create_l1(&hardware, &cpuid, l1_vmsa).unwrap_or_else(|error| refuse(error));

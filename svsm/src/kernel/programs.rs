@@ -82,15 +82,16 @@ impl Programs {
 
     /// The disk is written only once both programs have taken their states.
     #[inline(never)]
-    pub fn start(&self, platform: &dyn Platform, cpu: &Cpu) -> Result<(), Termination> {
+    pub fn start(&self, platform: &dyn Platform, cpu: &Cpu, signer: &[u8; 48]) -> Result<(), Termination> {
         let mut tpm = self.running[Role::Tpm as usize].lock();
         let mut variables = self.running[Role::Variables as usize].lock();
         let mut sizes = [0; 2];
         let disk = disk::open(cpu.ghcb);
         let mut origin = "new, and not kept: the host has no disk for them";
         if disk.is_present() {
-            let signed_version =
-                Chip::signed_version(platform).map_err(|Unavailable| Termination::SVSM_NO_STATE_KEY)?;
+            let report =
+                platform.report(&[0; 64], &mut []).map_err(|Unavailable| Termination::SVSM_NO_STATE_KEY)?;
+            let signed_version = Chip::signed_version(&report, signer);
             let buffers = [&mut tpm.program.mailbox().state, &mut variables.program.mailbox().state];
             let store;
             (store, sizes) = Store::open(&disk, &Chip { platform, signed_version }, buffers)?;

@@ -1,8 +1,9 @@
-//! The key of the state file. It follows the SVSM's digest, or if that is signed with an image id, its signer.
+//! The key of the state file. It follows the SVSM's digest, or the signer that this digest names.
 
 use hkdf::Hkdf;
 use sha2::Sha384;
 use snp_abi::message::{KeyFields, KeyRequest};
+use snp_abi::report::{AttestationReport, KeyInfo};
 use svsm_ext::{Platform, Unavailable};
 
 /// A new label would lock every state file. No label of a nested guest's key starts like it.
@@ -27,11 +28,14 @@ pub struct Chip<'a> {
 }
 
 impl Chip<'_> {
-    /// The security version, if the image is signed. Without an id, an update could not be told from another program
-    /// of the same signer.
-    pub fn signed_version(platform: &dyn Platform) -> Result<Option<u32>, Unavailable> {
-        let report = platform.report(&[0; 64], &mut [])?;
-        Ok((report.id_key_digest != [0; 48] && report.image_id != [0; 16]).then_some(report.guest_svn))
+    /// The security version, if the image is signed by the `signer` of its boot parameters, with an image id.
+    ///
+    /// The host can sign any image without changing its digest. Were any signer followed, a verifier that checks only
+    /// the digest would trust a TPM whose state the host opens with an image of its own.
+    pub fn signed_version(report: &AttestationReport, signer: &[u8; 48]) -> Option<u32> {
+        let has_author = report.key_info.contains(KeyInfo::AUTHOR_KEY);
+        let actual = if has_author { &report.author_key_digest } else { &report.id_key_digest };
+        (*signer != [0; 48] && actual == signer && report.image_id != [0; 16]).then_some(report.guest_svn)
     }
 }
 
