@@ -1,7 +1,8 @@
 //! Descriptor tables and exceptions.
 //!
 //! Two things return: a fault in a touch of guest memory, and #HV, which is all that the host can inject.
-//! An exception in user mode ends that program's run. Every other one ends the VM. Interrupts stay off for good.
+//! An exception in user mode, but for #DF, ends that program's run.
+//! Every other one ends the VM. Interrupts stay off for good.
 
 use super::memory::Stack;
 use alloc::boxed::Box;
@@ -49,6 +50,7 @@ static IDT: Once<Idt> = Once::new();
 global_asm!(
     include_str!("traps.s"),
     with_error_code = const WITH_ERROR_CODE,
+    double_fault = const ExceptionVector::Double as u8,
     page_fault = const ExceptionVector::Page as u8,
     vmm_communication = const ExceptionVector::VmmCommunication as u8,
     not_validated = const VC_PAGE_NOT_VALIDATED,

@@ -15,6 +15,9 @@ trap_entries:
 .endr
 
 .Ltrap:
+    # It comes on another stack than leave_program expects, and what it saves is undefined.
+    cmpq ${double_fault}, (%rsp)
+    je 2f
     testb $3, 24(%rsp)
     jnz leave_program
     cmpq ${page_fault}, (%rsp)

@@ -14,7 +14,8 @@ use x86_64::structures::idt::ExceptionVector;
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
-/// The entry's return address. It is not mapped, and not where a null pointer leads.
+/// The entry's return address. It is not mapped, and not where a null pointer leads. Nothing below it may be mapped
+/// either: LDTR is as at reset, so a program could put a call gate there.
 const RETURN: u64 = 0x1_0000;
 const MAILBOX: u64 = 0x10_0000;
 const MAILBOX_PAGES: u64 = size_of::<Mailbox>().div_ceil(PAGE_SIZE) as u64;
