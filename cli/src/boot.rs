@@ -158,7 +158,7 @@ pub fn run(mut arguments: Arguments) -> Outcome {
         machine.shim = Some(StockL1::shim(&parts)?);
     }
     if let Some(state) = state {
-        state.create_if_new(arguments.image.is_none().then_some(image.as_slice()))?;
+        state.prepare(arguments.image.is_none().then_some(image.as_slice()))?;
         machine.state = Some(state.place);
     }
     machine.vcpus = vcpus;

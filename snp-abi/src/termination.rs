@@ -66,6 +66,7 @@ reasons! {
     GUEST_MACHINE = (7, 0x82) "the memory map or the number of vCPUs does not suit the Linux image",
     OVMF_SECURE_BOOT = (7, 0x83) "Secure Boot refused the kernel",
     OVMF_NO_SERVICE = (7, 0x84) "the TPM or the variable store does not answer OVMF",
+    OVMF_NOTHING_TO_BOOT = (7, 0x85) "OVMF found nothing that it can boot",
 }
 
 impl Termination {

@@ -19,7 +19,14 @@ pub struct StateFile {
     name: PathBuf,
     /// Without links.
     pub place: PathBuf,
-    is_new: bool,
+    contents: Contents,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Contents {
+    Missing,
+    Blank,
+    Used,
 }
 
 impl StateFile {
@@ -31,15 +38,12 @@ impl StateFile {
             let is_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
             ensure!(!is_standard(path) && !is_folder, "it must be a regular file");
             let place = destination(path)?;
-            let is_new = !place.try_exists()?;
-            if is_new {
-                NamedTempFile::new_in(folder_of(&place))
-                    .map_err(|error| error.kind())
-                    .map_err(std::io::Error::from)?;
+            let contents = if place.try_exists()? {
+                examine(&place)?
             } else {
-                examine(&place)?;
-            }
-            Ok(Self { name: path.into(), place, is_new })
+                tempfile::tempfile_in(folder_of(&place)).map(|_| Contents::Missing)?
+            };
+            Ok(Self { name: path.into(), place, contents })
         };
         examine().or_cannot("use the state file", path)
     }
@@ -49,19 +53,24 @@ impl StateFile {
         image_beside(&self.name)
     }
 
-    /// Makes the file blank, and keeps `image` beside it. Every block is written, so that a full disk cannot fail the TPM.
-    pub fn create_if_new(&self, image: Option<&[u8]>) -> Result<()> {
-        if !self.is_new {
-            return Ok(());
+    /// Makes a missing file. `default_image` is kept beside one that is still blank.
+    pub fn prepare(&self, default_image: Option<&[u8]>) -> Result<()> {
+        if self.contents == Contents::Missing {
+            // Every block is written, so that a full disk cannot fail the TPM later.
+            let mut blank = vec![0; FILE_SIZE];
+            blank[..size_of::<Header>()].copy_from_slice(Header::blank().as_bytes());
+            create(&self.place, &blank)?;
         }
-        let mut blank = vec![0; FILE_SIZE];
-        blank[..size_of::<Header>()].copy_from_slice(Header::blank().as_bytes());
-        if let Some(image) = image {
-            create(&destination(&self.image())?, image)?;
-            let name = self.name.display();
-            eprintln!("note: {name} is new. Keep {name}.igvm with it: no other image opens it");
+        let name = self.name.display();
+        match (self.contents, default_image) {
+            (Contents::Used, _) => {}
+            (_, None) => eprintln!("note: {name} gets a new TPM"),
+            (_, Some(image)) => {
+                create(&destination(&self.image())?, image)?;
+                eprintln!("note: {name} gets a new TPM. Keep {name}.igvm with it: no other image opens it");
+            }
         }
-        create(&self.place, &blank)
+        Ok(())
     }
 }
 
@@ -73,7 +82,7 @@ fn folder_of(place: &Path) -> &Path {
     place.parent().unwrap_or(place)
 }
 
-fn examine(place: &Path) -> Result<()> {
+fn examine(place: &Path) -> Result<Contents> {
     let metadata = place.metadata()?;
     ensure!(metadata.is_file(), "it is not a regular file");
     // Root could open it for writing whatever its mode.
@@ -87,13 +96,13 @@ fn examine(place: &Path) -> Result<()> {
         bail!("another VM has it open");
     }
     let mut start = Vec::new();
-    file.take(Header::MAGIC.len() as u64).read_to_end(&mut start)?;
+    file.take(size_of::<Header>() as u64).read_to_end(&mut start)?;
     let remedy = "Restore it from a backup, or for a new TPM name a file that does not exist";
     let size = metadata.len();
     ensure!(size != 0, "it is empty. {remedy}");
-    ensure!(start == Header::MAGIC, "it is no state file, or is damaged. {remedy}");
+    ensure!(start.starts_with(&Header::MAGIC), "it is no state file, or is damaged. {remedy}");
     ensure!(size >= FILE_SIZE as u64, "it is damaged: it has {size} of {FILE_SIZE} bytes. {remedy}");
-    Ok(())
+    Ok(if start == Header::blank().as_bytes() { Contents::Blank } else { Contents::Used })
 }
 
 /// Whole or not at all, and never in place of a file that another run has made meanwhile.

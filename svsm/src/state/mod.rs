@@ -72,6 +72,8 @@ impl Store {
                 read_part(disk, &old_key, role, part, buffer)?;
             }
         }
+        // A VM that was killed may have left this header only in the host's cache, and the older one's slots are next to go.
+        disk.flush().map_err(|Unavailable| Termination::SVSM_STATE_DISK)?;
         header.security_version = running;
         Ok((Self { header: Some(header), key }, header.parts.map(|part| part.size as usize)))
     }
