@@ -47,7 +47,7 @@ VOID LockTpm (VOID)
   EFI_TCG2_PROTOCOL                 *Tcg2;
   EFI_TCG2_BOOT_SERVICE_CAPABILITY  Capability = { .Size = sizeof (Capability) };
 
-  // edk2 would load images unmeasured without this protocol. The platform hierarchy could change the banks or clear the TPM.
+  // Without this protocol edk2 loads images unmeasured. The platform hierarchy could change the banks or clear the TPM.
   if (EFI_ERROR (gBS->LocateProtocol (&gEfiTcg2ProtocolGuid, NULL, (VOID **)&Tcg2)) ||
       EFI_ERROR (Tcg2->GetCapability (Tcg2, &Capability)) ||
       !Capability.TPMPresentFlag ||
@@ -69,22 +69,17 @@ STATIC BOOLEAN SecureBootIsOn (VOID)
   return Value == SECURE_BOOT_MODE_ENABLE;
 }
 
-STATIC VOID NORETURN PowerOff (VOID)
-{
-  for ( ; ;) {
-    gRT->ResetSystem (EfiResetShutdown, EFI_NOT_FOUND, 0, NULL);
-  }
-}
-
 STATIC VOID NORETURN OnKernelFailure (EFI_STATUS Status)
 {
   // After a refusal an older shim looks for its key manager, and returns the result of that.
-  if (SecureBootIsOn () && (Status == EFI_ACCESS_DENIED || Status == EFI_SECURITY_VIOLATION || Status == EFI_NOT_FOUND)) {
+  BOOLEAN  Refused = Status == EFI_ACCESS_DENIED || Status == EFI_SECURITY_VIOLATION || Status == EFI_NOT_FOUND;
+
+  if (Refused && SecureBootIsOn ()) {
     EndVm (END_SECURE_BOOT);
   }
 
   AsciiPrint ("OVMF cannot boot the kernel, which must be an EFI application: %r\n", Status);
-  PowerOff ();
+  EndVm (END_NOTHING_TO_BOOT);
 }
 
 VOID BootGivenKernel (VOID)
@@ -125,6 +120,5 @@ VOID NORETURN GiveUp (VOID)
     EndVm (END_SECURE_BOOT);
   }
 
-  AsciiPrint ("OVMF found nothing to boot\n");
-  PowerOff ();
+  EndVm (END_NOTHING_TO_BOOT);
 }

@@ -94,10 +94,18 @@ VOID BeShimsSecondStage (EFI_HANDLE Image, ON_FAILURE *OnFailure)
   EFI_LOADED_IMAGE_PROTOCOL  *Loaded;
   EFI_HANDLE                 Volume = NULL;
 
-  if (!EFI_ERROR (gBS->HandleProtocol (Image, &gEfiLoadedImageProtocolGuid, (VOID **)&Loaded)) &&
-      StrCmp (((FILEPATH_DEVICE_PATH *)Loaded->FilePath)->PathName, L"shim") == 0 &&
-      !EFI_ERROR (gBS->InstallProtocolInterface (&Volume, &gEfiSimpleFileSystemProtocolGuid, EFI_NATIVE_INTERFACE, &mVolume)))
+  if (EFI_ERROR (gBS->HandleProtocol (Image, &gEfiLoadedImageProtocolGuid, (VOID **)&Loaded)) ||
+      StrCmp (((FILEPATH_DEVICE_PATH *)Loaded->FilePath)->PathName, L"shim") != 0)
   {
+    return;
+  }
+
+  // shim complains of a volume without a device path.
+  EFI_STATUS  Status = gBS->InstallMultipleProtocolInterfaces (
+    &Volume, &gEfiSimpleFileSystemProtocolGuid, &mVolume,
+    &gEfiDevicePathProtocolGuid, FileDevicePath (Loaded->DeviceHandle, L"second stage"), NULL);
+
+  if (!EFI_ERROR (Status)) {
     CopyMem (&mShim, Loaded, sizeof (mShim));
     mOnFailure           = OnFailure;
     Loaded->DeviceHandle = Volume;

@@ -8,8 +8,9 @@
 #define SVSM_UEFI_REQUEST  0x400000001ULL
 
 // Reasons of set 7.
-#define END_SECURE_BOOT  0x83
-#define END_NO_ANSWER    0x84
+#define END_SECURE_BOOT      0x83
+#define END_NO_ANSWER        0x84
+#define END_NOTHING_TO_BOOT  0x85
 
 // Makes a call through this vCPU's calling area, and says whether it succeeded.
 BOOLEAN SvsmCall (VOID *CallingArea, UINT64 Call, UINT64 Rcx, UINT64 Rdx);

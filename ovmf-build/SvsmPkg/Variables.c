@@ -41,7 +41,8 @@ STATIC EFI_STATUS Exchange (EFI_MM_COMMUNICATE_HEADER *Message)
   return Answered ? EFI_SUCCESS : EFI_DEVICE_ERROR;
 }
 
-STATIC EFI_STATUS EFIAPI Communicate (CONST EFI_MM_COMMUNICATION2_PROTOCOL *This, VOID *Physical, VOID *Virtual, UINTN *Size)
+STATIC EFI_STATUS EFIAPI Communicate (
+  CONST EFI_MM_COMMUNICATION2_PROTOCOL *This, VOID *Physical, VOID *Virtual, UINTN *Size)
 {
   EFI_MM_COMMUNICATE_HEADER  *Message = Virtual;
 
@@ -74,14 +75,15 @@ EFI_STATUS EFIAPI VariablesEntry (EFI_HANDLE Image, EFI_SYSTEM_TABLE *SystemTabl
 {
   EFI_EVENT  Event;
 
-  // The variable driver waits for the last two protocols, which say that the store can be read and written.
   if (EFI_ERROR (RuntimeCallInit (Image)) ||
-      EFI_ERROR (gBS->CreateEventEx (EVT_NOTIFY_SIGNAL, TPL_CALLBACK, OnEndOfDxe, NULL, &gEfiEndOfDxeEventGroupGuid, &Event)) ||
-      EFI_ERROR (gBS->InstallMultipleProtocolInterfaces (&Image, &gEfiMmCommunication2ProtocolGuid, &mProtocol,
-                                                         &gEfiSmmVariableProtocolGuid, NULL, &gSmmVariableWriteGuid, NULL, NULL)))
+      EFI_ERROR (gBS->CreateEventEx (
+        EVT_NOTIFY_SIGNAL, TPL_CALLBACK, OnEndOfDxe, NULL, &gEfiEndOfDxeEventGroupGuid, &Event)))
   {
     EndVm (END_NO_ANSWER);
   }
 
-  return EFI_SUCCESS;
+  // The variable driver waits for the last two protocols, which say that the store can be read and written.
+  return gBS->InstallMultipleProtocolInterfaces (
+    &Image, &gEfiMmCommunication2ProtocolGuid, &mProtocol,
+    &gEfiSmmVariableProtocolGuid, NULL, &gSmmVariableWriteGuid, NULL, NULL);
 }

@@ -49,7 +49,7 @@ INF SvsmPkg/Variables.inf\
 INF MdeModulePkg/Universal/Variable/RuntimeDxe/VariableSmmRuntimeDxe.inf\
 INF SecurityPkg/Tcg/Tcg2Dxe/Tcg2Dxe.inf'
 # Each boot unpacks and hashes the DXE volume's padding too.
-edit $fdf 's/^0x100000\|0xE80000/0x100000|0x300000/'
+edit $fdf 's/^0x100000\|0xE80000/0x100000|0x340000/'
 
 # The TPM is always there, so nothing has to look for one first.
 edit SecurityPkg/Tcg/Tcg2Pei/Tcg2Pei.inf 's/^  gEfiTpmDeviceSelectedGuid/  gEfiPeiMemoryDiscoveredPpiGuid/'
@@ -60,8 +60,11 @@ edit OvmfPkg/PlatformPei/Platform.c 's/PlatformCmosRead8 \(0xF\) == 0xFE/FALSE/'
 edit OvmfPkg/Library/CcExitLib/CcExitVcHandler.c 's/Regs->Rax == MSR_SVSM_CAA/(UINT32)Regs->Rcx == MSR_SVSM_CAA/'
 # This copies events from the host into the log.
 edit OvmfPkg/PlatformPei/Platform.c '/^ *PlatformIdInitialization \(/d'
-# A driver would go into PCR 2, and could then fill PCR 4 as it likes. Without these cases, one from outside is refused.
-edit SecurityPkg/Library/DxeTpm2MeasureBootLib/DxeTpm2MeasureBootLib.c '/case EFI_IMAGE_SUBSYSTEM_EFI_.*_DRIVER:/,/break;/d'
+# Only applications may come from outside. A driver would go into PCR 2, and could then fill PCR 4 as it likes. An image of
+# any other kind would pass unmeasured.
+measure=SecurityPkg/Library/DxeTpm2MeasureBootLib/DxeTpm2MeasureBootLib.c
+edit $measure '/case EFI_IMAGE_SUBSYSTEM_EFI_.*_DRIVER:/,/break;/d'
+edit $measure '/switch \(ImageType\)/,/default:/s/default:/& Status = EFI_UNSUPPORTED;/'
 # The consoles are found anew at each boot, and storing them would cost several writes to the state each time.
 edit MdeModulePkg/Library/UefiBootManagerLib/BmConsole.c 's/\(ConsoleType < ConInDev\) \? EFI_VARIABLE_NON_VOLATILE : 0/0/'
 
