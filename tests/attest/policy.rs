@@ -140,6 +140,12 @@ fn a_direct_boot_is_pinned_in_the_last_svsm_and_only_from_efi_programs() {
         .unwrap();
     folder.write("cut", &folder.read("vmlinuz")[..1 << 20]);
     folder.write("empty", "");
+    let mut older = folder.read("vmlinuz");
+    let name = memchr::memmem::find(&older, b"LOADED_IMAGE::").unwrap();
+    older[name] = 0;
+    folder.write("older", older);
+    std::fs::rename(folder.path("svsm"), folder.path("release")).unwrap();
+    folder.nsvsm(&["image", "build", "tpm", "-o", "svsm"]).exits(0);
     let write = |options: &str| attest(&folder, &format!("policy {options}"));
     let text = write("svsm guest --kernel vmlinuz --shim vmlinuz --initrd ovmf --append é").exits(0).stdout;
     let first = text.split("\n[[level]]").nth(1).unwrap();
@@ -152,6 +158,9 @@ fn a_direct_boot_is_pinned_in_the_last_svsm_and_only_from_efi_programs() {
     for (options, message) in [
         ("svsm --kernel cut", "the kernel is not a whole 64-bit EFI program"),
         ("svsm --kernel vmlinuz --shim ovmf", "the shim is not"),
+        ("svsm --kernel older", "does not measure its command line"),
+        ("svsm --kernel vmlinuz --append initrd=file", "give it with --initrd"),
+        ("release --kernel vmlinuz", "no TPM"),
         ("svsm --initrd ovmf", "--kernel"),
         ("ovmf --vcpus 1 --kernel vmlinuz", "no TPM"),
         ("svsm svsm --allow-keyed --kernel vmlinuz", "--any-kernel"),

@@ -109,17 +109,20 @@ pub fn levels_of_evidence(evidence: &Evidence, choices: Choices) -> Result<Vec<E
     let mut levels = Expected::like(evidence);
     if let Some((tpm, index)) = evidence.tpm().zip(evidence.last_svsm()) {
         levels[index].boot = replay(tpm, &mut Findings::default()).as_ref().and_then(BootPins::like);
-        require(levels[index].boot.is_some(), "its event log does not lead to its PCRs, or has no kernel")?;
+        require(
+            levels[index].boot.is_some(),
+            "its event log does not lead to its PCRs, or lacks the kernel, its command line or its initrd",
+        )?;
     }
     with_choices(levels, choices)
 }
 
 /// Has the last SVSM among `levels`, which are those of `plans`, demand this boot of its L1.
 pub fn expect_boot(levels: &mut [Expected], plans: &[&Plan], boot: BootPins) -> Result<()> {
-    let ends_in_svsm = plans.last().is_some_and(|plan| matches!(plan.role(), Role::Svsm { .. }));
-    match levels.iter_mut().nth_back(usize::from(!ends_in_svsm)) {
-        Some(level) => level.boot = Some(boot),
-        None => bail!("the image is not the SVSM, so it has no TPM to measure a kernel"),
+    let last_svsm = plans.iter().rposition(|plan| matches!(plan.role(), Role::Svsm { .. }));
+    match last_svsm.filter(|&index| plans[index].has_tpm()) {
+        Some(index) => levels[index].boot = Some(boot),
+        None => bail!("the image has no TPM to measure a kernel: build one with `nsvsm image build tpm`"),
     }
     Ok(())
 }

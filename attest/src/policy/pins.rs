@@ -7,6 +7,9 @@ use crate::tpm::{Digest, MeasuredBoot};
 /// Secure Boot's keys.
 const KEYS: Pcr = Pcr(7);
 
+/// Has Linux's stub read a file without measuring it, unless the firmware or a boot loader supplies an initrd.
+const INITRD_FILE: &str = "initrd=";
+
 /// What one boot of L1 measures.
 #[derive(Clone, Debug)]
 pub struct BootPins {
@@ -29,6 +32,17 @@ impl BootPins {
         append: &str,
     ) -> Result<Self, crate::InputError> {
         let initrd = initrd.filter(|initrd| !initrd.is_empty());
+        let kernel_digest = authenticode("kernel", kernel)?;
+        // The name of the stub's event. An older kernel would leave PCR 9 for the host's initrd to fill.
+        const MEASURES: &[u8] = b"LOADED_IMAGE::LoadOptions";
+        if !kernel.windows(MEASURES.len()).any(|bytes| bytes == MEASURES) {
+            evidence::bail!("the kernel does not measure its command line, as Linux does from 6.1 on");
+        }
+        if initrd.is_none() && append.contains(INITRD_FILE) {
+            evidence::bail!(
+                "Linux would not measure the file that {INITRD_FILE} names: give it with --initrd"
+            );
+        }
         // OVMF makes a character of each byte.
         let mut command_line = String::from_iter(append.bytes().map(char::from));
         if initrd.is_some() {
@@ -38,15 +52,23 @@ impl BootPins {
             disk_boot: false,
             secure_boot: false,
             boot_loaders: Vec::from_iter(shim.map(|shim| authenticode("shim", shim)).transpose()?),
-            kernel: Some(authenticode("kernel", kernel)?),
+            kernel: Some(kernel_digest),
             initrd: initrd.map(crate::tpm::sha256),
             command_line: Some(command_line),
             pcrs: Vec::new(),
         })
     }
 
-    /// For the same boot again. `None` if it measured no kernel.
+    /// For the same boot again. `None` unless it measured its kernel, its command line and any initrd.
     pub fn like(boot: &MeasuredBoot) -> Option<Self> {
+        let has_grub = !boot.is_direct && boot.pcrs[COMMANDS.0] != [0; 32];
+        let linux_measured = match &boot.command_line {
+            Some(line) => !boot.files.is_empty() && (boot.initrd.is_some() || !line.contains(INITRD_FILE)),
+            None => boot.is_direct && boot.initrd.is_some(),
+        };
+        if !has_grub && !linux_measured {
+            return None;
+        }
         let is_plain = boot.is_direct && boot.command_line.is_some() && boot.files.len() <= 2;
         let pcrs = [
             (DRIVERS, !boot.drivers.is_empty()),

@@ -393,4 +393,18 @@ fn a_policy_from_evidence_accepts_that_boot_and_no_other() {
     }
     let edited = anchor().with_tpm(Tpm { log: event_log(&from_disk()), ..quoted(&direct()) });
     assert_error(levels_of_evidence(&edited, Choices::default()), "does not lead to its PCRs");
+
+    // Each would take any initrd.
+    let start = |events: &[Event]| [vec![Event::secure_boot(false)], events.to_vec()].concat();
+    let kernel = [Event::program(KERNEL)];
+    let line = "initrd=\\file";
+    let unmeasured = [
+        [start(&kernel), Event::ready_to_boot()].concat(),
+        [start(&kernel), Event::ready_to_boot(), vec![Event::command_line(line)]].concat(),
+        [start(&Event::ready_to_boot()), kernel.to_vec(), vec![Event::command_line(line)]].concat(),
+    ];
+    for events in unmeasured {
+        let evidence = anchor().with_tpm(Tpm { command_line: Some(line.into()), ..quoted(&events) });
+        assert_error(levels_of_evidence(&evidence, Choices::default()), "its command line or its initrd");
+    }
 }
