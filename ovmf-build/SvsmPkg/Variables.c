@@ -35,8 +35,6 @@ STATIC EFI_STATUS Exchange (EFI_MM_COMMUNICATE_HEADER *Message)
     EndVm (END_NO_ANSWER);
   }
 
-  // The operating system can read this buffer, but not every variable.
-  ZeroMem (mBuffer, HEADER_SIZE + Length);
   SetInterruptState (Interrupts);
   return Answered ? EFI_SUCCESS : EFI_DEVICE_ERROR;
 }
