@@ -36,6 +36,9 @@ mod relocatable;
 mod sealing;
 mod svsm;
 mod tpm {
+    mod identity;
     mod isolation;
+    mod luks;
     mod state;
+    mod tools;
 }
