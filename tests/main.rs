@@ -34,6 +34,7 @@ mod package;
 mod released;
 mod relocatable;
 mod sealing;
+mod secure_boot;
 mod svsm;
 mod tpm {
     mod identity;
