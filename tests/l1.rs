@@ -32,7 +32,10 @@ fn one_vcpu_in_512_mib_keeps_floating_point_state_and_is_traced() {
     let folder = Folder::new();
     folder.compile(include_str!("fp_state.c"), "fp_state", &["-mgeneral-regs-only"]);
     let options = ["--copy", "fp_state", "--exit-counts", "counts.json"];
-    let run = under_svsm(&folder, "1", 512, &options, "./fp_state");
+    let script = "./fp_state
+        echo tpm=$(cat /sys/class/misc/nested-svsm/has_vtpm; insmod /lib/modules/nested_svsm_tpm.ko 2>&1; ls /sys/class/tpm)";
+    let run = under_svsm(&folder, "1", 512, &options, script);
+    assert_eq!(run.value("tpm"), "0 insmod: can't insert '/lib/modules/nested_svsm_tpm.ko': No such device");
     assert!(run.value("switches").parse::<u32>().unwrap() >= 200, "{run:?}");
     assert_eq!(run.value("corrupted"), "0");
     let counts: serde_json::Value = serde_json::from_slice(&folder.read("counts.json")).unwrap();

@@ -24,12 +24,19 @@ fn the_package_runs_the_demo_with_no_compiler_for_firmware() {
         .run("bash", &["-c", "source deb/usr/share/bash-completion/completions/nsvsm; complete -p nsvsm"])
         .exits(0);
     assert_contains(&folder.text(&format!("deb/usr/src/nested-svsm-{version}/dkms.conf")), version);
+    for settings in
+        ["lib/dracut/dracut.conf.d/50-nested-svsm.conf", "share/initramfs-tools/modules.d/nested-svsm"]
+    {
+        assert_contains(&folder.text(&format!("deb/usr/{settings}")), "nested_svsm_tpm");
+    }
     folder.run(folder.path("deb/usr/bin/nsvsm-oci"), &["--version"]).exits(0).prints(version);
     assert_contains(
         &folder.text("deb/etc/containers/containers.conf.d/nsvsm-oci.conf"),
         "/usr/bin/nsvsm-oci",
     );
     assert_contains(&folder.text("deb/usr/share/doc/nested-svsm/copyright.edk2"), "BSD-2-Clause-Patent");
+    assert_contains(&folder.text("deb/usr/share/doc/nested-svsm/copyright.libtpms"), "IBM Corp");
+    assert_contains(&folder.text("deb/usr/share/doc/nested-svsm/copyright.openssl"), "Apache License");
 
     // A cache with Debian's kernel, if it is at hand, and no firmware.
     let shared = Cache::open().unwrap();

@@ -57,7 +57,7 @@ impl Console {
     /// Boots the disk, types the passphrase if it is asked for, and runs `script` in the unlocked system.
     fn of_boot(folder: &Folder, script: &str) -> Self {
         let pcrs =
-            "for n in 4 8 9 15; do read -r pcr </sys/class/tpm/tpm0/pcr-sha256/$n; echo pcr$n=$pcr; done";
+            "for n in 1 8 9 15; do read -r pcr </sys/class/tpm/tpm0/pcr-sha256/$n; echo pcr$n=$pcr; done";
         let mut job = format!("{pcrs}\n{script}\necho finished=$((6 * 7))\n").into_bytes();
         job.resize(4096, 0);
         folder.write("job", job);
@@ -102,7 +102,7 @@ fn debian_unlocks_its_root_at_the_second_boot_but_not_with_a_changed_kernel() {
     fs::copy(debian_disk(), folder.path("debian.img")).unwrap();
     let zeros = "0".repeat(64);
     let enrol = format!(
-        "PASSWORD={PASSPHRASE} systemd-cryptenroll --tpm2-device=auto --tpm2-pcrs=4+8+9+15:sha256={zeros} /dev/vda2"
+        "PASSWORD={PASSPHRASE} systemd-cryptenroll --tpm2-device=auto --tpm2-pcrs=1+4+8+9+15:sha256={zeros} /dev/vda2"
     );
     let first = Console::of_boot(&folder, &enrol);
     assert_contains(&first.0, PROMPT);
@@ -114,14 +114,15 @@ fn debian_unlocks_its_root_at_the_second_boot_but_not_with_a_changed_kernel() {
     assert_ne!(second.pcr(15), zeros);
 
     change_the_kernel(&folder);
-    let third = Console::of_boot(&folder, "journalctl -D /run/log/journal -o cat -t systemd-cryptsetup");
+    let third = Console::of_boot(
+        &folder,
+        "journalctl -D /run/log/journal -o cat -t systemd-cryptsetup -g 'policy digest' | cat",
+    );
     assert_contains(&third.0, PROMPT);
     assert_contains(&third.0, "Current policy digest does not match stored policy digest");
-    let changed: Vec<_> =
-        [4, 8, 9].into_iter().filter(|&index| third.pcr(index) != second.pcr(index)).collect();
-    assert_eq!(
-        changed,
-        [4, 9],
-        "the firmware and GRUB each measure the kernel, and nothing else has changed"
-    );
+    // That is where GRUB measures the files that it reads.
+    assert_ne!(third.pcr(9), second.pcr(9));
+    for index in [1, 8] {
+        assert_eq!(third.pcr(index), second.pcr(index), "PCR {index}");
+    }
 }

@@ -35,6 +35,9 @@ for unit in dracut-cmdline dracut-cmdline-ask dracut-initqueue initrd-udevadm-cl
     ln -s /dev/null "$units/$unit.service"
 done
 printf '[Service]\nExecStart=\nExecStart=modprobe virtio_blk\n' >$units/systemd-udev-trigger.service.d/disks.conf
+# Only then does systemd's journal say why the TPM kept a key.
+mkdir $units/systemd-cryptsetup@.service.d
+printf '[Service]\nEnvironment=SYSTEMD_LOG_LEVEL=debug\n' >$units/systemd-cryptsetup@.service.d/debug.conf
 dracut --quiet --no-hostonly --no-early-microcode --lz4 --include /lean / --drivers virtio_blk \
     --modules "systemd systemd-initrd dracut-systemd kernel-modules base" /initrd "$release"
 
@@ -49,8 +52,8 @@ chmod +x /system/init
 rm -r /system/usr/share
 
 cat >/grub.cfg <<END
-linux /vmlinuz root=/dev/mapper/root ro init=/init rd.shell=0 rd.emergency=poweroff console=ttyS0 quiet panic=-1 \
-no_timer_check pci=lastbus=0 cryptomgr.notests fsck.mode=skip
+linux /vmlinuz root=/dev/mapper/root console=ttyS0 rd.shell=0 rd.emergency=poweroff systemd.import_credentials=no \
+ro init=/init quiet panic=-1 no_timer_check pci=lastbus=0 cryptomgr.notests fsck.mode=skip
 initrd /initrd
 boot
 END
