@@ -36,6 +36,7 @@ mod relocatable;
 mod sealing;
 mod svsm;
 mod tpm {
+    mod identity;
     mod isolation;
     mod luks;
     mod state;
