@@ -53,7 +53,7 @@ rm -r /system/usr/share
 
 cat >/grub.cfg <<END
 linux /vmlinuz root=/dev/mapper/root console=ttyS0 rd.shell=0 rd.emergency=poweroff systemd.import_credentials=no \
-ro init=/init quiet panic=-1 no_timer_check pci=lastbus=0 cryptomgr.notests fsck.mode=skip
+module_blacklist=efivarfs ro init=/init quiet panic=-1 no_timer_check pci=lastbus=0 cryptomgr.notests fsck.mode=skip
 initrd /initrd
 boot
 END
