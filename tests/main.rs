@@ -34,12 +34,12 @@ mod package;
 mod released;
 mod relocatable;
 mod sealing;
-mod secure_boot;
 mod svsm;
 mod tpm {
     mod identity;
     mod isolation;
     mod luks;
+    mod secure_boot;
     mod state;
     mod tools;
 }

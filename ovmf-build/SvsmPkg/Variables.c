@@ -50,9 +50,16 @@ STATIC EFI_STATUS EFIAPI Communicate (
 
   EFI_STATUS  Status = Exchange (Message);
 
-  // The variable driver looks only at the status in the message, which would still be that of its last request.
   if (EFI_ERROR (Status) && CompareGuid (&Message->HeaderGuid, &gEfiSmmVariableProtocolGuid)) {
-    ((SMM_VARIABLE_COMMUNICATE_HEADER *)Message->Data)->ReturnStatus = Status;
+    SMM_VARIABLE_COMMUNICATE_HEADER  *Request = (VOID *)Message->Data;
+
+    // A store that has not heard of it would let the operating system write what only boot loaders may.
+    if (Request->Function == SMM_VARIABLE_FUNCTION_EXIT_BOOT_SERVICE) {
+      EndVm (END_NO_ANSWER);
+    }
+
+    // The variable driver looks only at the status in the message, which would still be that of its last request.
+    Request->ReturnStatus = Status;
   }
 
   return Status;

@@ -1,14 +1,6 @@
 # shellcheck shell=bash
-# Builds the TPM platform, as a continuation of ../build.sh once that has set edk2 up. docs/internals/ovmf.md says why.
+# The platform that measures what it boots. docs/internals/ovmf.md says why.
 dsc=OvmfPkg/OvmfPkgX64.dsc fdf=OvmfPkg/OvmfPkgX64.fdf
-
-# edit FILE SED_SCRIPT. An edit that no longer applies would leave a hole without a word.
-edit() {
-    local before
-    before=$(cksum <"$1")
-    sed -i -E "$2" "$1"
-    [ "$(cksum <"$1")" != "$before" ] || { echo "$1 has changed: '$2' does nothing" >&2 && exit 1; }
-}
 
 # Takes a module out of the list of what is built, with its block of options.
 unlist() {
@@ -56,8 +48,6 @@ edit SecurityPkg/Tcg/Tcg2Pei/Tcg2Pei.inf 's/^  gEfiTpmDeviceSelectedGuid/  gEfiP
 # The host's CMOS could claim a resume from S3, which measures nothing.
 edit OvmfPkg/Sec/SecMain.c 's/CmosRead8 \(0xF\) == 0xFE/FALSE \&\& &/'
 edit OvmfPkg/PlatformPei/Platform.c 's/PlatformCmosRead8 \(0xF\) == 0xFE/FALSE/'
-# OVMF's #VC handler looks for the calling area's MSR in the wrong register, and so would let the host answer.
-edit OvmfPkg/Library/CcExitLib/CcExitVcHandler.c 's/Regs->Rax == MSR_SVSM_CAA/(UINT32)Regs->Rcx == MSR_SVSM_CAA/'
 # This copies events from the host into the log.
 edit OvmfPkg/PlatformPei/Platform.c '/^ *PlatformIdInitialization \(/d'
 # Only applications may come from outside. A driver would go into PCR 2, and could then fill PCR 4 as it likes. An image of
@@ -65,6 +55,9 @@ edit OvmfPkg/PlatformPei/Platform.c '/^ *PlatformIdInitialization \(/d'
 measure=SecurityPkg/Library/DxeTpm2MeasureBootLib/DxeTpm2MeasureBootLib.c
 edit $measure '/case EFI_IMAGE_SUBSYSTEM_EFI_.*_DRIVER:/,/break;/d'
 edit $measure '/switch \(ImageType\)/,/default:/s/default:/& Status = EFI_UNSUPPORTED;/'
+# A program that SysPrep#### names starts before the firmware is ready to boot. Its PCR 4 could then be made to look like
+# that of a direct boot. Driver#### and PlatformRecovery#### go with it.
+edit MdeModulePkg/Universal/BdsDxe/BdsEntry.c '/^ +ProcessLoadOptions \(LoadOptions, LoadOptionCount\);/d'
 # The consoles are found anew at each boot, and storing them would cost several writes to the state each time.
 edit MdeModulePkg/Library/UefiBootManagerLib/BmConsole.c 's/\(ConsoleType < ConInDev\) \? EFI_VARIABLE_NON_VOLATILE : 0/0/'
 

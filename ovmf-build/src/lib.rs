@@ -2,16 +2,15 @@
 
 #![deny(missing_docs)]
 
-mod package;
+mod files;
 mod pin;
 
 use anyhow::{Context, Result};
 use artifacts::{Cache, PinnedSource, step, tool};
+use files::File;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-const RECIPE: &str = include_str!("../build.sh");
-/// Where the recipe has set edk2 up, and turns to edk2's own platforms.
-const AFTER_SETUP: &str = "if [ \"$platform\" = amdsev ]";
 const IMAGE: &str = "OVMF.fd";
 const SOURCE: PinnedSource = PinnedSource {
     package: "edk2",
@@ -37,10 +36,8 @@ impl Platform {
     /// else from the one that `$NSVSM_EDK2_SOURCE` names, else from Debian.
     pub fn build(self, cache: &Cache, tarballs: Option<&Path>) -> Result<PathBuf> {
         let name = self.name();
-        let mut key = SOURCE.key().with(self.recipe()?).with(toolchain()?);
-        if self == Self::Tpm {
-            key = package::add_to(key);
-        }
+        let key =
+            self.files().fold(SOURCE.key(), |key, (path, text)| key.with(path).with(text)).with(toolchain()?);
         let entry = cache.entry(name, &key, |entry| {
             let tarballs = SOURCE.get(cache, tarballs)?;
             let title = format!("Building OVMF ({name}) from edk2 {} (once, several minutes)", pin::VERSION);
@@ -57,22 +54,28 @@ impl Platform {
         }
     }
 
-    fn recipe(self) -> Result<String> {
-        if self != Self::Tpm {
-            return Ok(RECIPE.into());
+    fn own_files(self) -> &'static [File] {
+        match self {
+            Self::Ovmf => files::OVMF,
+            Self::AmdSev => files::AMD_SEV,
+            Self::Tpm => files::TPM,
         }
-        let (setup, _) = RECIPE.split_once(AFTER_SETUP).context("build.sh has no end to its setup")?;
-        Ok(format!("{setup}{}", package::BUILD))
+    }
+
+    fn files(self) -> impl Iterator<Item = &'static File> {
+        files::COMMON.iter().chain(self.own_files())
     }
 
     fn compile(self, tarballs: &[PathBuf], output: &Path) -> Result<()> {
         let folder = tool::build_folder("ovmf")?;
-        if self == Self::Tpm {
-            package::write_into(folder.path())?;
+        for (path, text) in self.files() {
+            let path = folder.path().join(path);
+            path.parent().map(fs::create_dir_all).transpose()?;
+            fs::write(path, text)?;
         }
         let mut command = tool::isolated("bash");
-        command.args(["-c", &self.recipe()?, "build.sh"]).args(tarballs);
-        tool::run(command.arg(output).arg(self.name()).current_dir(&folder).env("HOME", folder.path()))
+        command.arg(files::COMMON[0].0).args(tarballs).arg(output).arg(self.own_files()[0].0);
+        tool::run(command.current_dir(&folder).env("HOME", folder.path()))
     }
 }
 

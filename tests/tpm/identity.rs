@@ -1,14 +1,14 @@
 //! L1's identity: a quote from the stock L1, verified outside against a predicted policy.
 
 use crate::harness::attest::json;
-use crate::harness::{Finished, Folder, NSVSM};
+use crate::harness::{Folder, NSVSM};
 use igvm_images::Plan;
 use nsvsm_attest::{Evidence, Tpm};
 use test_ca::tpm::QuotingKey;
 use vm::{Job, Parts, StockL1};
 
 /// Needs the sample guest as `guest.igvm`. Prints each piece of evidence on one line.
-pub const SCRIPT: &str = r#"
+const SCRIPT: &str = r#"
     nsvsm attest request --tpm --nonce c0ffee -o identity
     nsvsm guest run guest.igvm --nonce beef --evidence guest >/dev/null
     nsvsm attest request --tpm --add-to guest -o nested
@@ -16,14 +16,18 @@ pub const SCRIPT: &str = r#"
     echo "append=$(sed 's/ initrd=initrd$//' /proc/cmdline)"
 "#;
 
-/// `run` is what [`Folder::in_l1`] gave for `files` and `script`, which includes [`SCRIPT`], under `tpm.igvm`.
-pub fn check(folder: &Folder, files: &[(&str, &[u8])], script: &str, run: &Finished) {
+#[test]
+fn a_predicted_boot_verifies_and_each_change_has_its_own_reason() {
+    let folder = Folder::new();
+    folder.nsvsm(&["image", "build", "tpm", "-o", "tpm.igvm"]).exits(0);
     let parts = Parts::open().unwrap();
+    let guest = parts.guest_image("sample").unwrap();
+    let run = folder.in_l1(&["tpm.igvm", "--memory", "512M"], &[("guest.igvm", &guest)], SCRIPT).exits(0);
     let plan = Plan::from_igvm(&folder.read("tpm.igvm")).unwrap();
     folder.write("root.pem", parts.emulator(plan).unwrap().root_pem());
     let l1 = StockL1::prepare(&parts, NSVSM.as_ref()).unwrap();
-    let mut job = Job::new(script);
-    files.iter().for_each(|(name, contents)| job.add_file(name, contents.to_vec()).unwrap());
+    let mut job = Job::new(SCRIPT);
+    job.add_file("guest.igvm", guest).unwrap();
     folder.write("initrd", l1.initramfs(Some(&job)).unwrap());
     let mut kernel = std::fs::read(l1.kernel()).unwrap();
     folder.write("vmlinuz", &kernel);
@@ -81,14 +85,4 @@ pub fn check(folder: &Folder, files: &[(&str, &[u8])], script: &str, run: &Finis
         tpm.signature = key.sign(&tpm.quote);
     };
     assert_eq!(changed(&other_tpm), ["other-tpm"]);
-}
-
-#[test]
-fn a_predicted_boot_verifies_and_each_change_has_its_own_reason() {
-    let folder = Folder::new();
-    folder.nsvsm(&["image", "build", "tpm", "-o", "tpm.igvm"]).exits(0);
-    let guest = Parts::open().unwrap().guest_image("sample").unwrap();
-    let files = [("guest.igvm", &guest[..])];
-    let run = folder.in_l1(&["tpm.igvm"], &files, SCRIPT).exits(0);
-    check(&folder, &files, SCRIPT, &run);
 }
