@@ -2,7 +2,7 @@
 //! a write, and every kind of damage.
 
 use crate::harness::running::Running;
-use crate::harness::{Folder, NSVSM, assert_contains};
+use crate::harness::{Finished, Folder, NSVSM, assert_contains, released};
 use p384::SecretKey;
 use p384::pkcs8::EncodePrivateKey;
 use rand_chacha::ChaCha8Rng;
@@ -12,17 +12,26 @@ use snp_abi::state::slot_offset;
 use snp_abi::termination::Termination;
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, thread};
 
-const SMALL: &str = "--smp 1 --memory 512M --timeout 600";
+/// A small VM, on a chip that never changes.
+fn boot(folder: &Folder, options: &str) -> Command {
+    let mut command = folder.command(NSVSM);
+    command.env("NSVSM_CHIP", Path::new(released::FILES).join("chip"));
+    command.args(format!("boot --smp 1 --memory 512M --timeout 600 {options}").split(' '));
+    command
+}
+
+fn finish(folder: &Folder, options: &str) -> Finished {
+    boot(folder, options).output().unwrap().into()
+}
 
 /// The VM, and the lines of its standard output.
 fn start(folder: &Folder, options: &str, last: &[&str]) -> (Running, impl Iterator<Item = String> + use<>) {
-    let mut command = folder.command(NSVSM);
-    command.arg("boot").args(options.split(' ')).args(SMALL.split(' ')).args(last).stdout(Stdio::piped());
-    let mut running = Running(command.spawn().unwrap());
+    let mut running = Running(boot(folder, options).args(last).stdout(Stdio::piped()).spawn().unwrap());
     let lines = BufReader::new(running.0.stdout.take().unwrap()).split(b'\n');
     (running, lines.map(|line| String::from_utf8_lossy(&line.unwrap()).into_owned()))
 }
@@ -62,8 +71,7 @@ fn what_was_acknowledged_before_a_kill_is_there_at_the_next_boot() {
         assert!(kill > 0 || found == [0; 2]);
         acknowledged = numbers(&lines.nth(3).expect("a write failed"), "stored");
         if kill == 0 {
-            let second = folder.nsvsm(&["boot", "--state", "vm.state", "--run", "true"]);
-            second.exits(2).complains("another VM has it open");
+            finish(&folder, "--state vm.state --run true").exits(2).complains("another VM has it open");
         }
         thread::sleep(Duration::from_micros(random.next_u64() % 300_000));
         kill_qemu(&folder, running);
@@ -71,8 +79,7 @@ fn what_was_acknowledged_before_a_kill_is_there_at_the_next_boot() {
         let whole = lines.filter(|line| line.split_whitespace().count() == 3);
         acknowledged = whole.last().map_or(acknowledged, |line| numbers(&line, "stored"));
     }
-    let arguments = format!("boot {SMALL} {options} --run ./writer");
-    check(&folder.nsvsm(&Vec::from_iter(arguments.split(' '))).exits(0).stdout, acknowledged);
+    check(&finish(&folder, &format!("{options} --run ./writer")).exits(0).stdout, acknowledged);
     assert!(acknowledged[0] >= 2 * kills && acknowledged[1] >= kills);
 }
 
@@ -88,8 +95,7 @@ fn origin(folder: &Folder, image: &str) -> String {
 #[track_caller]
 fn assert_refused(folder: &Folder, image: &str, reason: Termination) {
     let before = folder.read("vm.state");
-    let arguments = format!("boot {image} --state vm.state {SMALL} --run true");
-    folder.nsvsm(&Vec::from_iter(arguments.split(' '))).exits(1).complains(&reason.to_string());
+    finish(folder, &format!("{image} --state vm.state --run true")).exits(1).complains(&reason.to_string());
     assert!(folder.read("vm.state") == before);
 }
 
@@ -116,8 +122,10 @@ fn a_signed_update_opens_the_state_and_damage_or_another_image_stops_the_boot() 
     assert_contains(&origin(&folder, "first"), "new, in a blank state file");
     assert_refused(&folder, "second", Termination::SVSM_STATE_FOREIGN);
 
-    fs::remove_file(folder.path("vm.state")).unwrap();
-    assert_contains(&origin(&folder, "v1"), "new, in a blank state file");
+    // An image that `owner` signed as version 1 made it, on that chip. Every later release must open it.
+    folder.write("vm.state.xz", include_bytes!("version-1.state.xz"));
+    folder.run("xz", &["-df", "vm.state.xz"]).exits(0);
+    assert_contains(&origin(&folder, "v1"), "from the state file");
     assert_refused(&folder, "foreign", Termination::SVSM_STATE_FOREIGN);
     assert_contains(&origin(&folder, "v2"), "from the state file");
     assert_refused(&folder, "v1", Termination::SVSM_STATE_NEWER);

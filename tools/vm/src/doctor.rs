@@ -13,8 +13,14 @@ const SNP_PARAMETER: &str = "/sys/module/kvm_amd/parameters/sev_snp";
 /// Programs and their Debian packages.
 const L1_TOOLS: &[(&str, &str)] =
     &[("setpriv", "util-linux"), ("apt-get", "apt"), ("xz", "xz-utils"), ("make", "make"), ("gcc", "gcc")];
-const OVMF_TOOLS: &[(&str, &str)] =
-    &[("g++", "g++"), ("nasm", "nasm"), ("iasl", "acpica-tools"), ("python3", "python3"), ("patch", "patch")];
+const OVMF_TOOLS: &[(&str, &str)] = &[
+    ("g++", "g++"),
+    ("nasm", "nasm"),
+    ("iasl", "acpica-tools"),
+    ("python3", "python3"),
+    ("patch", "patch"),
+    ("perl", "perl"),
+];
 
 /// One thing that is needed.
 pub struct Finding {
