@@ -59,7 +59,7 @@ fn a_recipe_that_would_not_do_what_it_says_is_refused() {
         ("secure_boot = true\ncertificates = []", "certificates is empty"),
         ("secure_boot = true\ncertificates = ['key.pem']", "it holds no certificate"),
         ("secure_boot = true\ncertificates = ['ec.pem']", "not of an RSA key"),
-        ("secureboot = true", "unknown field"),
+        ("secureboot = true", "unknown key `secureboot`"),
         ("[direct_boot]\nkernel = 'key.pem'", "pin the kernel in a policy"),
     ] {
         folder.write("recipe.toml", format!("version = 1\n[tpm]\n{settings}\n"));
