@@ -1,7 +1,7 @@
 //! The ports of the state's disk, through one CPU's GHCB.
 
 use crate::hw::ghcb::Ghcb;
-use crate::hw::instructions::tsc;
+use crate::hw::instructions::{tsc, wait};
 use snp_abi::state::SECTOR;
 use svsm_ext::Unavailable;
 use svsm_logic::state::ata::{Ata, Ports};
@@ -40,10 +40,7 @@ impl Ports for Link {
     }
 
     fn pause(&self) -> Result<(), Unavailable> {
-        let begin = tsc();
-        while tsc().wrapping_sub(begin) < PAUSE {
-            core::hint::spin_loop();
-        }
-        (begin.wrapping_sub(self.start) < PATIENCE).then_some(()).ok_or(Unavailable)
+        wait(PAUSE);
+        (tsc().wrapping_sub(self.start) < PATIENCE).then_some(()).ok_or(Unavailable)
     }
 }

@@ -1,7 +1,7 @@
 //! Guest requests: the shared pages that carry the [`Channel`], and the lock around both.
 
 use crate::hw::ghcb::Ghcb;
-use crate::hw::instructions::tsc;
+use crate::hw::instructions::{tsc, wait};
 use crate::hw::memory::Memory;
 use crate::hw::shared::Shared;
 use snp_abi::PAGE_SIZE;
@@ -69,12 +69,10 @@ impl Transport for Link<'_> {
         }
     }
 
-    // It spins, since a halt would last for ever on a host that does not deliver VMPL0's timer.
     fn pause(&mut self, ticks: u64) -> bool {
-        let begin = tsc();
-        let has_time = begin.wrapping_sub(self.start) < PATIENCE;
-        while has_time && tsc().wrapping_sub(begin) < ticks {
-            core::hint::spin_loop();
+        let has_time = tsc().wrapping_sub(self.start) < PATIENCE;
+        if has_time {
+            wait(ticks);
         }
         has_time
     }

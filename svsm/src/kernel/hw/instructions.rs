@@ -20,12 +20,20 @@ pub fn tsc() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// Spins, since a halt would last for ever on a host that does not deliver VMPL0's timer.
+pub fn wait(ticks: u64) {
+    let begin = tsc();
+    while tsc().wrapping_sub(begin) < ticks {
+        core::hint::spin_loop();
+    }
+}
+
 pub fn random() -> Option<u64> {
     (0..RDRAND_ATTEMPTS).find_map(|_| {
         let (value, ready): (u64, u8);
         // SAFETY: RDRAND only writes its register, and every CPU with SEV-SNP has it.
         unsafe { asm!("rdrand {}", "setc {}", out(reg) value, out(reg_byte) ready, options(nomem, nostack)) }
-        // Some AMD CPUs have been seen to return only ones and report success.
-        (ready != 0 && value != u64::MAX).then_some(value)
+        // Some AMD CPUs have been seen to return only ones, or only zeros, and report success.
+        (ready != 0 && value != 0 && value != u64::MAX).then_some(value)
     })
 }
