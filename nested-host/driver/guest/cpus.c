@@ -13,17 +13,16 @@
  * To start a CPU, Linux would write a BIOS vector to page 0 and a code to the CMOS, which no SEV-SNP vCPU reads. Only a
  * paravirtual platform can tell it not to, and the flag is read-only by now.
  */
-static int forgo_warm_reset(void)
+static void forgo_warm_reset(void)
 {
 	phys_addr_t flag = slow_virt_to_phys(&x86_platform.legacy.warm_reset);
 	struct page *page = pfn_to_page(PHYS_PFN(flag));
 	void *alias = vmap(&page, 1, VM_MAP, PAGE_KERNEL);
 
 	if (!alias)
-		return -ENOMEM;
+		panic("no memory to turn the warm reset off");
 	*(typeof(x86_platform.legacy.warm_reset) *)(alias + offset_in_page(flag)) = 0;
 	vunmap(alias);
-	return 0;
 }
 
 /*
@@ -32,11 +31,9 @@ static int forgo_warm_reset(void)
  */
 int cpus_init(void)
 {
-	int error = forgo_warm_reset();
 	unsigned int cpu;
 
-	if (error)
-		return error;
+	forgo_warm_reset();
 	for_each_present_cpu(cpu) {
 		if (cpu_online(cpu) || !add_cpu(cpu))
 			continue;
