@@ -52,7 +52,7 @@ impl Memory<'_> {
         require(matches!(record.state(), State::Held | State::GuestInvalid), PageError::Refused)?;
         if record.state() == State::GuestInvalid {
             self.reserve(span)?;
-            self.ask_for_private(span, record);
+            self.fetch_given(span, record);
             self.make_valid(span)?;
             self.set(span, record.becomes(State::Held));
         }

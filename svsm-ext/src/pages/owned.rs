@@ -37,7 +37,7 @@ impl Memory<'_> {
     pub fn validate(&mut self, owner: Owner<'_>, span: Span) -> Result<(), PageError> {
         require(self.record_for(owner, span)?.state() != owner.valid(), PageError::Unchanged)?;
         let record = self.begin(owner, span, owner.invalid())?;
-        self.ask_for_private(span, record);
+        self.fetch_given(span, record);
         self.make_valid(span)?;
         self.open_to(owner, span, record)
     }

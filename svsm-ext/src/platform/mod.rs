@@ -9,6 +9,7 @@ pub use programs::Programs;
 pub(crate) use service::L1Memory;
 pub use service::{Request, Service};
 
+use snp_abi::ghcb::PageOperation;
 use snp_abi::message::KeyRequest;
 use snp_abi::report::AttestationReport;
 use snp_abi::rmp::{Adjustment, RmpStatus};
@@ -62,6 +63,12 @@ pub trait Platform {
 
     /// INVLPGB for the whole ASID with global pages, then TLBSYNC. Never a request to the host.
     fn flush(&self);
+
+    /// Asks the host to make a page private or shared. Without it there are no `keyed` guests, and the host converts
+    /// the pool's unaccepted memory 4 KiB at a time.
+    fn change_page_state(&self, _: Frame, _: PageSize, _: PageOperation) -> Result<(), Unavailable> {
+        Err(Unavailable)
+    }
 
     /// Sets or clears EFER.SVME in a VMSA with one locked instruction. Hardware holds the write back for
     /// as long as a CPU runs that VMSA, so this may block.

@@ -1,16 +1,12 @@
 //! What `keyed` guests need from the SVSM that links this crate, and it from its host.
 
 use super::Unavailable;
+use snp_abi::Gpa;
 use snp_abi::firmware::{Command, Status};
-use snp_abi::ghcb::PageOperation;
 use snp_abi::nested_snp::Call;
-use snp_abi::{Frame, Gpa, PageSize};
 
 /// The host's nested SNP extension. See docs/reference/host-contract.md. Nothing that it answers is trusted.
 pub trait NestedSnp {
-    /// Asks the host to make a page private or shared.
-    fn change_page_state(&self, frame: Frame, size: PageSize, to: PageOperation) -> Result<(), Unavailable>;
-
     /// Makes at most [`MAX_CALLS`](snp_abi::nested_snp::MAX_CALLS) RMP updates in order, until one fails.
     /// Returns how many succeeded, and leaves the status of the next in its place.
     fn update_rmp(&self, calls: &mut [Call]) -> Result<usize, Unavailable>;

@@ -63,6 +63,9 @@ pub fn pvalidate(cpu: Cpu<'_>, caller: Caller, call: &Call) -> Result<(), SvsmSt
     let any = PvalidateEntry(u64::MAX);
     cpu.with_caller(caller, |memory, domain| {
         list.process(memory, domain.owner, any, |memory, entry, span| {
+            if entry.contains(PvalidateEntry::VALIDATE | PvalidateEntry::IGNORE_UNCHANGED) {
+                memory.fetch_unaccepted(domain.owner, span);
+            }
             let result = match entry.contains(PvalidateEntry::VALIDATE) {
                 true => memory.validate(domain.owner, span),
                 false => memory.invalidate(domain.owner, span),

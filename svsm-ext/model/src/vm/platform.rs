@@ -302,9 +302,7 @@ impl Platform for Cpu<'_> {
         self.ask_amd_sp()?;
         chip::derived_key(&chip::report(&self.vm.options), request).ok_or(Unavailable)
     }
-}
 
-impl NestedSnp for Cpu<'_> {
     fn change_page_state(&self, frame: Frame, size: PageSize, to: PageOperation) -> Result<(), Unavailable> {
         let mut hardware = self.vm.hardware();
         let first = frame.number() as usize;
@@ -323,7 +321,9 @@ impl NestedSnp for Cpu<'_> {
         }
         Ok(())
     }
+}
 
+impl NestedSnp for Cpu<'_> {
     fn update_rmp(&self, calls: &mut [Call]) -> Result<usize, Unavailable> {
         let outside = &mut self.vm.hardware().outside;
         let succeeds = |call: &mut Call| outside.call(call).map_err(|status| call.status = status.0).is_ok();

@@ -32,7 +32,8 @@ pub struct KeyedKind;
 impl Kind for KeyedKind {
     /// The pages become shared memory.
     fn give(&self, cpu: Cpu<'_>, memory: &mut Memory<'_>, span: Span) -> Result<(), PageError> {
-        memory.lend(host(cpu).or(Err(PageError::Refused))?, span)
+        host(cpu).or(Err(PageError::Refused))?;
+        memory.lend(span)
     }
 
     fn end(&self, cpu: Cpu<'_>, memory: &mut Memory<'_>, guest: &mut Guest) -> Outcome {
@@ -44,7 +45,7 @@ impl Kind for KeyedKind {
         }
         Ok(memory.walk(&guest.window, &mut guest.released, |memory, span| {
             let recalled = match unassign::unassign(memory, host, span) {
-                Ok(()) => memory.recall(host, span),
+                Ok(()) => memory.recall(span),
                 Err(RmpStatus::FAIL_INUSE) => return Err(SvsmStatus::BUSY),
                 Err(_) => Err(PageError::Lost),
             };

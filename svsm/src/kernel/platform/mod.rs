@@ -10,7 +10,7 @@ use crate::hw::instructions;
 use crate::programs::Programs;
 use crate::requests::Requests;
 use crate::timer::TIME_SLICE;
-use snp_abi::ghcb::{ApRequest, HypervisorFeatures};
+use snp_abi::ghcb::{ApRequest, HypervisorFeatures, PageOperation};
 use snp_abi::message::KeyRequest;
 use snp_abi::program::{Operation, Role};
 use snp_abi::report::AttestationReport;
@@ -66,6 +66,10 @@ impl Platform for Hardware {
 
     fn flush(&self) {
         instructions::flush_all_tlbs();
+    }
+
+    fn change_page_state(&self, frame: Frame, size: PageSize, to: PageOperation) -> Result<(), Unavailable> {
+        self.cpu.ghcb.change_page_state(frame, size, to)
     }
 
     fn set_svme(&self, vmsa: Frame, enabled: bool) -> Result<(), Fault> {

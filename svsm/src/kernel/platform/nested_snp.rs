@@ -5,10 +5,9 @@ use crate::hw::memory::Memory;
 use crate::hw::msr;
 use crate::hw::shared::Shared;
 use core::mem::offset_of;
+use snp_abi::Gpa;
 use snp_abi::firmware::{Command, Status};
-use snp_abi::ghcb::PageOperation;
 use snp_abi::nested_snp::{Call, CallBlock, VERSION};
-use snp_abi::{Frame, Gpa, PageSize};
 use spin::Mutex;
 use svsm_ext::{NestedSnp, Unavailable};
 use zerocopy::IntoBytes;
@@ -51,10 +50,6 @@ impl Hardware {
 }
 
 impl NestedSnp for Hardware {
-    fn change_page_state(&self, frame: Frame, size: PageSize, to: PageOperation) -> Result<(), Unavailable> {
-        self.cpu.ghcb.change_page_state(frame, size, to)
-    }
-
     fn update_rmp(&self, calls: &mut [Call]) -> Result<usize, Unavailable> {
         let pages = self.call_pages()?;
         let _turn = pages.lock.lock();
