@@ -192,6 +192,7 @@ static int __init device_init(void)
 {
 	int error;
 
+	nsvsm_accept_init();
 	nsvsm_pool_init();
 	nsvsm_watch_init();
 	error = nsvsm_shared_init() ?: nsvsm_hotplug_init() ?: misc_register(&device);

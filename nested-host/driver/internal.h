@@ -64,6 +64,12 @@ int nsvsm_svsm_give(phys_addr_t context, phys_addr_t start, u64 pages, u64 *give
 int nsvsm_svsm_take(phys_addr_t start, u64 pages, struct nsvsm_status *status);
 bool nsvsm_svsm_may_hold_page(const struct nsvsm_status *status);
 
+/* accept.c: the part of the pool that firmware has left unaccepted. */
+
+void nsvsm_accept_init(void);
+bool nsvsm_is_unaccepted(u64 address);
+int nsvsm_accept(u64 start, u64 size);
+
 /* pool.c: the memory that guests live in. */
 
 struct nsvsm_claim {

@@ -38,15 +38,15 @@ void nsvsm_pool_init(void)
 
 static bool in_pool(u64 start, u64 size)
 {
-	/* When the kernel accepts memory of its own, it accepts the next 2 MiB too. */
-	u64 margin = start >= LOW_LIMIT ? SZ_2M : 0;
+	/* The kernel accepts memory of its own in whole 2 MiB, and the next 2 MiB with it. */
+	u64 first = nsvsm_is_unaccepted(start) ? ALIGN_DOWN(start, SZ_2M) - SZ_2M : start;
+	u64 end = nsvsm_is_unaccepted(start + size - 1) ? ALIGN(start + size, SZ_2M) : start + size;
 
 	/* With the ends swapped, this asks for one entry that holds both the first byte and the last. */
 	if (!e820__mapped_any(start + size - 1, start + 1, NSVSM_E820_POOL))
 		return false;
 	/* If the kernel was loaded into the pool, it has taken that part back. */
-	return region_intersects(start - margin, size + margin, IORESOURCE_SYSTEM_RAM, IORES_DESC_NONE) ==
-	       REGION_DISJOINT;
+	return region_intersects(first, end - first, IORESOURCE_SYSTEM_RAM, IORES_DESC_NONE) == REGION_DISJOINT;
 }
 
 static bool is_claimed(u64 start, u64 size)
@@ -133,9 +133,11 @@ int nsvsm_pool_status(struct nsvsm_guest *guest, union nsvsm_argument *arg)
 	return 0;
 }
 
-/* Maps the start of a claim below 4 GiB, and zeroes it. */
+/* Accepts a claim below 4 GiB, then maps its start and zeroes that. */
 static int open_for_image(struct nsvsm_claim *claim, u64 size)
 {
+	if (nsvsm_accept(claim->start, claim->size))
+		return -ENOMEM;
 	/* memremap() would leave the C-bit clear, since this is not System RAM. */
 	claim->mapping = (void __force *)ioremap_encrypted(claim->start, size);
 	if (!claim->mapping)
