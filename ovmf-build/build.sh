@@ -35,7 +35,7 @@ set --
 # shellcheck source=/dev/null
 source ./edksetup.sh
 
-for script in harden.sh "$platform"; do
+for script in harden.sh hasten.sh "$platform"; do
     # shellcheck source=/dev/null
     source "./$script"
 done

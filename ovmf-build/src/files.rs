@@ -10,7 +10,7 @@ macro_rules! embedded {
 }
 
 /// Every platform needs these. The first is the script that is run.
-pub const COMMON: &[File] = embedded!["build.sh", "harden.sh", "OwnGhcb.h"];
+pub const COMMON: &[File] = embedded!["build.sh", "harden.sh", "OwnGhcb.h", "hasten.sh", "LazyRam.h"];
 
 /// The first of each platform's own files is the script that builds it.
 pub const OVMF: &[File] = embedded!["ovmf.sh"];
