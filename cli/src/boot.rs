@@ -1,14 +1,17 @@
 //! `nsvsm boot`: the outer VM, with a console or one command.
 
 mod check;
+mod fault;
 mod hardware;
 mod launch;
+mod pipeline;
 mod profile;
 mod software;
 mod throttle;
 mod tpm;
 
 pub use launch::run;
+pub use pipeline::PipelineOptions;
 pub use profile::Profile;
 
 use crate::failure::Failure;
@@ -21,7 +24,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 use tpm::TpmOptions;
-use vm::{ChipFile, Machine, Parts, StockL1, Throttle};
+use vm::{ChipFile, Machine, Parts, StockL1};
 
 /// The time-out of a command, boot included. A console has none.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -76,9 +79,8 @@ pub struct Arguments {
     /// Saves the emulator's numbers of exits and requests as JSON.
     #[arg(long, value_name = "FILE", conflicts_with = "hardware")]
     exit_counts: Option<PathBuf>,
-    /// Makes the emulator answer "busy" to guest requests beyond this rate, such as 2/1s.
-    #[arg(long, value_name = "N/TIME", conflicts_with = "hardware", value_parser = throttle::parse)]
-    throttle: Option<Throttle>,
+    #[command(flatten)]
+    pipeline: PipelineOptions,
     /// Runs on this machine's SEV-SNP under KVM. Not yet tried on any.
     #[arg(long, conflicts_with = "host")]
     hardware: bool,
@@ -89,7 +91,7 @@ pub struct Arguments {
     #[arg(long, value_name = "VMPL", requires = "hardware", value_parser = value_parser!(u8).range(0..=3))]
     device_plane: Option<u8>,
     /// Prints QEMU's command line instead of running it.
-    #[arg(long, conflicts_with_all = ["run", "log", "exit_counts"])]
+    #[arg(long, conflicts_with_all = ["run", "log", "exit_counts", "result"])]
     dry_run: bool,
     /// Further arguments for QEMU, such as -s -S for gdb.
     #[arg(last = true, value_name = "QEMU_ARGUMENTS")]

@@ -40,6 +40,7 @@ const OPTIONS: &[(&str, Takes)] = &[
     ("bench run --rounds", Decimal),
     ("boot --device-plane", Decimal),
     ("boot --memory", MEMORY),
+    ("boot --seed", Number),
     ("boot --smp", Decimal),
     ("boot --timeout", Decimal),
     ("confine --base", Address),

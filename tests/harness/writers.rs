@@ -49,7 +49,7 @@ const OUTPUT: &[&str] = &["--output"];
 const OUT: &[&str] = &["--out"];
 const EVIDENCE: &[&str] = &["--evidence"];
 const IMAGE: &[&str] = &["--output", "--manifest"];
-const LOGS: &[&str] = &["--log", "--trace", "--exit-counts"];
+const LOGS: &[&str] = &["--log", "--trace", "--exit-counts", "--result"];
 
 const COLLATERAL: Kind = Kind::Folder(&["vcek.der", "cert_chain.pem", "crl.der"]);
 const REPORT: Kind = Kind::Folder(&["report.json", "summary.csv", "samples.csv", "report.html"]);
@@ -85,7 +85,7 @@ pub const WRITERS: &[Writer] = &[
     writer("boot", "tiny.igvm --kernel kernel --initrd initrd --disk disk", &["tiny.igvm", "kernel", "initrd", "disk", "chip"], LOGS, Kind::Logs, None),
     writer("boot", "tiny.igvm --run true --copy data --disk disk:ro", &["data", "disk"], LOGS, Kind::Logs, None),
     writer("boot", "--run true", &[], &["--log"], Kind::Logs, HERE),
-    writer("boot", "tiny.igvm --run true", &[], &["--trace", "--exit-counts"], Kind::Logs, HERE),
+    writer("boot", "tiny.igvm --run true", &[], &["--trace", "--exit-counts", "--result"], Kind::Logs, HERE),
     writer("selftest", "", &["chip"], &["--log"], Kind::Logs, HERE),
     writer("selftest", "--hardware", &["chip"], &["--out", "--log"], Kind::Whole, None),
     writer("demo", "", &["chip"], OUT, DEMO, HERE),

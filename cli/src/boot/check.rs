@@ -24,10 +24,10 @@ impl Arguments {
             };
             usable().with_context(|| format!("cannot read {}", path.display()))?;
         }
-        let emulates = self.trace.is_some() || self.exit_counts.is_some() || self.throttle.is_some();
+        let emulates = self.trace.is_some() || self.exit_counts.is_some() || self.pipeline.need_emulator();
         ensure!(
-            !emulates || self.host != HostName::Plain,
-            "--trace, --exit-counts and --throttle need the emulator"
+            !emulates || (self.host != HostName::Plain && !self.hardware),
+            "--trace, --exit-counts, --fault and --throttle need the emulator"
         );
         ensure!(
             !self.tpm.are_given() || self.host != HostName::Plain,
@@ -78,8 +78,7 @@ impl Arguments {
         Ok(Some(job))
     }
 
-    pub(super) fn read_firmware(&self, image: &Path) -> Result<Firmware, Failure> {
-        let bytes = files::read_image(image)?;
+    pub(super) fn firmware(&self, image: &Path, bytes: Vec<u8>) -> Result<Firmware, Failure> {
         let firmware = || {
             let plan = if self.hardware {
                 // That QEMU judges for itself what it can launch.

@@ -1,13 +1,30 @@
 //! The boot itself: the machine, what runs on it, and the files that record the run.
 
+use super::pipeline::{ResultFile, refused_launch};
 use super::profile::{HostName, Profile};
-use super::{Arguments, open_parts, quote, stock_l1};
+use super::{Arguments, Firmware, open_parts, quote, stock_l1};
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, Log, Output, Relay, StateFile};
 use igvm_images::SecureBootKeys;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use vm::{Boot, Host, Job, Machine, Parts, Session, StockL1};
+use vm::{Boot, Disk, End, Host, Job, Machine, Parts, Session, StockL1};
+
+/// All that the user named, read and claimed.
+struct Inputs {
+    job: Option<Job>,
+    state: Option<StateFile>,
+    disks: Vec<Disk>,
+    log: Option<Output>,
+    trace: Option<Output>,
+}
+
+/// What a run leaves behind, however far it gets.
+#[derive(Default)]
+struct Remains {
+    machine: Option<Machine>,
+    trace: Option<Relay>,
+}
 
 pub fn run(mut arguments: Arguments) -> Outcome {
     // Every mistake is reported before anything is fetched or built.
@@ -16,14 +33,57 @@ pub fn run(mut arguments: Arguments) -> Outcome {
     let state = arguments.tpm.state_file()?;
     let kept_image = state.as_ref().map(StateFile::image).filter(|image| image.exists());
     arguments.image = arguments.image.take().or(kept_image);
-    let firmware = arguments.image.as_deref().map(|image| arguments.read_firmware(image)).transpose()?;
-    let hardware = arguments.hardware.then(|| arguments.probe_hardware()).transpose()?;
+    let image = arguments.image.as_deref();
+    let bytes = image.map(files::read_image).transpose()?;
     let disks = arguments.disk.iter().map(|disk| disk.check(true)).collect::<Result<_, _>>()?;
     arguments.kernel.iter().chain(&arguments.initrd).try_for_each(|path| files::protect(path))?;
     let output = |path: &Option<PathBuf>| path.as_deref().map(Output::new).transpose();
     let log = output(&arguments.log).map_err(Failure::into_bad_input)?;
     let trace = output(&arguments.trace)?;
     let exit_counts = output(&arguments.exit_counts)?;
+    let mut result = arguments.pipeline.result_file()?;
+    if result.is_wanted() {
+        // The chip is the last of the inputs.
+        open_parts()?;
+        result.clear()?;
+    }
+    result.host = if arguments.hardware { "hardware".into() } else { arguments.host.name() };
+    result.emulated = !arguments.hardware;
+
+    let mut remains = Remains::default();
+    let firmware = image.zip(bytes).map(|(image, bytes)| arguments.firmware(image, bytes)).transpose();
+    let ended = firmware.map_err(refused_launch).and_then(|firmware| {
+        launch(&arguments, firmware, Inputs { job, state, disks, log, trace }, &mut result, &mut remains)
+    });
+    let emulator = match remains.machine.as_ref().map(|machine| &machine.host) {
+        Some(Host::Emulated(emulator)) => Some(&**emulator),
+        _ => None,
+    };
+    let written = result.write(&ended, emulator);
+    let traced = remains.trace.map(Relay::finish).transpose();
+    let counts = exit_counts.zip(emulator.and_then(|emulator| emulator.exit_counts()));
+    let counted = counts.map(|(output, text)| output.write(text.as_bytes())).transpose();
+    let outcome = ended
+        .and_then(|end| if let End::CommandExited { status } = end { exit_with(status) } else { Ok(()) });
+    // A file that was lost is named however the VM ended.
+    let lost = [written.err(), traced.err(), counted.err()].into_iter().flatten();
+    lost.fold(outcome, |outcome, error| {
+        if let Err(earlier) = outcome {
+            earlier.report();
+        }
+        Err(error.into())
+    })
+}
+
+fn launch(
+    arguments: &Arguments,
+    firmware: Option<Firmware>,
+    Inputs { job, state, disks, log, trace }: Inputs,
+    result: &mut ResultFile,
+    remains: &mut Remains,
+) -> Result<End, Failure> {
+    let hardware = arguments.hardware.then(|| arguments.probe_hardware()).transpose()?;
+    result.emulated |= hardware.as_ref().is_some_and(|(qemu, _)| qemu.is_emulator());
     let parts = open_parts()?;
 
     // Without nested run, only another vCPU can take one back from a guest.
@@ -36,7 +96,7 @@ pub fn run(mut arguments: Arguments) -> Outcome {
         Some(found) => arguments.hardware_host(&parts, found, firmware)?,
         None => arguments.software_host(&parts, firmware)?,
     };
-    let mut machine = Machine::new(host);
+    let machine = remains.machine.insert(Machine::new(host));
     if keys == Some(SecureBootKeys::Microsoft) && !arguments.boots_disk() {
         machine.shim = Some(StockL1::shim(&parts)?);
     }
@@ -49,28 +109,12 @@ pub fn run(mut arguments: Arguments) -> Outcome {
     machine.disks = disks;
     machine.qemu_arguments.clone_from(&arguments.qemu_arguments);
     let log = log.map(Log::start).transpose()?;
-    let trace =
+    remains.trace =
         trace.filter(|_| !arguments.dry_run).map(Log::start).transpose()?.map(Relay::start).transpose()?;
     if let Host::Emulated(emulator) = &mut machine.host {
-        emulator.options.trace = trace.as_ref().map(Relay::path).or(arguments.trace.clone());
+        emulator.options.trace = remains.trace.as_ref().map(Relay::path).or(arguments.trace.clone());
     }
-
-    let outcome = start(&arguments, &parts, &machine, &image, job, log.as_ref());
-    let traced = trace.map(Relay::finish).transpose();
-    let counted = match (&machine.host, exit_counts) {
-        (Host::Emulated(emulator), Some(output)) => {
-            emulator.exit_counts.get().map(|text| output.write(text.as_bytes()))
-        }
-        _ => None,
-    };
-    // A file that was lost is named however the VM ended.
-    let lost = [traced.err(), counted.and_then(Result::err)].into_iter().flatten();
-    lost.fold(outcome, |outcome, error| {
-        if let Err(earlier) = outcome {
-            earlier.report();
-        }
-        Err(error.into())
-    })
+    start(arguments, &parts, machine, &image, job, log.as_ref(), result)
 }
 
 fn start(
@@ -80,7 +124,8 @@ fn start(
     image: &[u8],
     job: Option<Job>,
     log: Option<&Log>,
-) -> Outcome {
+    result: &mut ResultFile,
+) -> Result<End, Failure> {
     let mut session = Session::new(machine);
     let default = if arguments.boots_stock_l1() { "" } else { "console=ttyS0" };
     session.append = arguments.append.as_deref().unwrap_or(default).into();
@@ -104,8 +149,11 @@ fn start(
         l1.add_network(parts)?;
         l1.add_builder(image, root.as_deref())?;
     }
+    result.hold_signals()?;
     if let Some((l1, job)) = l1.as_ref().zip(job) {
-        return exit_with(session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?);
+        return Ok(End::CommandExited {
+            status: session.run(l1, &job, &mut io::stdout(), &mut io::stderr())?,
+        });
     }
     let kernel = arguments.kernel.clone().or(l1.as_ref().map(StockL1::kernel));
     let boot = match (&l1, &kernel) {
@@ -119,5 +167,5 @@ fn start(
     } else {
         session.console(&boot)?;
     }
-    Ok(())
+    Ok(End::PoweredOff)
 }

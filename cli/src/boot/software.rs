@@ -25,7 +25,7 @@ impl Arguments {
         };
         let mut emulator = parts.emulator(plan)?;
         emulator.options.nested = self.host == HostName::Emulated(Profile::Nested);
-        emulator.options.throttle = self.throttle.unwrap_or_default();
+        self.pipeline.apply(&mut emulator);
         Ok((Host::Emulated(Box::new(emulator)), image))
     }
 }

@@ -23,6 +23,7 @@ mod throttle;
 mod vcpu;
 
 use emulator::abi::CpuStatus;
+use emulator::abi::ending::Cause;
 use launch::Guest;
 use spin::Once;
 
@@ -43,5 +44,5 @@ fn main(guest: &'static Guest, index: usize, status: &'static mut CpuStatus) -> 
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    end!("internal error in the emulator: {info}")
+    hw::log::end(Cause::Emulator, None, format_args!("internal error in the emulator: {info}"))
 }

@@ -5,8 +5,13 @@
 //! here is a stored format.
 
 pub mod dishonest;
+pub mod ending;
+pub mod faults;
 pub mod policy;
 
+use core::sync::atomic::AtomicU64;
+use ending::EndRecord;
+use faults::{Fault, Faults};
 use snp_abi::Gpa;
 use snp_abi::digest::PageType;
 use snp_abi::report::AttestationReport;
@@ -125,6 +130,8 @@ pub struct BootInfo {
     pub dishonest: u64,
     /// For the outer guest's requests.
     pub throttle: Throttle,
+    /// What the host does by itself.
+    pub faults: Faults,
     /// The MADT among the image's parameters, or zero.
     pub madt: Gpa,
     /// Unused slots are empty.
@@ -201,11 +208,13 @@ pub struct CpuStatus {
 }
 
 /// All that L0 tells the launcher.
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct Status {
-    /// Why L0 ended the VM, as UTF-8 padded with zeros.
-    pub ending: [u8; 1024],
+    /// Why L0 ended the VM.
+    pub ending: EndRecord,
+    /// How often the host has committed each [`Fault`].
+    pub acts: [AtomicU64; Fault::ALL.len()],
     /// By the index of the vCPU.
     pub cpus: [CpuStatus; MAX_CPUS],
 }

@@ -2,6 +2,7 @@
 
 use super::dimm::Dimm;
 use super::{Error, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, slots, stand_in};
+use crate::abi::faults::Faults;
 use crate::abi::policy::{self, FIRMWARE};
 use crate::abi::{
     BOOT_INFO_OFFSET, BootInfo, EXIT_PORT, Extent, LaunchPage, MAX_SLOTS, Slot, TRACE_PORT, Throttle,
@@ -42,7 +43,7 @@ pub struct Launch<'a> {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Bits of the GHCB's hypervisor features that the host does not announce, for tests.
+    /// Bits of the GHCB's hypervisor features that the host neither announces nor serves.
     pub withheld_features: u64,
     /// The HOST_DATA of the guest's reports.
     pub host_data: [u8; 32],
@@ -54,6 +55,8 @@ pub struct Options {
     pub dishonest: bool,
     /// When the host answers guest requests with "busy".
     pub throttle: Throttle,
+    /// What else it does to be awkward or dishonest.
+    pub faults: Faults,
 }
 
 /// A prepared machine. It can be run once, and its folder must stay until it has been asked what happened.
@@ -144,6 +147,7 @@ impl Launch<'_> {
         info.cpus = self.vcpus;
         info.dishonest = self.options.dishonest.into();
         info.throttle = self.options.throttle;
+        info.faults = self.options.faults;
         info.madt = self.plan.madt_address().unwrap_or(Gpa(0));
         info.trace = self.options.trace.is_some().into();
         info.nested = self.options.nested.into();

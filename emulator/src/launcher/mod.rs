@@ -8,9 +8,10 @@ mod stand_in;
 mod status;
 
 pub use crate::abi::Throttle;
+pub use crate::abi::faults::{Fault, Faults};
 pub use machine::{DIMM_FILE, Launch, Machine, Options, with_path};
 pub use slots::ram;
-pub use status::{ExitCounts, Status};
+pub use status::{Ending, ExitCounts, Status};
 
 /// The most vCPUs of a guest.
 pub const MAX_VCPUS: u32 = crate::abi::MAX_CPUS as u32;

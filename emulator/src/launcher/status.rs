@@ -1,25 +1,41 @@
 //! What the hypervisor records about a run.
 
 use super::Error;
+use crate::abi::ending::{Cause, Position};
+use crate::abi::faults::Fault;
 use crate::abi::{self, Counts, CpuStatus, STATUS_OFFSET, activity};
 use snp_abi::ghcb::{ExitCode, MsrCode};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromZeros, IntoBytes};
 
 /// How a run stands, or how it ended.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
-    /// Why the hypervisor ended the VM, if it did: a termination request, an RMP violation, a triple
-    /// fault, a refused launch. QEMU's own exit status is then 1.
-    pub ending: Option<String>,
+    /// Why the hypervisor ended the VM, if it did. QEMU's own exit status is then 1.
+    pub ending: Option<Ending>,
     /// One line for each vCPU: what it was last seen doing, and where. This is what decodes a hang.
     pub vcpus: Vec<String>,
     /// Since the launch.
     pub counts: ExitCounts,
+    /// How often the host has committed each fault.
+    pub acts: BTreeMap<Fault, u64>,
+}
+
+/// Why the hypervisor ended a VM.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ending {
+    /// For a program.
+    pub cause: Cause,
+    /// That of the vCPU that ended it, if one did.
+    pub position: Option<Position>,
+    /// Both, and more, for a person.
+    pub text: String,
 }
 
 /// Totals over all vCPUs, by name.
@@ -41,9 +57,10 @@ impl Status {
             .and_then(|file| file.read_exact_at(raw.as_mut_bytes(), STATUS_OFFSET))
             .map_err(Error::file(dimm))?;
         let cpus = &raw.cpus[..vcpus as usize];
-        let ending = String::from_utf8_lossy(&raw.ending).trim_end_matches('\0').to_owned();
+        let text = String::from_utf8_lossy(&raw.ending.text).trim_end_matches('\0').to_owned();
         Ok(Self {
-            ending: Some(ending).filter(|text| !text.is_empty()),
+            ending: raw.ending.cause().map(|cause| Ending { cause, position: raw.ending.position(), text }),
+            acts: Fault::ALL.map(|fault| (fault, raw.acts[fault as usize].load(Relaxed))).into(),
             vcpus: cpus.iter().enumerate().map(describe).collect(),
             counts: ExitCounts {
                 exits: total(cpus.iter().map(|cpu| &cpu.exits), exit_name),

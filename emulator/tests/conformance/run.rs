@@ -91,7 +91,7 @@ impl Host {
             .status()
             .unwrap();
         let status = machine.status().unwrap();
-        let ending = status.ending.unwrap_or_else(|| status.vcpus.join("; "));
+        let ending = status.ending.map_or_else(|| status.vcpus.join("; "), |ending| ending.text);
         let ram = File::open(ram).unwrap();
         let inner = guest.inner.iter().flat_map(|inner| &inner.programs).map(|program| (INNER, program));
         let mut outcomes = Vec::new();

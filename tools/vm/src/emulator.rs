@@ -1,7 +1,8 @@
 //! The emulated host, and its account of how a VM ended.
 
-use anyhow::{Context, Result, bail};
-use emulator::{DIMM_FILE, Launch, Options};
+use crate::Ended;
+use anyhow::{Context, Result};
+use emulator::{DIMM_FILE, Fault, Launch, Options, Status};
 use igvm_images::Plan;
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -17,18 +18,36 @@ pub struct Emulator {
     pub chip: Chip,
     /// How the host behaves.
     pub options: Options,
-    /// Gets the numbers of exits and requests as JSON, when the VM ends.
-    pub exit_counts: Arc<OnceLock<String>>,
+    /// Set when the VM ends.
+    last_status: Arc<OnceLock<Status>>,
 }
 
 impl Emulator {
     pub(crate) fn new(hypervisor: Vec<u8>, chip: Chip, plan: Plan) -> Self {
-        Self { hypervisor, chip, plan, options: Options::default(), exit_counts: Arc::default() }
+        Self { hypervisor, chip, plan, options: Options::default(), last_status: Arc::default() }
     }
 
     /// The test root that its reports lead to.
     pub fn root_pem(&self) -> String {
         self.chip.root_pem()
+    }
+
+    /// The numbers of exits and requests as JSON, once the VM has ended.
+    pub fn exit_counts(&self) -> Option<String> {
+        let counts = &self.last_status.get()?.counts;
+        let json = serde_json::json!({
+            "format": "nested-svsm-exit-counts",
+            "version": 1,
+            "exits": counts.exits,
+            "page_requests": counts.page_requests,
+            "msr_requests": counts.msr_requests,
+        });
+        Some(format!("{json:#}\n"))
+    }
+
+    /// How often the host committed `fault`. It is 0 until the VM has ended.
+    pub fn acts(&self, fault: Fault) -> u64 {
+        self.last_status.get().map_or(0, |status| status.acts[&fault])
     }
 
     pub(crate) fn prepare(&self, vcpus: u16, memory: u64, scratch: &Path, lasting: bool) -> Result<Prepared> {
@@ -41,7 +60,7 @@ impl Emulator {
             memory,
             options: self.options.clone(),
         };
-        Ok(Prepared { machine: launch.prepare(scratch)?, exit_counts: self.exit_counts.clone(), _dimm: dimm })
+        Ok(Prepared { machine: launch.prepare(scratch)?, last_status: self.last_status.clone(), _dimm: dimm })
     }
 }
 
@@ -56,7 +75,7 @@ fn in_memory(path: &Path) -> Result<OwnedFd> {
 
 pub(crate) struct Prepared {
     pub machine: emulator::Machine,
-    exit_counts: Arc<OnceLock<String>>,
+    last_status: Arc<OnceLock<Status>>,
     _dimm: Option<OwnedFd>,
 }
 
@@ -69,17 +88,7 @@ impl Prepared {
     /// For when QEMU has ended. Fails with the reason if it was the emulator that ended it.
     pub fn conclude(&self) -> Result<()> {
         let status = self.machine.status()?;
-        let counts = serde_json::json!({
-            "format": "nested-svsm-exit-counts",
-            "version": 1,
-            "exits": status.counts.exits,
-            "page_requests": status.counts.page_requests,
-            "msr_requests": status.counts.msr_requests,
-        });
-        self.exit_counts.get_or_init(|| format!("{counts:#}\n"));
-        match status.ending {
-            Some(reason) => bail!("the emulator ended the VM: {reason}"),
-            None => Ok(()),
-        }
+        let ending = self.last_status.get_or_init(|| status).ending.clone();
+        ending.map_or(Ok(()), |ending| Err(Ended::from(ending).into()))
     }
 }

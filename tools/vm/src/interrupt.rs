@@ -1,5 +1,6 @@
 //! Putting off Ctrl-C and `kill` until QEMU and its files are gone.
 
+use crate::End;
 use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
@@ -44,7 +45,7 @@ impl Deferral {
 
     /// Fails once a signal has come.
     pub fn check(&self) -> Result<()> {
-        ensure!(self.0.load(SeqCst) == 0, "interrupted");
+        ensure!(self.0.load(SeqCst) == 0, End::Interrupted.with("interrupted"));
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Merging the consoles into one log.
 
 use crate::port::Port;
+use crate::{End, Ended};
 use anyhow::{Context, Result};
 use std::collections::VecDeque;
 use std::io::Write;
@@ -8,6 +9,7 @@ use std::io::Write;
 /// A longer line is split.
 const LINE_LIMIT: usize = 4096;
 const QUOTED_LINES: usize = 15;
+const PANIC: End = End::Panic { component: "linux" };
 
 /// Whole lines of plain text from several consoles, in the order of their arrival.
 pub struct Log<'a> {
@@ -16,7 +18,7 @@ pub struct Log<'a> {
     sink: &'a mut dyn Write,
     last_lines: VecDeque<String>,
     /// The reason that Linux gave, if it panicked.
-    pub panic: Option<String>,
+    panic: Option<String>,
 }
 
 impl<'a> Log<'a> {
@@ -50,6 +52,23 @@ impl<'a> Log<'a> {
             self.last_lines.push_back(line);
         }
         Ok(())
+    }
+
+    /// Fails if Linux has panicked.
+    pub fn check_panic(&self) -> Result<()> {
+        self.panic
+            .as_ref()
+            .map_or(Ok(()), |reason| Err(PANIC.with(format!("Linux panicked: {reason}")).into()))
+    }
+
+    /// After a panic, Linux spins, halts or resets the machine. The panic is then the cause of `error`.
+    pub fn blame_panic(&self, error: anyhow::Error) -> anyhow::Error {
+        match (self.check_panic(), Ended::of(&error).end) {
+            (Err(panic), End::TimedOut | End::Halted | End::TripleFault) => {
+                PANIC.with(format!("{panic}\nAfter that: {error}")).into()
+            }
+            _ => error,
+        }
     }
 
     /// How many bytes have come from the last of the consoles.
@@ -97,6 +116,8 @@ mod tests {
         }
         log.poll(true).unwrap();
         assert_eq!(log.panic.as_deref(), Some("why"));
+        let blamed = |end: End| Ended::of(&log.blame_panic(end.with("later").into())).end;
+        assert_eq!([End::TimedOut, End::QemuFailed].map(blamed), [PANIC, End::QemuFailed]);
         assert_eq!(String::from_utf8(sink).unwrap(), "[ 1.0] Kernel panic - not syncing: why\nfirst\nend\n");
     }
 }

@@ -7,8 +7,8 @@ use crate::log::Log;
 use crate::machine::{Platform, VIRTIO};
 use crate::port::Port;
 use crate::qemu::{self, POLL_PERIOD, Process};
-use crate::{Host, Job, Machine, StockL1};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use crate::{End, Ended, Host, Job, Machine, StockL1};
+use anyhow::{Context, Result, bail, ensure};
 use artifacts::{Scratch, tool};
 use emulator::with_path;
 use std::ffi::OsString;
@@ -137,7 +137,7 @@ impl<'a> Session<'a> {
         let mut log = Log::new([serial], &mut self.log);
         let result = supervise(&launch, Stdio::inherit, self.timeout, &mut log, |_| Ok(Progress::Idle));
         // The user has seen the console, so it is not quoted.
-        result.and_then(|()| log.panic.map_or(Ok(()), |reason| Err(anyhow!("Linux panicked: {reason}"))))
+        result.and_then(|()| log.check_panic())
     }
 
     /// Runs the firmware alone until the VM ends. Its serial console goes only to the log.
@@ -196,15 +196,15 @@ impl<'a> Session<'a> {
         });
         let finish = || {
             result?;
-            match (exit, &log.panic) {
-                (Some(status), _) => Ok(status),
-                (_, Some(reason)) => bail!("Linux panicked: {reason}"),
-                _ => bail!("the VM ended before the command did"),
+            if let Some(status) = exit {
+                return Ok(status);
             }
+            log.check_panic()?;
+            bail!(End::PoweredOff.with("the VM ended before the command did"))
         };
-        finish().map_err(
-            |error| if error.is::<Undelivered>() { error } else { anyhow!("{error:#}{}", log.quote()) },
-        )
+        finish().map_err(|error| {
+            if error.is::<Undelivered>() { error } else { Ended::of(&error).quoting(log.quote()).into() }
+        })
     }
 
     /// The program and the arguments that [`Self::console`] would run. The temporary files that they name
@@ -297,17 +297,17 @@ fn supervise(
         }
         if let Some(status) = ended {
             let quoted = tool::tail(&fs::read(&errors)?, 10);
-            ensure!(status.success(), "QEMU failed ({status}):\n{quoted}");
+            ensure!(status.success(), End::QemuFailed.with(format!("QEMU failed ({status}):\n{quoted}")));
             return Ok(());
         }
         if emulator.is_none()
             && let Some(failure) = kvm_failure(&String::from_utf8_lossy(&fs::read(&errors)?))
         {
-            bail!("KVM stopped the VM: {failure}");
+            bail!(End::KvmStopped.with(format!("KVM stopped the VM: {failure}")));
         }
         if let Some(limit) = timeout.filter(|&limit| start.elapsed() > limit) {
             let vcpus = emulator.map(Prepared::whereabouts).transpose()?.unwrap_or_default();
-            bail!("timed out after {} s{vcpus}", limit.as_secs());
+            bail!(End::TimedOut.with(format!("timed out after {} s{vcpus}", limit.as_secs())));
         }
         thread::sleep(if matches!(progress, Progress::Idle) { POLL_PERIOD } else { POLL_PERIOD / 10 });
     };
@@ -315,5 +315,6 @@ fn supervise(
     drop(qemu);
     let logged = log.poll(true);
     // The emulator's reason says more than the exit status of QEMU that follows from it.
-    emulator.map_or(Ok(()), Prepared::conclude).and(result).and(logged)
+    let result = emulator.map_or(Ok(()), Prepared::conclude).and(result).and(logged);
+    result.map_err(|error| log.blame_panic(error))
 }

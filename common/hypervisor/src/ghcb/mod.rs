@@ -91,6 +91,11 @@ pub trait Server: Devices {
     /// Makes pages private or shared, and returns whether it could.
     fn convert(&self, first: Frame, pages: u64, private: bool) -> bool;
 
+    /// Asked before pages are converted, from `first` on. Only a change in a list can be interrupted.
+    fn setback(&self, _first: Frame, _is_in_list: bool) -> Option<Setback> {
+        None
+    }
+
     /// Has `vmpl` run before the plane goes on. Returns false if this vCPU has nothing to run there.
     fn run_vmpl(&mut self, vmpl: Vmpl) -> Result<bool, Self::Stop>;
 
@@ -109,8 +114,10 @@ pub trait Server: Devices {
     /// The guest wants to end.
     fn terminate(&self, reason: Termination) -> Self::Stop;
 
-    /// Sees each request in a page before it is served.
-    fn observe(&mut self, _request: &Request) {}
+    /// Sees each request in a page before it is served, and may refuse it.
+    fn admit(&mut self, _request: &Request) -> Result<(), Malformed> {
+        Ok(())
+    }
 
     /// Serves a request in a page that this module does not know.
     fn other_request(&mut self, request: &mut Request) -> Result<(), Refusal<Self::Stop>>;
@@ -130,6 +137,14 @@ pub struct ApCreation {
     pub action: ApRequest,
     /// `None` only for [`ApRequest::DESTROY`].
     pub vmsa: Option<Frame>,
+}
+
+/// How a host may leave a sound page state change undone (56421 section 4.1.6).
+pub enum Setback {
+    /// The guest is to ask again for the rest.
+    Interrupted,
+    /// The reply is an error.
+    Refused,
 }
 
 /// Why a request has no ordinary reply.

@@ -36,6 +36,7 @@ pub fn serve_msr<S: Server>(server: &mut S, msr: u64) -> Result<u64, S::Stop> {
             let frame = Gpa(msr & ((1 << 52) - 1)).frame();
             let operation = PageOperation((msr >> 52) as u8);
             let changed = matches!(operation, PageOperation::PRIVATE | PageOperation::SHARED)
+                && server.setback(frame, false).is_none()
                 && server.convert(frame, 1, operation == PageOperation::PRIVATE);
             MsrCode::PAGE_STATE_RESPONSE.with(status(changed))
         }

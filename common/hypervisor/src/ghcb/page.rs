@@ -38,7 +38,7 @@ fn dispatch<S: Server>(server: &mut S, request: &mut Request) -> Result<(), Refu
     request.code = ExitCode(request.get(Field::ExitCode)?);
     request.info1 = request.get(Field::ExitInfo1)?;
     request.info2 = request.get(Field::ExitInfo2)?;
-    server.observe(request);
+    server.admit(request)?;
     match request.code {
         ExitCode::CPUID => instructions::cpuid(server, request)?,
         ExitCode::IOIO => instructions::port(server, request)?,

@@ -1,6 +1,6 @@
 //! The requests that only SEV guests have: page states, vCPUs, and messages to the AMD-SP.
 
-use super::{ApCreation, Refusal, Request, Server, aligned};
+use super::{ApCreation, Refusal, Request, Server, Setback, aligned};
 use snp_abi::ghcb::{
     ApRequest, ExitCode, Field, GUEST_REQUEST_INVALID_LENGTH, MAX_PAGE_STATE_ENTRIES, Malformed,
     PageOperation, PageStateEntry, PageStateHeader,
@@ -12,6 +12,7 @@ use zerocopy::IntoBytes;
 /// SW_EXITINFO2 of a page state change that failed.
 const BAD_HEADER: u64 = 1 << 32 | 1;
 const BAD_ENTRY: u64 = 1 << 32 | 2;
+const HOST_ERROR: u64 = 0x100 << 32;
 
 pub fn change_page_states<S: Server>(server: &S, request: &mut Request) -> Result<(), Malformed> {
     let offset = |index: usize| (size_of::<PageStateHeader>() + index * size_of::<PageStateEntry>()) as u64;
@@ -29,8 +30,13 @@ pub fn change_page_states<S: Server>(server: &S, request: &mut Request) -> Resul
         let place = Gpa(start.0 + offset(header.current.into()));
         server.read_shared_bytes(place, batch.as_mut_bytes()).ok_or(Malformed::INVALID_SCRATCH)?;
         for run in batch.chunk_by(are_neighbours) {
-            if !change_neighbours(server, run) {
-                request.set(Field::ExitInfo2, BAD_ENTRY);
+            let stop = match server.setback(run[0].frame(), true) {
+                Some(Setback::Interrupted) => Some(0),
+                Some(Setback::Refused) => Some(HOST_ERROR),
+                None => (!change_neighbours(server, run)).then_some(BAD_ENTRY),
+            };
+            if let Some(status) = stop {
+                request.set(Field::ExitInfo2, status);
                 break 'list;
             }
             header.current += run.len() as u16;

@@ -3,6 +3,7 @@
 use super::{cpu, launcher};
 use arrayvec::ArrayString;
 use core::fmt::{self, Write};
+use emulator::abi::ending::{Cause, EndRecord, Position};
 use emulator::abi::{EXIT_PORT, TRACE_PORT};
 use spin::Mutex;
 
@@ -15,9 +16,11 @@ macro_rules! trace {
     };
 }
 
-/// Ends the VM, and leaves the reason for the launcher.
+/// Refuses the launch, and leaves the reason for the launcher.
 macro_rules! end {
-    ($($text:tt)*) => { $crate::hw::log::end(format_args!($($text)*)) };
+    ($($text:tt)*) => {
+        $crate::hw::log::end(emulator::abi::ending::Cause::RefusedLaunch, None, format_args!($($text)*))
+    };
 }
 
 fn line(text: fmt::Arguments<'_>) -> ArrayString<1024> {
@@ -36,8 +39,9 @@ pub fn trace(text: fmt::Arguments<'_>) {
     }
 }
 
-pub fn end(text: fmt::Arguments<'_>) -> ! {
-    if launcher::set_ending(line(text).as_bytes()) {
+/// Ends the VM.
+pub fn end(cause: Cause, position: Option<Position>, text: fmt::Arguments<'_>) -> ! {
+    if launcher::set_ending(EndRecord::new(cause, position, line(text).as_bytes())) {
         trace!("end: {text}");
         cpu::write_port(EXIT_PORT, 1, 0);
     }

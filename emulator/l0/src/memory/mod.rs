@@ -17,6 +17,7 @@ use crate::hw::{launcher::boot_info, physical};
 use crate::peers;
 use crate::place::{Place, address_of, page_at};
 use alloc::collections::BTreeMap;
+use emulator::abi::faults;
 use npt::{Leaf, Tables};
 use rmp::{Completion, Fault, Rmp, SystemPage, UpdateError};
 use snp_abi::{Frame, PageSize, Permissions, Vmpl};
@@ -140,6 +141,7 @@ impl Memory {
         let is_next_free_page = |(part, index)| self.shared(part) == Some(SystemPage(first.0 + index));
         match self.rmp.entry(first) {
             Some(entry) => entry.size == PageSize::Size2M,
+            None if boot_info().faults.odds(faults::Fault::SmallPages) != 0 => false,
             None => private && frame.span(PageSize::Size2M.pages()).zip(0..).all(is_next_free_page),
         }
     }

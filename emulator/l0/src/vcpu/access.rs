@@ -8,6 +8,7 @@ use crate::memory::{Asid, View};
 use crate::place::{Place, address_of};
 use core::ops::Range;
 use emulator::abi::C_BIT;
+use emulator::abi::ending::Cause;
 use hypervisor::ghcb::SharedMemory;
 use rmp::Fault;
 use snp_abi::ghcb::{ExitCode, VC_PAGE_NOT_VALIDATED};
@@ -158,6 +159,7 @@ impl Vcpu {
             _ => self.fatal(
                 exit::FAULT,
                 [error_code(access, fault), frame.start().0],
+                Cause::RmpViolation(frame.start()),
                 format_args!("{violation}"),
             ),
         }

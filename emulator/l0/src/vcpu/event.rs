@@ -6,6 +6,7 @@
 use super::Vcpu;
 use super::stall::Violation;
 use crate::hw::svm::{VIRTUAL_INTERRUPT, exit};
+use emulator::abi::ending::Cause;
 use hypervisor::event::{self, NMI, VALID, exception};
 use snp_abi::Permissions;
 use snp_abi::ghcb::ExitCode;
@@ -84,7 +85,7 @@ impl Vcpu {
             Trap::Vc(_) if matches!(self.vmcb.control.event as u8, VC | DOUBLE) => {
                 let reason =
                     format_args!("the guest had a triple fault: it cannot reach its handler for #VC");
-                self.raise(self.fatal(exit::SHUTDOWN, [0; 2], reason));
+                self.raise(self.fatal(exit::SHUTDOWN, [0; 2], Cause::TripleFault, reason));
             }
             Trap::Vc(_) if self.vmcb.state.cr0 & Cr0Flags::PROTECTED_MODE_ENABLE.bits() == 0 => {
                 self.vmcb.control.event = exception(VC, None);
@@ -116,7 +117,7 @@ impl Vcpu {
         if gate[0] >> 40 & 0x9e != 0x8e {
             let reason =
                 format_args!("the guest has no handler for #VC, whose error code is {}", ExitCode(code));
-            return Err(self.fatal(exit::SHUTDOWN, [0; 2], reason));
+            return Err(self.fatal(exit::SHUTDOWN, [0; 2], Cause::TripleFault, reason));
         }
         let selector = (gate[0] >> 16) as u16 & !7;
         if u32::from(selector) + 7 > gdt.limit {
@@ -168,7 +169,7 @@ impl Vcpu {
         let state = &self.vmcb.state;
         if cpl != state.cpl {
             let reason = format_args!("a #VC that changes privilege outside long mode is not emulated");
-            return Err(self.fatal(exit::SHUTDOWN, [0; 2], reason));
+            return Err(self.fatal(exit::SHUTDOWN, [0; 2], Cause::Emulator, reason));
         }
         let frame = [code as u32, state.rip as u32, state.cs.selector.into(), state.rflags as u32];
         let esp = (state.rsp as u32).wrapping_sub(size_of_val(&frame) as u32);

@@ -5,6 +5,7 @@ use super::event::{GENERAL_PROTECTION, Trap, UNDEFINED_OPCODE};
 use crate::hw::cpu;
 use crate::hw::svm::{Vmcb, exit};
 use emulator::abi::activity;
+use emulator::abi::ending::Cause;
 use snp_abi::ghcb::{ExitCode, MSR_GHCB};
 use snp_abi::vmsa::{EFER_SVME, MSR_SEV_STATUS};
 use snp_abi::{PAGE_SIZE, nested_run};
@@ -106,7 +107,12 @@ impl Vcpu {
             exit::VIRTUAL_INTERRUPT => Ok(()),
             exit::CR8_WRITE => self.skip_cr8_write(),
             exit::UNDEFINED_OPCODE => self.snp_instruction(),
-            exit::SHUTDOWN => Err(self.fatal(code, [0; 2], format_args!("the guest had a triple fault"))),
+            exit::SHUTDOWN => Err(self.fatal(
+                code,
+                [0; 2],
+                Cause::TripleFault,
+                format_args!("the guest had a triple fault"),
+            )),
             ExitCode::MSR => self.msr(),
             ExitCode::VMMCALL => self.vmgexit(),
             ExitCode::NESTED_PAGE_FAULT => self.nested_page_fault(),
@@ -116,12 +122,13 @@ impl Vcpu {
             _ if REFLECTED.contains(&code) => Err(Trap::Vc(code.0)),
             _ => {
                 let reason = format_args!("the CPU refused the VMSA's state, with exit code {code}");
-                Err(self.fatal(nested_run::exit::INVALID, [0; 2], reason))
+                Err(self.fatal(nested_run::exit::INVALID, [0; 2], Cause::BrokenRule, reason))
             }
         };
         if let Err(trap) = result {
             self.raise(trap);
         }
+        self.meddle_after(code);
     }
 
     /// Serves the MSRs that hardware handles without the host.

@@ -1,14 +1,14 @@
 //! L0's part in the requests that [`hypervisor::ghcb`] serves, and the requests that only L0 has.
 
 use super::{Vcpu, nested};
-use crate::hw::{launcher::boot_info, topology};
+use crate::hw::topology;
 use crate::peers::{self, Replacement};
 use crate::place::Place;
-use crate::throttle;
 use core::convert::Infallible;
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use emulator::abi::ending::Cause;
 use hypervisor::apic::{self, LocalApic};
-use hypervisor::ghcb::{ApCreation, Refusal, Request, Server, SharedMemory, serve_msr, serve_page};
+use hypervisor::ghcb::{ApCreation, Refusal, Request, Server, Setback, SharedMemory, serve_msr, serve_page};
 use snp_abi::ghcb::{ApRequest, ExitCode, Field, GUEST_REQUEST_BUSY, HypervisorFeatures, Malformed, MsrCode};
 use snp_abi::message::Message;
 use snp_abi::termination::Termination;
@@ -25,6 +25,9 @@ impl Vcpu {
         }
         self.status.msr_requests.add(code.0.into());
         trace!("vcpu {} {}: MSR request {code}, data {:#x}", self.index, self.vmpl, msr >> 12);
+        if code == MsrCode::RUN_VMPL_REQUEST && !self.withhold(HypervisorFeatures::MULTI_VMPL).is_empty() {
+            return;
+        }
         let Ok(response) = serve_msr(self, msr);
         self.plane().ghcb_msr = response;
     }
@@ -64,7 +67,7 @@ impl Server for Vcpu {
 
     fn features(&self) -> u64 {
         let offered = HypervisorFeatures::all() - HypervisorFeatures::RESTRICTED_INJECTION_TIMER;
-        let standard = offered.0 & !boot_info().withheld_features;
+        let standard = (offered - self.withhold(offered)).0;
         standard | if nested::is_offered() { (nested_run::FEATURE | nested_snp::FEATURE).0 } else { 0 }
     }
 
@@ -87,7 +90,14 @@ impl Server for Vcpu {
     /// With batches of one entry, this is one page of either size.
     fn convert(&self, first: Frame, pages: u64, private: bool) -> bool {
         let size = if pages == 1 { PageSize::Size4K } else { PageSize::Size2M };
+        if private && size == PageSize::Size2M {
+            self.note_small_pages(first);
+        }
         self.guest.memory.write().convert(first, size, private).is_ok()
+    }
+
+    fn setback(&self, first: Frame, is_in_list: bool) -> Option<Setback> {
+        self.choose_setback(first, is_in_list)
     }
 
     fn run_vmpl(&mut self, vmpl: Vmpl) -> Result<bool, Infallible> {
@@ -134,20 +144,27 @@ impl Server for Vcpu {
 
     fn ask_amd_sp(&self, message: &mut Message) -> Result<u64, Infallible> {
         // The AMD-SP never sees the request, so its sequence number stays as it is.
-        if !throttle::admit() {
-            trace!("vcpu {} {}: the host is busy", self.index, self.vmpl);
+        if self.is_busy() {
             return Ok(u64::from(GUEST_REQUEST_BUSY) << 32);
         }
         Ok(self.guest.amd_sp.lock().outer.answer(message).err().map_or(0, |status| status.0.into()))
     }
 
     fn terminate(&self, reason: Termination) -> Infallible {
-        self.fail(format_args!("the guest asked to be terminated: {reason}"))
+        self.end(Cause::Termination(reason), format_args!("the guest asked to be terminated: {reason}"))
     }
 
-    fn observe(&mut self, &Request { code, info1, info2, .. }: &Request) {
+    fn admit(&mut self, &Request { code, info1, info2, .. }: &Request) -> Result<(), Malformed> {
         self.status.page_requests.add(code.0);
         trace!("vcpu {} {}: {code} {info1:#x} {info2:#x}", self.index, self.vmpl);
+        let needed = match code {
+            ExitCode::AP_CREATION => HypervisorFeatures::AP_CREATION,
+            ExitCode::HV_DOORBELL | ExitCode::HV_IPI => HypervisorFeatures::RESTRICTED_INJECTION,
+            ExitCode::APIC_ID_LIST => HypervisorFeatures::APIC_ID_LIST,
+            ExitCode::RUN_VMPL => HypervisorFeatures::MULTI_VMPL,
+            _ => return Ok(()),
+        };
+        if self.withhold(needed).is_empty() { Ok(()) } else { Err(Malformed::INVALID_EVENT) }
     }
 
     fn other_request(&mut self, request: &mut Request) -> Result<(), Refusal<Infallible>> {
@@ -159,8 +176,10 @@ impl Server for Vcpu {
             (ExitCode::HV_IPI, command) if self.is_restricted() => {
                 self.send_ipi(apic::Message::from_command(command))
             }
-            (ExitCode::UNSUPPORTED_EVENT, cause) => self
-                .fail(format_args!("the guest could not handle a #VC with error code {}", ExitCode(cause))),
+            (ExitCode::UNSUPPORTED_EVENT, cause) => self.end(
+                Cause::UnhandledVc,
+                format_args!("the guest could not handle a #VC with error code {}", ExitCode(cause)),
+            ),
             _ => return Err(Malformed::INVALID_EVENT.into()),
         }
         Ok(())

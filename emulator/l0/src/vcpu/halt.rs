@@ -6,6 +6,7 @@ use crate::hw::cpu;
 use crate::hw::svm::{INTERRUPT_MASKING, exit};
 use crate::peers;
 use emulator::abi::activity;
+use emulator::abi::ending::Cause;
 use hypervisor::ghcb::{Server, SharedMemory};
 use snp_abi::Gpa;
 use snp_abi::ghcb::{Field, MsrCode};
@@ -95,7 +96,7 @@ impl Vcpu {
             self.status.activity = activity::HALTED;
         }
         if self.deadline().is_none() && peers::stop(self.index) {
-            self.fail(format_args!("every vCPU has halted, and nothing can wake one"));
+            self.end(Cause::Halted, format_args!("every vCPU has halted, and nothing can wake one"));
         }
         cpu::sleep();
         self.poll_timer();

@@ -6,6 +6,7 @@ mod devices;
 mod dishonest;
 mod event;
 mod exit;
+mod faults;
 mod ghcb;
 mod halt;
 mod injection;
@@ -19,12 +20,13 @@ mod stand_in;
 mod vmsa;
 mod x2apic;
 
-use crate::hw::svm::Vmcb;
+use crate::hw::{log, svm::Vmcb};
 use crate::launch::Guest;
 use crate::peers;
 use crate::place::Place;
 use core::fmt;
 use emulator::abi::CpuStatus;
+use emulator::abi::ending::{Cause, Position};
 use scheduler::Plane;
 use snp_abi::Vmpl;
 use snp_abi::nested_run::{self, RunBlock};
@@ -55,6 +57,7 @@ pub struct Vcpu {
     /// The last instruction wrote the GHCB MSR, or may have been a VMGEXIT.
     amid_request: bool,
     runs: u64,
+    dice: faults::Dice,
 }
 
 impl Vcpu {
@@ -77,6 +80,7 @@ impl Vcpu {
             flush_pending: false,
             amid_request: false,
             runs: 0,
+            dice: faults::Dice::new(index),
         }
     }
 
@@ -118,7 +122,17 @@ impl Vcpu {
     }
 
     /// Ends the VM, saying where this vCPU was.
+    fn end(&self, cause: Cause, reason: fmt::Arguments<'_>) -> ! {
+        let at = Position { vcpu: self.index as u32, vmpl: self.vmpl as u32, rip: self.vmcb.state.rip };
+        log::end(
+            cause,
+            Some(at),
+            format_args!("{reason} (vCPU {} at {}, RIP {:#x})", at.vcpu, self.vmpl, at.rip),
+        )
+    }
+
+    /// The same, for a guest that has broken one of the host's rules.
     fn fail(&self, reason: fmt::Arguments<'_>) -> ! {
-        end!("{reason} (vCPU {} at {}, RIP {:#x})", self.index, self.vmpl, self.vmcb.state.rip)
+        self.end(Cause::BrokenRule, reason)
     }
 }

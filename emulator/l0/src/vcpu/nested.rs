@@ -13,6 +13,7 @@ use crate::place::Place;
 use core::fmt;
 use core::mem::offset_of;
 use emulator::abi::PHYSICAL_BITS;
+use emulator::abi::ending::Cause;
 use hypervisor::event::{HV, VALID};
 use hypervisor::ghcb::{Server, SharedMemory};
 use snp_abi::firmware::GuestState;
@@ -157,9 +158,15 @@ impl Vcpu {
     }
 
     /// What ends the VM if the outer guest does it, and is an exit to L1 if a nested guest does.
-    pub(super) fn fatal(&self, code: ExitCode, info: [u64; 2], reason: fmt::Arguments<'_>) -> Trap {
+    pub(super) fn fatal(
+        &self,
+        code: ExitCode,
+        info: [u64; 2],
+        cause: Cause,
+        reason: fmt::Arguments<'_>,
+    ) -> Trap {
         if self.nested.is_none() {
-            self.fail(reason);
+            self.end(cause, reason);
         }
         trace!("vcpu {} {}: {reason}, at RIP {:#x}", self.index, self.vmpl, self.vmcb.state.rip);
         Trap::Exit { code, info }

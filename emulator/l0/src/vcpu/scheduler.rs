@@ -118,8 +118,13 @@ impl Vcpu {
             if self.current == Vmpl::Vmpl0 || !self.planes[0].apic.has_event() {
                 return true;
             }
-            self.planes[0].is_runnable = true;
+            self.preempt();
         }
+    }
+
+    /// Has plane 0 go first. The current plane stays runnable.
+    pub(super) fn preempt(&mut self) {
+        self.planes[0].is_runnable = true;
     }
 
     fn turn_to_lowest(&mut self) {

@@ -5,6 +5,7 @@ use crate::hw::cpu;
 use crate::{clock, peers};
 use core::fmt;
 use core::time::Duration;
+use emulator::abi::ending::Cause;
 use rmp::Fault;
 use snp_abi::ghcb::ExitCode;
 use snp_abi::{Frame, Vmpl};
@@ -63,7 +64,7 @@ impl Vcpu {
         if may_be_rescued {
             stall.since = now;
         } else if now >= stall.since + PATIENCE {
-            self.fail(format_args!("{violation}"));
+            self.end(Cause::RmpViolation(violation.frame.start()), format_args!("{violation}"));
         }
     }
 }
