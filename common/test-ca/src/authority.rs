@@ -52,8 +52,12 @@ impl Authority {
 
     /// A self-signed root.
     pub fn root(common_name: &str, bits: usize, seed: &[u8]) -> Self {
+        Self::numbered_root(common_name, 0x1_0000, bits, seed)
+    }
+
+    pub(crate) fn numbered_root(common_name: &str, serial: u32, bits: usize, seed: &[u8]) -> Self {
         let mut root = Self::uncertified(common_name, bits, seed);
-        root.certificate = root.certify(&root, 0x1_0000, Role::Root).expect(ENCODES);
+        root.certificate = root.certify(&root, serial, Role::Root).expect(ENCODES);
         root
     }
 

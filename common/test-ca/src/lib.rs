@@ -9,12 +9,14 @@
 mod authority;
 mod chip;
 mod endorsement;
+mod model;
 mod reports;
 pub mod tpm;
 
 pub use authority::{Authority, Role};
 pub use chip::{Chip, LoadError};
 pub use endorsement::{Endorsement, Product};
+pub use model::Model;
 pub use reports::{Boot, sign, signing_key};
 
 use snp_abi::cert_table::{Entry, Guid};

@@ -24,13 +24,15 @@ pub fn signing_key(seed: &[u8]) -> SecretKey {
 }
 
 impl Chip {
-    /// An unsigned version 3 report at VMPL0 of a guest with the default policy.
+    /// An unsigned report at VMPL0 of a guest with the default policy.
     pub fn report(&self, measurement: [u8; 48], report_data: [u8; 64]) -> AttestationReport {
-        let [cpuid_family, cpuid_model, cpuid_stepping] = Self::CPUID;
+        let model = self.model();
+        let [cpuid_family, cpuid_model, cpuid_stepping] = model.cpuid;
         AttestationReport {
-            version: 3,
+            version: model.report_version,
             policy: GuestPolicy::MUST_BE_ONE | GuestPolicy::SMT,
             signature_algo: SIGNATURE_ECDSA_P384,
+            platform_info: model.platform,
             report_data,
             measurement,
             report_id_ma: NO_MIGRATION_AGENT,
@@ -42,13 +44,15 @@ impl Chip {
             reported_tcb: self.tcb(),
             committed_tcb: self.tcb(),
             launch_tcb: self.tcb(),
+            launch_mit_vector: model.mitigations,
+            current_mit_vector: model.mitigations,
             ..AttestationReport::default()
         }
     }
 
     /// `report` with a signature by the VCEK.
     pub fn sign(&self, report: &AttestationReport) -> AttestationReport {
-        sign(report, &SecretKey::from_slice(&self.vcek_scalar()).expect("the scalar is a key's"))
+        sign(report, &self.vcek())
     }
 
     /// The VCEK, the ASK and the ARK in DER, as evidence carries them.

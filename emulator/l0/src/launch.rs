@@ -34,6 +34,8 @@ impl Guest {
         let start = clock::start();
         let mut memory = Memory::new();
         let mut context = Context::new(info.report);
+        context.workarounds = info.workarounds;
+        context.vcek_disabled = info.vcek_disabled != 0;
         let mut launch_vmsas = [None; MAX_CPUS];
 
         for address in (info.pages.start..info.pages.end()).step_by(size_of::<LaunchPage>()) {

@@ -137,6 +137,12 @@ pub struct BootInfo {
     pub vcek_scalar: [u8; 48],
     /// The root of derived keys.
     pub chip_secret: [u8; 32],
+    /// The chip's family, model and stepping, as in EAX of CPUID leaf 1. The guest's CPUID may name an older one.
+    pub chip_signature: u32,
+    /// Whether the guest was launched with VCEK_DIS.
+    pub vcek_disabled: u32,
+    /// GOSVW, for the secrets page.
+    pub workarounds: [u8; 16],
     /// The fields that every report of this guest has. The measurement is what an ID block expects, or zero.
     pub report: AttestationReport,
 }

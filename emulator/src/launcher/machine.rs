@@ -1,13 +1,15 @@
 //! A launch, and the QEMU machine that carries it out.
 
 use super::dimm::Dimm;
-use super::{Error, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, slots, stand_in};
-use crate::abi::policy::{self, FIRMWARE};
+use super::{
+    Error, MAX_CERTIFICATE_BYTES, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, chip_model, slots, stand_in,
+};
+use crate::abi::policy;
 use crate::abi::{
     BOOT_INFO_OFFSET, BootInfo, EXIT_PORT, Extent, LaunchPage, MAX_SLOTS, Slot, TRACE_PORT, Throttle,
 };
-use igvm_images::Plan;
-use snp_abi::report::{AttestationReport, NO_MIGRATION_AGENT, PlatformInfo, SIGNATURE_ECDSA_P384};
+use igvm_images::{CpuSignature, Plan};
+use snp_abi::report::AttestationReport;
 use snp_abi::vmsa::LAUNCH_VMSA_GPA;
 use snp_abi::{Gpa, HUGE_PAGE_SIZE};
 use std::collections::HashSet;
@@ -46,6 +48,14 @@ pub struct Options {
     pub withheld_features: u64,
     /// The HOST_DATA of the guest's reports.
     pub host_data: [u8; 32],
+    /// The model in the guest's CPUID, or `None` for the chip's own. The chip must be of its [`chip_model`].
+    pub cpu: Option<CpuSignature>,
+    /// VCEK_DIS: the AMD-SP gives the guest no report, and no key but from the VMRK.
+    pub vcek_disabled: bool,
+    /// What answers extended guest requests in place of the chip's certificates. At most [`MAX_CERTIFICATE_BYTES`].
+    pub certificates: Option<Vec<u8>>,
+    /// GOSVW, the workarounds that the guest finds in its secrets page.
+    pub workarounds: [u8; 16],
     /// A file that gets one line for each GHCB request and RMP change.
     pub trace: Option<PathBuf>,
     /// Whether the host has the `nested` profile, and so offers nested run.
@@ -90,7 +100,17 @@ impl Launch<'_> {
         {
             return Err(Error::Memory);
         }
-        policy::check(self.plan.policy).map_err(|refusal| Error::Policy(self.plan.policy.0, refusal))?;
+        if let Some(cpu) = self.options.cpu
+            && chip_model(cpu)? != self.chip.model()
+        {
+            return Err(Error::OtherChip(cpu));
+        }
+        if self.options.certificates.as_ref().is_some_and(|bytes| bytes.len() as u64 > MAX_CERTIFICATE_BYTES)
+        {
+            return Err(Error::Certificates);
+        }
+        policy::check(self.plan.policy, &self.report())
+            .map_err(|refusal| Error::Policy(self.plan.policy.0, refusal))?;
         let vcpus = || self.plan.pages.iter().filter_map(|page| page.vcpu);
         if let Some(vcpu) = vcpus().find(|vcpu| u32::from(*vcpu) >= self.vcpus) {
             return Err(Error::Image(format!("it has a VMSA for vCPU {vcpu}, which the machine lacks")));
@@ -131,7 +151,8 @@ impl Launch<'_> {
             });
         }
         info.pages = dimm.push(pages.as_bytes())?;
-        info.certificates = dimm.push(&self.chip.certificate_table())?;
+        let certificates = self.options.certificates.clone();
+        info.certificates = dimm.push(&certificates.unwrap_or_else(|| self.chip.certificate_table()))?;
         for (slot, range) in info.slots.iter_mut().zip(identity.iter().chain(&extra)) {
             let start = range.start;
             let bytes = range.end - range.start;
@@ -150,37 +171,40 @@ impl Launch<'_> {
         info.unix_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         info.vcek_scalar = self.chip.vcek_scalar();
         info.chip_secret = self.chip.secret();
+        info.vcek_disabled = self.options.vcek_disabled.into();
+        info.workarounds = self.options.workarounds;
         info.report = self.report();
+        let AttestationReport { cpuid_family, cpuid_model, cpuid_stepping, .. } = info.report;
+        info.chip_signature = CpuSignature::new(cpuid_family.into(), cpuid_model, cpuid_stepping).0;
         super::identity::apply(&self.plan, &mut info.report)?;
         Ok(info)
     }
 
+    /// As the AMD-SP takes no CPUID page that is newer than its chip, a later model of the product is the chip's too.
     fn report(&self) -> AttestationReport {
-        let tcb = self.chip.tcb();
-        let [cpuid_family, cpuid_model, cpuid_stepping] = Chip::CPUID;
+        let model = self.chip.model();
+        let [cpuid_family, cpuid_model, cpuid_stepping] = model.cpuid.max(self.guest_cpuid());
         AttestationReport {
-            version: 3,
             policy: self.plan.policy,
-            signature_algo: SIGNATURE_ECDSA_P384,
-            platform_info: PlatformInfo::empty(),
             host_data: self.options.host_data,
-            report_id_ma: NO_MIGRATION_AGENT,
             cpuid_family,
             cpuid_model,
             cpuid_stepping,
-            chip_id: self.chip.id(),
-            current_tcb: tcb,
-            reported_tcb: tcb,
-            committed_tcb: tcb,
-            launch_tcb: tcb,
-            current_version: FIRMWARE,
-            committed_version: FIRMWARE,
-            ..AttestationReport::default()
+            current_version: model.firmware,
+            committed_version: model.firmware,
+            ..self.chip.report([0; 48], [0; 64])
         }
     }
 
+    /// The family, model and stepping that the guest sees.
+    fn guest_cpuid(&self) -> [u8; 3] {
+        self.options
+            .cpu
+            .map_or(self.chip.model().cpuid, |cpu| [cpu.family() as u8, cpu.model(), cpu.stepping()])
+    }
+
     fn arguments(&self, rom: &Path, dimm_path: &Path, dimm: Extent) -> Vec<OsString> {
-        let [family, model, stepping] = Chip::CPUID;
+        let [family, model, stepping] = self.guest_cpuid();
         let memory = self.memory >> 20;
         let most = (self.memory + dimm.bytes) >> 20;
         let fixed = format!(

@@ -7,6 +7,9 @@ mod slots;
 mod stand_in;
 mod status;
 
+use igvm_images::CpuSignature;
+use test_ca::Model;
+
 pub use crate::abi::Throttle;
 pub use machine::{DIMM_FILE, Launch, Machine, Options, with_path};
 pub use slots::ram;
@@ -18,6 +21,13 @@ pub const MAX_VCPUS: u32 = crate::abi::MAX_CPUS as u32;
 pub const MIN_MEMORY: u64 = 64 << 20;
 /// The most RAM of a guest, in bytes.
 pub const MAX_MEMORY: u64 = 256 << 30;
+/// The most bytes of [`Options::certificates`]. Linux asks for at most 16 KiB.
+pub const MAX_CERTIFICATE_BYTES: u64 = 1 << 20;
+
+/// The chip on which a guest with this CPU model runs.
+pub fn chip_model(cpu: CpuSignature) -> Result<&'static Model, Error> {
+    Model::hosting(cpu.family(), cpu.model()).ok_or(Error::Cpu(cpu))
+}
 
 /// Why a guest cannot be launched.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +39,15 @@ pub enum Error {
     /// The size of RAM is out of range, or not aligned.
     #[error("the emulator needs a whole number of 2 MiB pages of memory, from 64 MiB to 256 GiB")]
     Memory,
+    /// No chip has this model or can pass for it.
+    #[error("the emulator has a Milan, a Genoa and a Turin, and none is of family {}, model {}", .0.family(), .0.model())]
+    Cpu(CpuSignature),
+    /// [`Launch::chip`] is not the [`chip_model`] of this [`Options::cpu`].
+    #[error("the CPU model {0} runs on another chip")]
+    OtherChip(CpuSignature),
+    /// [`Options::certificates`] is too long.
+    #[error("the emulator takes at most {} MiB of certificates", MAX_CERTIFICATE_BYTES >> 20)]
+    Certificates,
     /// KVM or the AMD-SP would refuse this guest policy.
     #[error("the host refuses the guest policy {0:#x}: {1}")]
     Policy(u64, crate::abi::policy::Refusal),

@@ -2,14 +2,14 @@
 //! data and no part of the cache.
 
 use anyhow::{Context, Result};
-use artifacts::{Cache, step, variable};
-use std::fs::{DirBuilder, File};
+use artifacts::{Cache, Key, step, variable};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, path};
 use tempfile::NamedTempFile;
-use test_ca::Chip;
+use test_ca::{Chip, Model};
 
 /// Where version 0.1.0 kept the chip in its cache.
 const IN_CACHE: &str = "chip-d8a7ccf8c19d4572/chip";
@@ -67,6 +67,26 @@ impl ChipFile {
             }
         }
         Ok(chip)
+    }
+
+    /// The chip of `model` that follows from the file's. Its keys are stored nowhere. Its certificates, which are
+    /// public and slow to make, are kept in `cache`.
+    pub fn open_as(&self, model: &'static Model, cache: &Cache) -> Result<Chip> {
+        const FILES: [&str; 3] = ["vcek.der", "ask.der", "ark.der"];
+        let own = self.open()?;
+        if own.model() == model {
+            return Ok(own);
+        }
+        own.sibling(model, |make| {
+            let key = Key::default().with(own.certificate_table()).with(format!("{model:?}"));
+            let entry = cache.entry("certificates", &key, |entry| {
+                let title = format!("Generating the test root of the emulator's {:?}", model.product);
+                let mut files = FILES.iter().zip(step(&title, make));
+                Ok(files.try_for_each(|(name, der)| fs::write(entry.join(name), der))?)
+            })?;
+            let [vcek, ask, ark] = FILES.map(|name| fs::read(entry.join(name)));
+            Ok([vcek?, ask?, ark?])
+        })
     }
 
     fn first_chip(&self) -> Result<Chip> {
@@ -128,7 +148,6 @@ fn write_once(path: &Path, make: impl FnOnce() -> Result<Chip>) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::fs;
     use std::os::unix::fs::PermissionsExt;
     use std::sync::Barrier;
 

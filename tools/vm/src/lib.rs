@@ -22,7 +22,7 @@ mod qemu;
 mod session;
 mod snp_qemu;
 
-pub use ::emulator::{MAX_MEMORY, MAX_VCPUS, Throttle};
+pub use ::emulator::{MAX_CERTIFICATE_BYTES, MAX_MEMORY, MAX_VCPUS, Throttle, chip_model};
 pub use chip::ChipFile;
 pub use container::ContainerVm;
 pub use demo::Demo;

@@ -5,7 +5,8 @@ use crate::image::{Built, Inputs, Recipe, Tpm};
 use crate::{ChipFile, Emulator};
 use anyhow::{Context, Result, ensure};
 use artifacts::{Cache, Key, bare_metal_elf, source_root, tool};
-use igvm_images::Plan;
+use emulator::chip_model;
+use igvm_images::{CpuSignature, Plan};
 use ovmf_build::Platform;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -162,10 +163,17 @@ impl Parts {
         Ok(Built::guest(&elf, nested_guest_abi::WINDOW_SIZE, None, None)?.plan.to_igvm()?)
     }
 
-    /// The emulator, set to launch `plan` on the user's chip.
+    /// The emulator, set to launch `plan` on the user's Milan.
     pub fn emulator(&self, plan: Plan) -> Result<Emulator> {
-        let chip = ChipFile::locate(&self.cache)?.open()?;
-        Ok(Emulator::new(self.elf("l0", "snp-l0")?, chip, plan))
+        self.emulator_on(plan, CpuSignature::MILAN)
+    }
+
+    /// The same with this CPU model, on the user's chip that has it. A plan of plain OVMF must be for that model.
+    pub fn emulator_on(&self, plan: Plan, cpu: CpuSignature) -> Result<Emulator> {
+        let chip = ChipFile::locate(&self.cache)?.open_as(chip_model(cpu)?, &self.cache)?;
+        let mut emulator = Emulator::new(self.elf("l0", "snp-l0")?, chip, plan);
+        emulator.options.cpu = Some(cpu);
+        Ok(emulator)
     }
 
     /// A lasting file with these contents, for a QEMU that reads its image itself.

@@ -1,6 +1,5 @@
 //! What the AMD-SP keeps for one guest: its digest and secrets, and its encrypted requests (56860 chapter 7).
 
-use crate::cpuid::cpuid;
 use crate::hw::{cpu::random, launcher::boot_info, physical};
 use hkdf::Hkdf;
 use p384::ecdsa::{self, SigningKey, signature::Signer};
@@ -17,12 +16,16 @@ use snp_abi::secrets::{SecretsPage, Vmpck};
 use spin::Once;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// Values of KEY_SEL. The chip has a VCEK and no VLEK.
-const KEY_VLEK: u32 = 2;
+/// In ROOT_KEY_SELECT, below KEY_SEL.
+const ROOT_IS_VMRK: u32 = 1;
 
 pub struct Context {
     /// The fields that every report has. During the launch, the measurement is the digest so far.
     pub report: AttestationReport,
+    /// GOSVW, which the host chooses and the guest finds in its secrets page.
+    pub workarounds: [u8; 16],
+    /// VCEK_DIS. No report shows it.
+    pub vcek_disabled: bool,
     vmpck: [Vmpck; 4],
     /// The sequence number of the last response under each key.
     sequence: [u64; 4],
@@ -45,6 +48,8 @@ impl Context {
                 measurement: LaunchDigest::default().0,
                 ..report
             },
+            workarounds: [0; 16],
+            vcek_disabled: false,
             vmpck: [(); 4].map(|()| random()),
             sequence: [0; 4],
             vmrk: random(),
@@ -53,8 +58,13 @@ impl Context {
 
     /// Does to the page at `address` what its type calls for, and measures it as the guest's `frame`.
     pub fn add_page(&mut self, page_type: PageType, frame: Frame, address: u64) -> Result<(), Status> {
-        let secrets =
-            || SecretsPage { version: 3, fms: cpuid(1, 0)[0], vmpck: self.vmpck, ..Default::default() };
+        let secrets = || SecretsPage {
+            version: 3,
+            fms: boot_info().chip_signature,
+            gosvw: self.workarounds,
+            vmpck: self.vmpck,
+            ..Default::default()
+        };
         match page_type {
             PageType::ZERO => physical::fill_pages(address, 1, 0),
             PageType::SECRETS => physical::write(address, secrets().as_bytes()),
@@ -110,7 +120,13 @@ impl Context {
 
     fn report(&self, request: &ReportRequest, caller: u32) -> Result<ReportResponse, Status> {
         check(request.vmpl, caller, request.key_select, request.reserved == [0; 24])?;
+        self.select_vcek(request.key_select)?;
         Ok(self.sign(request.vmpl, request.report_data))
+    }
+
+    /// KEY_SEL 0 takes any key and 1 the VCEK. The chip has no other, so VCEK_DIS leaves a guest none.
+    fn select_vcek(&self, key_select: u32) -> Result<(), Status> {
+        if key_select <= 1 && !self.vcek_disabled { Ok(()) } else { Err(Status::INVALID_KEY) }
     }
 
     fn sign(&self, vmpl: u32, report_data: [u8; 64]) -> ReportResponse {
@@ -148,7 +164,12 @@ impl Context {
             chosen(KeyFields::GUEST_SVN, request.guest_svn.as_bytes()),
             chosen(KeyFields::TCB_VERSION, request.tcb_version.as_bytes()),
         ];
-        let root = if request.root_key_select & 1 == 0 { &boot_info().chip_secret } else { &self.vmrk };
+        let root = if request.root_key_select & ROOT_IS_VMRK == 0 {
+            self.select_vcek(request.root_key_select >> 1)?;
+            &boot_info().chip_secret
+        } else {
+            &self.vmrk
+        };
         let mut key = [0; 32];
         Hkdf::<Sha384>::new(None, root).expand_multi_info(&context, &mut key).expect("the key is short");
         Ok(key)
@@ -161,11 +182,6 @@ fn request<T: FromBytes>(payload: &[u8]) -> Result<T, Status> {
 
 /// The checks that both requests share. A VMPL may speak for itself and for those below it.
 fn check(vmpl: u32, caller: u32, key_select: u32, rest_is_valid: bool) -> Result<(), Status> {
-    if !(caller..=3).contains(&vmpl) || key_select > KEY_VLEK || !rest_is_valid {
-        Err(Status::INVALID_PARAM)
-    } else if key_select == KEY_VLEK {
-        Err(Status::INVALID_KEY)
-    } else {
-        Ok(())
-    }
+    let is_valid = (caller..=3).contains(&vmpl) && key_select <= 3 && rest_is_valid;
+    if is_valid { Ok(()) } else { Err(Status::INVALID_PARAM) }
 }

@@ -91,8 +91,9 @@ impl AmdSp {
     pub fn start(&mut self, command: &LaunchStart) -> Result<(), Status> {
         let guest = self.find_in(command.context, GuestState::INIT)?;
         require(command.flags == 0, Status::INVALID_PARAM)?;
-        policy::check(command.policy).map_err(|_| Status::POLICY_FAILURE)?;
+        policy::check(command.policy, &guest.context.report).map_err(|_| Status::POLICY_FAILURE)?;
         guest.context.report.policy = command.policy;
+        guest.context.workarounds = command.gosvw;
         guest.state = GuestState::LAUNCH;
         Ok(())
     }

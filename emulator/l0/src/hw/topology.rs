@@ -6,7 +6,7 @@
 //! Whenever any of QEMU's CPUs loads an x87 status word, it also rewrites a word of the first CPU's flags, with no
 //! lock (`cpu_clear_ignne`). That word holds GIF and whether nested paging is on, so the first CPU would lose a VMRUN
 //! or an exit. With several vCPUs it therefore only starts the others and halts. The launcher adds a socket with one
-//! CPU, the *stand-in*, which takes its APIC id and carries vCPU 0. `vcpu/stand_in.rs` hides that socket from the guest.
+//! CPU, the *stand-in*, which takes its APIC id and carries vCPU 0. `vcpu/hidden.rs` hides that socket from the guest.
 
 use super::{cpu, launcher::boot_info, physical};
 use core::arch::x86_64::__cpuid_count;

@@ -26,7 +26,7 @@ impl Devices for Vcpu {
         if MEMORY_HOTPLUG_PORTS.contains(&port) || (TRACE_PORT..=EXIT_PORT).contains(&port) {
             return Ok(0);
         }
-        match (self.access_cpu_lists(port, size, written), written) {
+        match (self.access_listings(port, size, written), written) {
             (Some(value), _) => return Ok(value),
             (None, None) => return Ok(cpu::read_port(port, size)),
             (None, Some(value)) => cpu::write_port(port, size, value),

@@ -8,6 +8,7 @@ mod event;
 mod exit;
 mod ghcb;
 mod halt;
+mod hidden;
 mod injection;
 mod instruction;
 mod msr;
@@ -15,7 +16,6 @@ mod nested;
 mod nested_snp;
 mod scheduler;
 mod stall;
-mod stand_in;
 mod vmsa;
 mod x2apic;
 

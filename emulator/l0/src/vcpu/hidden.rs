@@ -1,5 +1,8 @@
-//! Hides the socket of the [stand-in](crate::hw::topology) in the three places where QEMU lists CPUs for firmware:
-//! fw_cfg's count, the MADT that fw_cfg hands out, and the CPU hotplug registers.
+//! Hides what L0 keeps for itself, where QEMU lists it for firmware.
+//!
+//! The socket of the [stand-in](crate::hw::topology) is in fw_cfg's count, the MADT that fw_cfg hands out, and the CPU
+//! hotplug registers. The [HPET](crate::clock) has an item of fw_cfg and an ACPI table. Its device in the DSDT calls
+//! itself absent, since its registers read as zeros.
 
 use super::Vcpu;
 use crate::hw::cpu::{read_port, write_port};
@@ -16,6 +19,7 @@ use zerocopy::big_endian::{U32, U64};
 const FW_CFG_DMA_HIGH: u16 = 0x514;
 const FW_CFG_DMA_LOW: u16 = 0x518;
 const FW_CFG_DIRECTORY: u16 = 0x19;
+const FW_CFG_HPET: u16 = 0x8004;
 const ACPI_TABLES: &[u8] = b"etc/acpi/tables\0";
 
 /// Bits of a DMA request's control word. With `SELECT`, its upper half is the item.
@@ -29,6 +33,11 @@ const MADT_ENTRIES: u32 = 44;
 /// Types of entries in the MADT. Systems skip one that is left to the vendor.
 const LOCAL_APIC: u8 = 0;
 const VENDORS_OWN: u8 = 0x80;
+/// The same for a whole table.
+const VENDORS_TABLE: [u8; 4] = *b"OEM0";
+
+/// The count and the first entry, as QEMU leaves them with `hpet=off`.
+const NO_HPETS: [u8; 16] = 0xff_u128.to_le_bytes();
 
 #[derive(FromBytes, zerocopy::IntoBytes)]
 #[repr(C)]
@@ -61,26 +70,33 @@ fn acpi_item() -> Option<u16> {
         .next()
 }
 
-/// From the start of the selected ACPI tables. QEMU writes a slot's number as its ACPI id, and firmware sums the
-/// table after it has read it.
-fn hidden_madt_entries(first_hidden: u32) -> Vec<(u32, u8)> {
+/// From the start of the selected ACPI tables. Firmware sums each table after it has read it.
+fn acpi_changes() -> Vec<(u32, u8)> {
+    let mut changes = Vec::new();
     let mut start = 0;
-    let end = loop {
+    loop {
         let signature = next::<4>();
         let length = u32::from_le_bytes(next());
         match (&signature, length) {
-            (_, ..8) => return Vec::new(),
-            (b"APIC", _) => break start + length,
+            (_, ..8) => return changes,
+            (b"APIC", _) => changes.extend(madt_changes(start, start + length)),
+            // It follows the MADT.
+            (b"HPET", _) => return changes.into_iter().chain((start..).zip(VENDORS_TABLE)).collect(),
             _ => skip(length - 8),
         }
         start += length;
-    };
+    }
+}
+
+/// Reads on to the table's end. QEMU writes a slot's number as its ACPI id.
+fn madt_changes(start: u32, end: u32) -> Vec<(u32, u8)> {
+    let first_hidden = first_hidden_slot();
     skip(MADT_ENTRIES - 8);
     let mut changes = Vec::new();
     let mut entry = start + MADT_ENTRIES;
     while entry < end {
         let [kind, length, slot] = next();
-        if kind == LOCAL_APIC && u32::from(slot) >= first_hidden {
+        if kind == LOCAL_APIC && first_hidden.is_some_and(|first| u32::from(slot) >= first) {
             changes.push((entry, VENDORS_OWN));
         }
         skip(u32::from(length) - 3);
@@ -91,13 +107,14 @@ fn hidden_madt_entries(first_hidden: u32) -> Vec<(u32, u8)> {
 
 impl Reader {
     /// Not before the guest does: QEMU builds its ACPI tables when they are first selected.
-    fn select(&mut self, item: u16, first_hidden: u32) {
+    fn select(&mut self, item: u16) {
         self.offset = 0;
         self.changes = match item {
             FW_CFG_NB_CPUS => vec![(0, boot_info().cpus as u8)],
+            FW_CFG_HPET => (0..).zip(NO_HPETS).collect(),
             _ if Some(item) == *ACPI_ITEM.call_once(acpi_item) => {
                 select(item);
-                hidden_madt_entries(first_hidden)
+                acpi_changes()
             }
             _ => Vec::new(),
         };
@@ -118,15 +135,14 @@ static ACPI_ITEM: spin::Once<Option<u16>> = spin::Once::new();
 
 impl Vcpu {
     /// Makes the access if it is to one of those places. Reads if `written` is `None`.
-    pub(super) fn access_cpu_lists(&self, port: u16, size: usize, written: Option<u32>) -> Option<u32> {
+    pub(super) fn access_listings(&self, port: u16, size: usize, written: Option<u32>) -> Option<u32> {
         if !matches!(port, FW_CFG_SELECTOR | FW_CFG_DATA | FW_CFG_DMA_HIGH | FW_CFG_DMA_LOW | CPU_SELECTOR) {
             return None;
         }
-        let first_hidden = first_hidden_slot()?;
         let mut reader = READER.lock();
         match (port, size, written) {
-            (CPU_SELECTOR, 4, Some(slot)) if slot >= first_hidden => write_port(port, size, u32::MAX),
-            (FW_CFG_SELECTOR, 2, Some(item)) => reader.select(item as u16, first_hidden),
+            (CPU_SELECTOR, 4, Some(slot)) if slot >= first_hidden_slot()? => write_port(port, size, u32::MAX),
+            (FW_CFG_SELECTOR, 2, Some(item)) => reader.select(item as u16),
             (FW_CFG_DATA, 1, None) => {
                 let byte = read_port(port, size);
                 return Some(reader.advance(1).next().map_or(byte, |(_, changed)| changed.into()));
@@ -140,7 +156,7 @@ impl Vcpu {
                     u64::from(core::mem::take(&mut reader.dma_high)) << 32 | u64::from(half.swap_bytes());
                 let request: Dma = self.read_shared(Gpa(address))?;
                 if request.control.get() & SELECT != 0 {
-                    reader.select((request.control.get() >> 16) as u16, first_hidden);
+                    reader.select((request.control.get() >> 16) as u16);
                 }
                 write_port(port, size, half);
                 for (at, byte) in
