@@ -2,7 +2,7 @@
 
 use crate::harness::Folder;
 use crate::harness::attest::{attest, json};
-use igvm_images::Plan;
+use igvm_images::{OvmfLaunch, Plan};
 use serde_json::Value;
 use vm::Parts;
 
@@ -62,6 +62,6 @@ fn l1_gets_the_anchor_through_configfs_and_its_own_report_through_the_device() {
 #[test]
 fn a_guest_with_no_svsm_gets_a_report_through_either() {
     let image = Parts::open().unwrap().ovmf().unwrap();
-    let found = collect(&image, Plan::from_ovmf(&image, 1).unwrap());
+    let found = collect(&image, Plan::from_ovmf(&image, &OvmfLaunch::new(1)).unwrap());
     assert_eq!(found, [("report".into(), 0.into()), ("report".into(), 0.into())]);
 }

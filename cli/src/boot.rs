@@ -9,7 +9,7 @@ use crate::files::{self, DiskOption, Log, Output, Relay, StateFile};
 use crate::image::LoaderOptions;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use igvm_images::{Plan, SecureBootKeys};
+use igvm_images::{OvmfLaunch, Plan, SecureBootKeys};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
@@ -341,7 +341,8 @@ impl Arguments {
                 // That QEMU judges for itself what it can launch.
                 self.loader.predict(image, &bytes)?
             } else if !igvm_images::is_igvm(&bytes) {
-                Plan::from_ovmf(&bytes, self.smp.unwrap_or(1)).context("it is not an IGVM file")?
+                Plan::from_ovmf(&bytes, &OvmfLaunch::new(self.smp.unwrap_or(1)))
+                    .context("it is not an IGVM file")?
             } else if self.host == HostName::Plain {
                 bail!("--host plain takes OVMF, not an IGVM file")
             } else {

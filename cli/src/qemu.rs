@@ -5,7 +5,7 @@ use crate::files;
 use crate::image::LoaderOptions;
 use anyhow::{Context, anyhow};
 use clap::Parser;
-use igvm_images::Plan;
+use igvm_images::{OvmfLaunch, Plan};
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -53,8 +53,11 @@ fn plan(line: &CommandLine, vcpus: u16) -> Result<Plan, Failure> {
     let loader = Own::try_parse_from(&line.loader_options).unwrap_or_else(|error| error.exit()).loader;
     let bytes = files::read_image(path)?;
     let plan = || {
-        let mut plan =
-            if line.igvm.is_some() { loader.launch(path, &bytes)? } else { Plan::from_ovmf(&bytes, vcpus)? };
+        let mut plan = if line.igvm.is_some() {
+            loader.launch(path, &bytes)?
+        } else {
+            Plan::from_ovmf(&bytes, &OvmfLaunch::new(vcpus))?
+        };
         let in_file = plan.policy.0;
         line.apply(&mut plan)?;
         if line.policy.is_none() && plan.policy.0 != in_file {

@@ -46,3 +46,8 @@ pub enum Error {
     #[error("cannot lay out the image: {0}")]
     Layout(String),
 }
+
+impl Error {
+    pub(crate) const NO_KERNEL_HASHES: Self =
+        Self::Firmware("it does not enforce kernel hashes; use the AmdSev build");
+}

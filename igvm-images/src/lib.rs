@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
+mod cpu_signature;
 mod diff;
 mod error;
 mod executable;
@@ -19,6 +20,7 @@ mod linux;
 mod loader;
 mod nested;
 mod ovmf;
+mod ovmf_launch;
 mod page_table;
 mod parameters;
 mod plan;
@@ -26,6 +28,7 @@ mod programs;
 mod role;
 mod svsm;
 
+pub use cpu_signature::CpuSignature;
 pub use diff::Difference;
 pub use error::Error;
 pub use executable::Executable;
@@ -36,6 +39,7 @@ pub use kernel_hashes::KernelHashes;
 pub use kvm::VmsaPlacement;
 pub use linux::*;
 pub use loader::{Launches, Loader};
+pub use ovmf_launch::{OvmfLaunch, VmmType, check_ovmf};
 pub use plan::{DEFAULT_POLICY, IdBlock, Plan, PlannedPage};
 pub use programs::{Programs, SecureBootKeys};
 pub use role::Role;

@@ -1,8 +1,6 @@
-//! OVMF's description of its own SEV-SNP launch, and that launch without an SVSM.
+//! OVMF's description of its own SEV-SNP launch.
 
-use crate::{DEFAULT_POLICY, Error, Plan, PlannedPage};
-use snp_abi::digest::PageType;
-use snp_abi::vmsa::{LAUNCH_VMSA_GPA, Vmsa};
+use crate::Error;
 use snp_abi::{Frame, Gpa, PAGE_SIZE};
 use zerocopy::FromBytes;
 
@@ -23,9 +21,6 @@ const SEV_METADATA: [u8; 16] = guid(0xdc886566, 0x984a, 0x4798, 0xa75e_5585a7bf6
 const IGVM_METADATA: [u8; 16] = guid(0x784fa70e, 0x3176, 0x4677, 0x8a20_04b68699e374);
 const HASH_TABLE: [u8; 16] = guid(0x7255371f, 0x3a3b, 0x4b04, 0x927b_1da6efa8d454);
 const AP_RESET_BLOCK: [u8; 16] = guid(0x00f771de, 0x1a7e, 0x4fcb, 0x890e_68c77e2fb44e);
-
-/// Family, model and stepping of QEMU's EPYC-Milan, which a CPU holds in RDX after reset.
-const EPYC_MILAN: u64 = 0x00a0_0f11;
 
 pub(crate) const fn guid(first: u32, second: u16, third: u16, rest: u64) -> [u8; 16] {
     let head = first as u128 | (second as u128) << 32 | (third as u128) << 48;
@@ -57,7 +52,7 @@ pub(crate) struct Ovmf<'a> {
     /// Where a build that enforces kernel hashes looks for them.
     pub hash_table: Option<Gpa>,
     /// Where the other CPUs start.
-    ap_entry: u32,
+    pub ap_entry: u32,
 }
 
 impl<'a> Ovmf<'a> {
@@ -147,33 +142,4 @@ fn sections(metadata: &[u8], signature: &[u8; 4], classify: Classify) -> Option<
     }
     let bytes: u64 = sections.iter().map(|section| section.pages * PAGE_SIZE as u64).sum();
     (bytes <= MAX_SECTION_BYTES).then_some(sections)
-}
-
-impl Plan {
-    /// Plain OVMF at VMPL0, as QEMU and KVM launch it on `vcpus` EPYC-Milan CPUs with no kernel hashes.
-    pub fn from_ovmf(firmware: &[u8], vcpus: u16) -> Result<Self, Error> {
-        let ovmf = Ovmf::parse(firmware)?;
-        let mut plan = Self::new(DEFAULT_POLICY);
-        plan.push_data(ovmf.start(), ovmf.bytes);
-        for section in &ovmf.sections {
-            let page_type = match section.kind {
-                SectionKind::Validated | SectionKind::KernelHashes | SectionKind::CallingArea => {
-                    PageType::ZERO
-                }
-                SectionKind::Secrets => PageType::SECRETS,
-                SectionKind::Cpuid => PageType::CPUID,
-            };
-            let frames = section.start.span(section.pages);
-            plan.pages.extend(frames.map(|frame| PlannedPage::blank(frame, page_type)));
-        }
-        for vcpu in 0..vcpus {
-            let mut vmsa = Vmsa { rdx: EPYC_MILAN, ..Vmsa::at_reset() };
-            if vcpu > 0 {
-                vmsa.cs.base = (ovmf.ap_entry & 0xffff_0000).into();
-                vmsa.rip = (ovmf.ap_entry & 0xffff).into();
-            }
-            plan.pages.push(PlannedPage::vmsa(LAUNCH_VMSA_GPA.frame(), vcpu, &vmsa));
-        }
-        plan.checked()
-    }
 }

@@ -140,9 +140,7 @@ impl<'a> SvsmImage<'a> {
             let space = ovmf.hash_table.and_then(|address| {
                 pages.get_mut(&address.frame())?[address.page_offset()..].get_mut(..table.len())
             });
-            space
-                .ok_or(Error::Firmware("it does not enforce kernel hashes; use the AmdSev build"))?
-                .copy_from_slice(&table);
+            space.ok_or(Error::NO_KERNEL_HASHES)?.copy_from_slice(&table);
         }
         Ok(pages)
     }

@@ -2,7 +2,7 @@
 
 use crate::harness::attest::{CHIP, SEED, attest, folder_with_report, json};
 use crate::harness::{Folder, NSVSM, tiny_image};
-use igvm_images::{Plan, Signer};
+use igvm_images::{OvmfLaunch, Plan, Signer};
 use nsvsm_attest::{AttestationReport, Evidence};
 use sha2::{Digest, Sha256};
 use snp_abi::report::GuestPolicy;
@@ -113,7 +113,7 @@ fn what_weakens_a_policy_is_never_guessed() {
     policy("svsm debug-guest --allow-debug").prints("allow_debug = true");
     policy("svsm svsm guest --allow-keyed").prints("allow_keyed = true");
     policy("svsm --any-kernel --loader file").prints("kinds = [\"anchor\"]\nvmpl = [0]");
-    let digest = hex::encode(Plan::from_ovmf(&folder.read("ovmf"), 2).unwrap().measure());
+    let digest = hex::encode(Plan::from_ovmf(&folder.read("ovmf"), &OvmfLaunch::new(2)).unwrap().measure());
     policy("ovmf --vcpus 2 --any-kernel").prints("kinds = [\"report\"]").prints(&digest);
     policy("svsm ovmf --vcpus 2 --any-kernel --allow-keyed").prints("keyed-guest").prints(&digest);
 }

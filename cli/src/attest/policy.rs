@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata};
 use container_run::App;
-use igvm_images::Plan;
+use igvm_images::{OvmfLaunch, Plan};
 use nsvsm_attest::{
     BootPins, Choices, Evidence, Expected, MAX_LINKS, Policy, expect_boot, levels_of_app, levels_of_evidence,
     levels_of_images, parse_report_data,
@@ -145,7 +145,7 @@ impl Arguments {
             let plan = if is_first { self.loader.predict(path, bytes) } else { Plan::from_igvm(bytes) };
             return Ok(Input::Igvm(plan?));
         }
-        match (Plan::from_ovmf(bytes, self.vcpus.unwrap_or(1)), self.vcpus) {
+        match (Plan::from_ovmf(bytes, &OvmfLaunch::new(self.vcpus.unwrap_or(1))), self.vcpus) {
             (Ok(plan), Some(_)) => Ok(Input::Ovmf(plan)),
             (Ok(_), None) => bail!("a plain OVMF's digest depends on its number of vCPUs: give --vcpus"),
             (Err(as_ovmf), _) => Evidence::parse(bytes).map(Input::Evidence).map_err(|as_report| {

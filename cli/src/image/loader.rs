@@ -1,6 +1,6 @@
 //! The options by which a command turns an IGVM file into a launch.
 
-use crate::failure::{Failure, OrBadInput};
+use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files;
 use anyhow::bail;
 use clap::Args;
@@ -20,14 +20,13 @@ pub(crate) struct LoaderOptions {
 }
 
 impl LoaderOptions {
-    /// Reads the file at `path` to predict its digest, as [`Self::predict`] does.
-    pub(crate) fn plan(&self, path: &Path) -> Result<Plan, Failure> {
-        self.predict(path, &files::read_image(path)?).or_cannot("use", path)
-    }
-
     /// The launch of `file`. Says on standard error if it has two digests, or if QEMU would refuse it.
     pub(crate) fn predict(&self, path: &Path, file: &[u8]) -> Result<Plan, Error> {
-        Ok(self.prediction(path, Launches::read(file, self.zero_pages)?))
+        let launches = Launches::read(file, self.zero_pages)?;
+        if let Some(refusal) = self.refusal(&launches) {
+            eprintln!("note: {} would not launch: {refusal}", path.display());
+        }
+        Ok(self.choose(path, launches))
     }
 
     /// The launch of `file`, to run it. Says on standard error if it has two digests, and fails where QEMU
@@ -45,12 +44,13 @@ impl LoaderOptions {
         Launches::read(&files::read_image(path)?, self.zero_pages).or_cannot("use", path)
     }
 
-    /// [`Self::predict`], for a file that has been read.
-    pub(super) fn prediction(&self, path: &Path, launches: Launches) -> Plan {
-        if let Some(refusal) = self.refusal(&launches) {
-            eprintln!("note: {} would not launch: {refusal}", path.display());
+    /// For a command that was given no IGVM file.
+    pub(crate) fn refuse(&self) -> Result<(), Failure> {
+        if *self == Self::default() {
+            Ok(())
+        } else {
+            bad_input("--loader and --zero-pages are for an IGVM file")
         }
-        self.choose(path, launches)
     }
 
     fn refusal(&self, launches: &Launches) -> Option<String> {

@@ -1,16 +1,17 @@
-//! `nsvsm image measure` and `nsvsm image diff`.
+//! `nsvsm image measure`.
 
-use super::LoaderOptions;
-use crate::failure::{Outcome, exit_with};
+use super::LaunchOptions;
+use crate::failure::{OrBadInput, Outcome};
+use crate::files;
 use clap::Args;
-use igvm_images::{Loader, PlannedPage};
+use igvm_images::{Launches, Loader, PlannedPage, is_igvm};
 use serde_json::json;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The IGVM file, or - for standard input.
+    /// An IGVM file or a plain OVMF, or - for standard input.
     file: PathBuf,
     /// Prints JSON.
     #[arg(long)]
@@ -19,17 +20,7 @@ pub struct Arguments {
     #[arg(long)]
     trace: bool,
     #[command(flatten)]
-    loader: LoaderOptions,
-}
-
-#[derive(Args)]
-pub struct DiffArguments {
-    /// An IGVM file, or - for standard input.
-    first: PathBuf,
-    /// The IGVM file to compare it with.
-    second: PathBuf,
-    #[command(flatten)]
-    loader: LoaderOptions,
+    launch: LaunchOptions,
 }
 
 pub fn type_name(page: &PlannedPage) -> &'static str {
@@ -37,21 +28,23 @@ pub fn type_name(page: &PlannedPage) -> &'static str {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let launches = arguments.loader.launches(&arguments.file)?;
-    let digest = |loader| hex::encode(launches.plan(loader).measure());
-    let by_loader =
-        arguments.json.then(|| json!({ "qemu": digest(Loader::Qemu), "file": digest(Loader::File) }));
-    let plan = arguments.loader.prediction(&arguments.file, launches);
+    let Arguments { file: path, launch, .. } = arguments;
+    let file = files::read_image(path)?;
+    let plan = launch.predict(path, &file)?;
     let measurement = hex::encode(plan.measure());
     let steps =
         plan.trace().map(|(page, digest)| (page.frame.to_string(), type_name(page), hex::encode(digest)));
     let mut out = BufWriter::new(io::stdout());
     if arguments.json {
+        let launches = is_igvm(&file).then(|| Launches::read(&file, launch.loader.zero_pages));
+        let launches = launches.transpose().or_cannot("use", path)?;
+        let digest =
+            |loader| hex::encode(launches.as_ref().map_or(&plan, |both| both.plan(loader)).measure());
         let mut document = json!({
             "format": "nested-svsm-measurement",
             "version": 1,
             "measurement": measurement,
-            "by_loader": by_loader,
+            "by_loader": { "qemu": digest(Loader::Qemu), "file": digest(Loader::File) },
             "policy": format!("{:#x}", plan.policy.0),
         });
         if arguments.trace {
@@ -69,26 +62,4 @@ pub fn run(arguments: &Arguments) -> Outcome {
         writeln!(out, "{measurement}")?;
     }
     Ok(out.flush()?)
-}
-
-pub fn diff(arguments: &DiffArguments) -> Outcome {
-    let first = arguments.loader.plan(&arguments.first)?;
-    let second = arguments.loader.plan(&arguments.second)?;
-    let difference = first.first_difference(&second);
-    let mut out = io::stdout();
-    match &difference {
-        None => writeln!(out, "The launch digests are equal: {}", hex::encode(first.measure()))?,
-        Some(difference) => {
-            writeln!(out, "first   {}", hex::encode(first.measure()))?;
-            writeln!(out, "second  {}", hex::encode(second.measure()))?;
-            writeln!(out, "They part at {difference}")?;
-        }
-    }
-    let same_policy = first.policy == second.policy;
-    if !same_policy {
-        let a = first.policy.0;
-        let b = second.policy.0;
-        writeln!(out, "The policies, which are not part of the digest, differ: {a:#x} and {b:#x}")?;
-    }
-    exit_with(difference.is_some() || !same_policy)
 }

@@ -2,13 +2,16 @@
 
 mod build;
 mod check;
+mod diff;
 mod digests;
 mod inspect;
+mod launch;
 mod linux;
 mod loader;
 mod measure;
 mod sign;
 
+pub(crate) use launch::LaunchOptions;
 pub(crate) use loader::LoaderOptions;
 
 use crate::failure::Outcome;
@@ -20,10 +23,10 @@ pub enum Command {
     Build(build::Arguments),
     /// Shows an IGVM file's platforms, policy, ID block and layout.
     Inspect(inspect::Arguments),
-    /// Prints the SEV-SNP launch digest of an IGVM file in hex.
+    /// Prints the SEV-SNP launch digest of an IGVM file or a plain OVMF in hex.
     Measure(measure::Arguments),
     /// Names the first page or field in which two launches differ. Exits with 1 if digest or policy does.
-    Diff(measure::DiffArguments),
+    Diff(diff::Arguments),
     /// Adds an ID block, signed with the owner's key.
     Sign(sign::Arguments),
     /// Checks an IGVM file against QEMU's and KVM's constraints, its ID block, and an expected digest and policy.
@@ -37,7 +40,7 @@ pub fn run(command: Command) -> Outcome {
         Command::Build(arguments) => build::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Measure(arguments) => measure::run(&arguments),
-        Command::Diff(arguments) => measure::diff(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
         Command::Sign(arguments) => sign::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Digests(arguments) => digests::run(&arguments),

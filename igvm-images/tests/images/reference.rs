@@ -1,7 +1,7 @@
 //! Digests and round trips.
 
 use crate::samples::{self, SECTIONS, SNP_MASK, generated, reference_digest, svsm_plan};
-use igvm_images::{FileInfo, GuestImage, KernelHashes, Plan, ZeroPages};
+use igvm_images::{FileInfo, GuestImage, KernelHashes, OvmfLaunch, Plan, ZeroPages};
 use snp_abi::digest::{LaunchDigest, PageType};
 use snp_abi::{Gpa, PAGE_SIZE};
 use std::{fs, path::Path};
@@ -85,7 +85,7 @@ fn plain_ovmf_and_kernel_hashes_are_laid_out_as_in_a_hardware_launch() {
         return println!("SKIPPED: needs ../shared, which has a launch on hardware");
     }
     let hashes = fs::read(shared.join("data/digest-vector/kernel-hashes.page")).unwrap();
-    let plan = Plan::from_ovmf(&samples::ovmf(&SECTIONS, 0x81_0c00), 2).unwrap();
+    let plan = Plan::from_ovmf(&samples::ovmf(&SECTIONS, 0x81_0c00), &OvmfLaunch::new(2)).unwrap();
     let start =
         "ffb57e393469a497c0e3b07bd1c97d8611e555f464d14491837665893ac642b263a71f9507ff100a847897fe0c3f8c6f";
     let mut digest = LaunchDigest(hex::decode(start).unwrap().try_into().unwrap());

@@ -1,7 +1,7 @@
 //! Telling what an image is.
 
 use crate::samples::{self, SECTIONS, svsm_plan};
-use igvm_images::{DEFAULT_POLICY, GuestImage, KernelHashes, Plan, PlannedPage, Role};
+use igvm_images::{DEFAULT_POLICY, GuestImage, KernelHashes, OvmfLaunch, Plan, PlannedPage, Role};
 use nested_guest_abi::board::Description;
 use snp_abi::digest::PageType;
 use snp_abi::image::PARAMETERS_PAGE;
@@ -45,7 +45,7 @@ fn each_kind_of_image_has_its_role() {
         (starting_with(&[BOARD]), Role::KeyedLinux),
         (starting_with(&[b"other", BOARD]), Role::Firmware),
         (starting_with(&[]), Role::Firmware),
-        (Plan::from_ovmf(&samples::ovmf(&SECTIONS, 0x81_0c00), 1).unwrap(), Role::Firmware),
+        (Plan::from_ovmf(&samples::ovmf(&SECTIONS, 0x81_0c00), &OvmfLaunch::new(1)).unwrap(), Role::Firmware),
     ] {
         assert_eq!(plan.role(), role);
     }

@@ -3,7 +3,7 @@
 use super::{Image, UNIT, check_cpus, check_memory};
 use crate::Error;
 use crate::kind::OwnKey;
-use igvm_images::{Plan, Role};
+use igvm_images::{OvmfLaunch, Plan, Role};
 use nested_guest_abi::board::{DEFAULT_MEMORY, DEVICE_BASE, MAX_LOW_RAM, keyed_ram};
 use snp_abi::Gpa;
 use snp_abi::digest::PageType;
@@ -41,7 +41,7 @@ impl KeyedImage {
         let file = file.into();
         let plan = match igvm_images::is_igvm(&file) {
             true => Plan::from_igvm_buffer(file)?,
-            false => Plan::from_ovmf(&file, cpus.unwrap_or(1).into())
+            false => Plan::from_ovmf(&file, &OvmfLaunch::new(cpus.unwrap_or(1).into()))
                 .map_err(|error| Error::Image(format!("it is no IGVM file, and {error}")))?,
         };
         let Some(board) = plan.board().filter(|_| plan.role() == Role::KeyedLinux) else {

@@ -89,7 +89,10 @@ impl Vms {
                 let image = if has_svsm {
                     igvm_images::Plan::from_igvm(&self.svsm_image)?
                 } else {
-                    igvm_images::Plan::from_ovmf(&parts.ovmf()?, self.plan.cpus.into())?
+                    igvm_images::Plan::from_ovmf(
+                        &parts.ovmf()?,
+                        &igvm_images::OvmfLaunch::new(self.plan.cpus.into()),
+                    )?
                 };
                 let mut emulator = parts.emulator(image)?;
                 emulator.options.nested = place == Place::Keyed || self.vcpus(place) > MAX_VCPUS as u16;
