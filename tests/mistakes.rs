@@ -22,6 +22,8 @@ fn boot_names_mistakes_before_anything_is_built() {
         (&["--memory", "1T"], "at most 256G without --hardware"),
         (&["--throttle", "often"], "such as 2/1s"),
         (&["--throttle", "1/s", "--host", "plain"], "need the emulator"),
+        (&["--cpu", "EPYC-Genoa", "--host", "plain"], "--cpu needs the emulator"),
+        (&["--cpu", "Genoa"], "the models are EPYC, EPYC-Rome"),
         (&["--memory", "lots"], "such as 512M"),
         (&["--memory", "256M"], "needs --memory 512M"),
         (&["--copy", "junk"], "--run"),

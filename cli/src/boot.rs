@@ -1,8 +1,11 @@
 //! `nsvsm boot`: the outer VM, with a console or one command.
 
+mod cpu;
 mod hardware;
 mod throttle;
 mod tpm;
+
+pub use cpu::CpuOption;
 
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, DiskOption, Log, Output, Relay, StateFile};
@@ -81,6 +84,8 @@ pub struct Arguments {
     /// The number of vCPUs [default: 2 for our SVSM on the standard profile or on hardware, else 1].
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     smp: Option<u16>,
+    #[command(flatten)]
+    cpu: CpuOption,
     /// The size of RAM, such as 512M or 6G.
     #[arg(long, value_name = "SIZE", default_value = "1536M", value_parser = |text: &str| text::memory(text, Machine::MEMORY))]
     memory: u64,
@@ -109,7 +114,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N/TIME", conflicts_with = "hardware", value_parser = throttle::parse)]
     throttle: Option<Throttle>,
     /// Runs on this machine's SEV-SNP under KVM. Not yet tried on any.
-    #[arg(long, conflicts_with = "host")]
+    #[arg(long, conflicts_with_all = ["host", "cpu"])]
     hardware: bool,
     /// The QEMU for --hardware.
     #[arg(long, value_name = "PATH", requires = "hardware")]
@@ -285,6 +290,7 @@ impl Arguments {
             !emulates || self.host != HostName::Plain,
             "--trace, --exit-counts and --throttle need the emulator"
         );
+        ensure!(self.cpu.cpu.is_none() || self.host != HostName::Plain, "--cpu needs the emulator");
         ensure!(
             !self.tpm.are_given() || self.host != HostName::Plain,
             "--tpm, --secure-boot and --state need the SVSM, which --host plain lacks"
@@ -341,8 +347,9 @@ impl Arguments {
                 // That QEMU judges for itself what it can launch.
                 self.loader.predict(image, &bytes)?
             } else if !igvm_images::is_igvm(&bytes) {
-                Plan::from_ovmf(&bytes, &OvmfLaunch::new(self.smp.unwrap_or(1)))
-                    .context("it is not an IGVM file")?
+                let mut launch = OvmfLaunch::new(self.smp.unwrap_or(1));
+                launch.signature = self.cpu.signature();
+                Plan::from_ovmf(&bytes, &launch).context("it is not an IGVM file")?
             } else if self.host == HostName::Plain {
                 bail!("--host plain takes OVMF, not an IGVM file")
             } else {
@@ -368,7 +375,7 @@ impl Arguments {
                 (image, plan)
             }
         };
-        let mut emulator = parts.emulator(plan)?;
+        let mut emulator = parts.emulator_on(plan, self.cpu.signature())?;
         emulator.options.nested = self.host == HostName::Nested;
         emulator.options.throttle = self.throttle.unwrap_or_default();
         Ok((Host::Emulated(Box::new(emulator)), image))

@@ -1,6 +1,6 @@
 //! `nsvsm demo`: from the source to a verified chain of evidence, on the emulator.
 
-use crate::boot::{self, Profile};
+use crate::boot::{self, CpuOption, Profile};
 use crate::failure::{OrBadInput, Outcome, exit_with};
 use crate::files::{self, Log, Output};
 use anyhow::{Result, ensure};
@@ -41,6 +41,8 @@ pub struct Arguments {
     /// What runs the VM [default: standard, or nested for a guest with a key of its own].
     #[arg(long, value_enum, value_name = "PROFILE")]
     host: Option<Profile>,
+    #[command(flatten)]
+    cpu: CpuOption,
     /// The folder for the images, the evidence, the policy, the emulator's root and the log.
     #[arg(long, value_name = "DIR", default_value = "nsvsm-demo")]
     out: PathBuf,
@@ -49,7 +51,7 @@ pub struct Arguments {
     nonce: Option<[u8; 64]>,
 }
 
-pub fn run(Arguments { guest, host, out, nonce }: Arguments) -> Outcome {
+pub fn run(Arguments { guest, host, cpu, out, nonce }: Arguments) -> Outcome {
     let nonce = nonce.map_or_else(request::random_nonce, Ok)?;
     let demo = Demo {
         linux: matches!(guest, Guest::Linux | Guest::Keyed),
@@ -73,7 +75,7 @@ pub fn run(Arguments { guest, host, out, nonce }: Arguments) -> Outcome {
     plans.push(&innermost);
     let choices = Choices { allow_keyed: demo.keyed, ..Choices::default() };
     let policy = Policy::write(&levels_of_images(&plans, choices)?, Some(&nonce));
-    let mut emulator = parts.emulator(svsm)?;
+    let mut emulator = parts.emulator_on(svsm, cpu.signature())?;
     emulator.options.nested = is_nested;
     let root = emulator.root_pem();
     let contents = [&svsm_image[..], &guest_image, policy.as_bytes(), root.as_bytes()];
