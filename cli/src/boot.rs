@@ -1,6 +1,7 @@
 //! `nsvsm boot`: the outer VM, with a console or one command.
 
 mod check;
+mod cpu;
 mod fault;
 mod hardware;
 mod launch;
@@ -10,6 +11,7 @@ mod software;
 mod throttle;
 mod tpm;
 
+pub use cpu::CpuOption;
 pub use launch::run;
 pub use pipeline::PipelineOptions;
 pub use profile::Profile;
@@ -55,6 +57,8 @@ pub struct Arguments {
     /// The number of vCPUs [default: 2 for our SVSM on the standard profile or on hardware, else 1].
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     smp: Option<u16>,
+    #[command(flatten)]
+    cpu: CpuOption,
     /// The size of RAM, such as 512M or 6G.
     #[arg(long, value_name = "SIZE", default_value = "1536M", value_parser = |text: &str| text::memory(text, Machine::MEMORY))]
     memory: u64,
@@ -82,7 +86,7 @@ pub struct Arguments {
     #[command(flatten)]
     pipeline: PipelineOptions,
     /// Runs on this machine's SEV-SNP under KVM. Not yet tried on any.
-    #[arg(long, conflicts_with = "host")]
+    #[arg(long, conflicts_with_all = ["host", "cpu"])]
     hardware: bool,
     /// The QEMU for --hardware.
     #[arg(long, value_name = "PATH", requires = "hardware")]

@@ -6,7 +6,7 @@ use crate::failure::{Failure, OrBadInput};
 use crate::files;
 use crate::image::LoaderOptions;
 use anyhow::{Context, bail, ensure};
-use igvm_images::Plan;
+use igvm_images::{OvmfLaunch, Plan};
 use std::fs::File;
 use std::path::Path;
 use vm::{Job, MAX_MEMORY, MAX_VCPUS, StockL1};
@@ -29,6 +29,7 @@ impl Arguments {
             !emulates || (self.host != HostName::Plain && !self.hardware),
             "--trace, --exit-counts, --fault and --throttle need the emulator"
         );
+        ensure!(self.cpu.cpu.is_none() || self.host != HostName::Plain, "--cpu needs the emulator");
         ensure!(
             !self.tpm.are_given() || self.host != HostName::Plain,
             "--tpm, --secure-boot and --state need the SVSM, which --host plain lacks"
@@ -84,7 +85,9 @@ impl Arguments {
                 // That QEMU judges for itself what it can launch.
                 self.loader.predict(image, &bytes)?
             } else if !igvm_images::is_igvm(&bytes) {
-                Plan::from_ovmf(&bytes, self.smp.unwrap_or(1)).context("it is not an IGVM file")?
+                let mut launch = OvmfLaunch::new(self.smp.unwrap_or(1));
+                launch.signature = self.cpu.signature();
+                Plan::from_ovmf(&bytes, &launch).context("it is not an IGVM file")?
             } else if self.host == HostName::Plain {
                 bail!("--host plain takes OVMF, not an IGVM file")
             } else {

@@ -23,7 +23,7 @@ impl Arguments {
                 (image, plan)
             }
         };
-        let mut emulator = parts.emulator(plan)?;
+        let mut emulator = parts.emulator_on(plan, self.cpu.signature())?;
         emulator.options.nested = self.host == HostName::Emulated(Profile::Nested);
         self.pipeline.apply(&mut emulator);
         Ok((Host::Emulated(Box::new(emulator)), image))

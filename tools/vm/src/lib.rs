@@ -23,7 +23,7 @@ mod qemu;
 mod session;
 mod snp_qemu;
 
-pub use ::emulator::{Fault, MAX_MEMORY, MAX_VCPUS, Throttle};
+pub use ::emulator::{Fault, MAX_CERTIFICATE_BYTES, MAX_MEMORY, MAX_VCPUS, Throttle, chip_model};
 pub use chip::ChipFile;
 pub use container::ContainerVm;
 pub use demo::Demo;

@@ -9,6 +9,7 @@ mod exit;
 mod faults;
 mod ghcb;
 mod halt;
+mod hidden;
 mod injection;
 mod instruction;
 mod msr;
@@ -16,7 +17,6 @@ mod nested;
 mod nested_snp;
 mod scheduler;
 mod stall;
-mod stand_in;
 mod vmsa;
 mod x2apic;
 
