@@ -8,6 +8,7 @@ mod confine;
 mod container;
 mod demo;
 mod doctor;
+mod document;
 mod export;
 mod failure;
 mod files;

@@ -1,7 +1,8 @@
 //! `nsvsm container build`.
 
+use super::inspect;
 use super::options::AppOptions;
-use super::{Format, inspect};
+use crate::document::Format;
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
 use crate::progress::say;

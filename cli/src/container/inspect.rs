@@ -1,6 +1,7 @@
 //! `nsvsm container inspect`.
 
-use super::{Format, manage};
+use super::manage;
+use crate::document::Format;
 use crate::failure::{OrBadInput, Outcome};
 use clap::Args;
 use container_abi::Initdata;

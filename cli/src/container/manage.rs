@@ -1,7 +1,7 @@
 //! `nsvsm container list`, `logs`, `stop` and `remove`.
 
-use super::Format;
 use super::supervise::{KILL_REQUEST, STOP_REQUEST};
+use crate::document::Format;
 use crate::failure::{Outcome, for_each};
 use anyhow::{Context, ensure};
 use base64::Engine;

@@ -10,19 +10,13 @@ mod relay;
 mod run;
 pub mod supervise;
 
+use crate::document::Format;
 use crate::failure::Outcome;
 use crate::guest;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use container_run::Address;
 use container_run::records::parse_name;
 use rustix::process::{Signal, set_parent_process_death_signal};
-
-#[derive(Args)]
-pub struct Format {
-    /// Prints JSON.
-    #[arg(long)]
-    json: bool,
-}
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -24,7 +24,7 @@ const OVMF_TOOLS: &[(&str, &str)] = &[
 
 /// One thing that is needed.
 pub struct Finding {
-    /// A program, a device or a folder.
+    /// A program, a device or a folder. The finding's id in `doctor --json` is made of it.
     pub subject: &'static str,
     /// What is there, or why it will not do.
     pub result: Result<String>,
@@ -102,7 +102,7 @@ fn abilities(qemu: &SnpQemu) -> String {
         Some(place) => &format!("By its version, it needs images from `nsvsm image build --vmsa {place}`"),
         None => "It names no version; docs/guide/hardware.md says which placement of the VMSA a host needs",
     };
-    format!("SEV-SNP and IGVM{planes}\n           {images}")
+    format!("SEV-SNP and IGVM{planes}\n{images}")
 }
 
 /// What `qemu` takes to run on SEV-SNP under KVM.
