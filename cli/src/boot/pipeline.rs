@@ -63,18 +63,18 @@ pub struct ResultFile<'a> {
 }
 
 #[derive(Serialize)]
-struct Contents<'a> {
+struct Contents {
     emulated: bool,
     #[serde(flatten)]
     ended: Ended,
-    host: &'a str,
+    host: String,
     seed: u64,
     faults: Vec<String>,
     throttle: Option<String>,
     acts: BTreeMap<&'static str, u64>,
 }
 
-impl Document for Contents<'_> {
+impl Document for Contents {
     const FORMAT: &str = "nested-svsm-boot-result";
 }
 
@@ -109,7 +109,7 @@ impl ResultFile<'_> {
         let contents = Contents {
             emulated: self.emulated,
             ended,
-            host: &self.host,
+            host: self.host,
             seed: *seed,
             faults: fault.iter().map(Choice::to_string).collect(),
             throttle: throttle.map(|limit| format!("{}/{}ms", limit.burst, limit.interval_ms)),

@@ -40,13 +40,15 @@ impl Dice {
 
 /// Any of the outer guest's validated pages, but for VMSAs, which may be running.
 fn victim(memory: &Memory, choices: &mut Rng) -> Option<Frame> {
-    let slots = || boot_info().slots.iter().take_while(|slot| slot.host.bytes != 0);
-    let bytes = slots().map(|slot| slot.host.bytes).sum();
+    let slots = &boot_info().slots;
+    let bytes: u64 = slots.iter().map(|slot| slot.host.bytes).sum();
     (0..TRIES).find_map(|_| {
-        let mut offset = choices.u64(..bytes);
-        let slot =
-            slots().find(|slot| offset.checked_sub(slot.host.bytes).map(|rest| offset = rest).is_none())?;
-        let frame = Gpa(slot.guest.0 + offset).frame();
+        let mut rest = choices.u64(..bytes);
+        let frame = slots.iter().find_map(|slot| {
+            let here = (rest < slot.host.bytes).then(|| Gpa(slot.guest.0 + rest).frame());
+            rest = rest.saturating_sub(slot.host.bytes);
+            here
+        })?;
         let entry = memory.rmp().entry(memory.backing(frame)?)?;
         (entry.frame == frame && entry.validated && !entry.vmsa).then_some(frame)
     })
