@@ -5,7 +5,7 @@ use igvm_images::{Plan, VmsaPlacement};
 use snp_abi::Gpa;
 use snp_abi::report::GuestPolicy;
 use std::ffi::OsString;
-use vm::CommandLine;
+use vm::drop_in::{CommandLine, Firmware, Launch};
 
 const IMAGE: &str = "it's an, image.igvm";
 
@@ -73,9 +73,9 @@ fn words(folder: &Folder, options: &[&str]) -> Vec<String> {
     words.lines().map(str::to_owned).collect()
 }
 
-fn read_back(words: &[String]) -> CommandLine {
+fn read_back(words: &[String]) -> Launch {
     assert_eq!(words[0], "./qemu");
-    CommandLine::parse(&words[1..].iter().map(OsString::from).collect::<Vec<_>>()).unwrap()
+    CommandLine::parse(&words[1..].iter().map(OsString::from).collect::<Vec<_>>()).unwrap().launch.unwrap()
 }
 
 /// The command line for an image that allows debugging.
@@ -84,7 +84,10 @@ fn dry_run(qemu: StandIn) -> String {
     plan.policy |= GuestPolicy::DEBUG;
     let words = words(&qemu.with(&plan), &[IMAGE, "--smp", "2"]);
     let line = read_back(&words);
-    assert_eq!((line.igvm, line.vcpus, line.policy), (Some(IMAGE.into()), Some(2), Some(0xb0000)));
+    assert_eq!(
+        (line.firmware, line.vcpus, line.guest.policy),
+        (Firmware::Igvm(IMAGE.into()), 2, Some(0xb0000))
+    );
     words.join(" ")
 }
 
@@ -163,7 +166,7 @@ fn each_host_gets_or_is_told_its_placement_of_the_vmsa() {
         folder.write("memory", in_memory.to_igvm().unwrap());
         let advice = format!("`nsvsm image build --vmsa {name}`");
         folder.nsvsm(&["doctor", "--qemu", "./qemu"]).prints(&advice);
-        let default = std::fs::read(read_back(&words(&folder, &[])).igvm.unwrap()).unwrap();
+        let default = std::fs::read(read_back(&words(&folder, &[])).firmware.path()).unwrap();
         assert_eq!(Plan::from_igvm(&default).unwrap().vmsa_placement(), Some(placement));
 
         let warns = |options: &[&str]| boot(&folder, options).exits(0).stderr.contains(&advice);

@@ -114,10 +114,13 @@ fn a_recipe_a_plan_and_a_confine_policy_take_every_spelling_of_a_number() {
 fn qemus_options_keep_qemus_meaning() {
     let parse = |line: &str| {
         let line = format!("-bios a -machine memory-backend=ram -object sev-snp-guest,{line}");
-        vm::CommandLine::parse(&Vec::from_iter(line.split(' ').map(OsString::from))).unwrap()
+        vm::drop_in::CommandLine::parse(&Vec::from_iter(line.split(' ').map(OsString::from)))
+            .unwrap()
+            .launch
+            .unwrap()
     };
     for text in number_spellings(0xb0000) {
-        assert_eq!(parse(&format!("policy={text}")).policy, Some(0xb0000));
+        assert_eq!(parse(&format!("policy={text}")).guest.policy, Some(0xb0000));
     }
     let backend = "-object memory-backend-memfd,id=ram,size";
     for (option, value) in [
@@ -127,7 +130,6 @@ fn qemus_options_keep_qemus_meaning() {
         (backend, "0X20000000"),
         (backend, "512M"),
     ] {
-        let memory = parse(&format!("id=s {option}={value}")).memory.unwrap();
-        assert_eq!(vm::parse_memory(&memory), Ok(512 << 20), "{option}={value}");
+        assert_eq!(parse(&format!("id=s {option}={value}")).memory, 512 << 20, "{option}={value}");
     }
 }

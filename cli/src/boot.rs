@@ -13,7 +13,7 @@ mod tpm;
 
 pub use cpu::CpuOption;
 pub use launch::run;
-pub use pipeline::PipelineOptions;
+pub use pipeline::{PipelineOptions, refused_launch};
 pub use profile::Profile;
 
 use crate::failure::Failure;

@@ -22,13 +22,22 @@ impl Failure {
 
     /// Prints the error with its causes and gives the exit code.
     pub fn report(self) -> ExitCode {
+        self.print().into()
+    }
+
+    /// Prints it now, for a process that a signal may end before it returns.
+    pub fn reported(self) -> Self {
+        Self::Status(self.print())
+    }
+
+    fn print(self) -> u8 {
         let (error, code) = match self {
             Self::Failed(error) => (error, 1),
             Self::BadInput(error) => (error, 2),
-            Self::Status(code) => return code.into(),
+            Self::Status(code) => return code,
         };
         eprintln!("error: {error:#}");
-        ExitCode::from(code)
+        code
     }
 }
 

@@ -71,7 +71,8 @@ enum Command {
     /// Runs an SEV-SNP command line for QEMU on the emulator.
     #[command(disable_help_flag = true)]
     Qemu {
-        /// As qemu-system-x86_64 takes them, and --loader qemu|file.
+        /// As qemu-system-x86_64 takes them, and boot's --loader, --zero-pages, --result, --fault, --seed and
+        /// --throttle. $NSVSM_QEMU_OPTIONS may hold those too.
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
@@ -99,7 +100,7 @@ fn run(command: Command) -> Outcome {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Export(arguments) => export::run(&arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
-        Command::Qemu { arguments } => qemu::run(&arguments),
+        Command::Qemu { arguments } => qemu::run(arguments),
         Command::Selftest(arguments) => selftest::run(arguments),
         Command::Image(command) => image::run(command),
     }

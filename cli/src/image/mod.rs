@@ -11,7 +11,7 @@ mod loader;
 mod measure;
 mod sign;
 
-pub(crate) use launch::LaunchOptions;
+pub(crate) use launch::{BootOptions, LaunchOptions};
 pub(crate) use loader::LoaderOptions;
 
 use crate::failure::Outcome;

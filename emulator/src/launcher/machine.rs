@@ -24,6 +24,8 @@ use zerocopy::{FromZeros, IntoBytes};
 
 /// The file in a machine's folder that backs L0's memory.
 pub const DIMM_FILE: &str = "l0.dimm";
+/// The one that QEMU starts as its firmware.
+pub const ROM_FILE: &str = "l0.rom";
 
 /// What to launch.
 pub struct Launch<'a> {
@@ -85,7 +87,7 @@ impl Launch<'_> {
         self.plan.fill_parameters(self.vcpus, &guest_ram).map_err(|error| Error::Image(error.to_string()))?;
 
         let dimm_path = folder.join(DIMM_FILE);
-        let rom_path = folder.join("l0.rom");
+        let rom_path = folder.join(ROM_FILE);
         let mut dimm = Dimm::create(&dimm_path, slots::dimm_base(&ram))?;
         fs::write(&rom_path, dimm.load_hypervisor(self.hypervisor)?).map_err(Error::file(&rom_path))?;
         let info = self.boot_info(&mut dimm, &slots::identity(&ram))?;

@@ -12,7 +12,7 @@ use test_ca::Model;
 
 pub use crate::abi::Throttle;
 pub use crate::abi::faults::{Fault, Faults};
-pub use machine::{DIMM_FILE, Launch, Machine, Options, with_path};
+pub use machine::{DIMM_FILE, Launch, Machine, Options, ROM_FILE, with_path};
 pub use slots::ram;
 pub use status::{Ending, ExitCounts, Status};
 
