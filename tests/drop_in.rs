@@ -1,68 +1,40 @@
 //! `nsvsm qemu`, given the command lines of launch scripts for hardware.
 
-use crate::harness::{Finished, Folder, NSVSM, TSM_REPORT, assert_contains, report, terminating_image};
+mod digests;
+mod libvirt;
+mod monitors;
+mod qmp;
+mod shapes;
+
+use crate::harness::{Finished, Folder, NSVSM, terminating_image};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use igvm_images::{Identity, Plan, Signer};
 use p384::ecdsa::SigningKey;
-use snp_abi::report::{AttestationReport, GuestPolicy, KeyInfo};
+use snp_abi::report::GuestPolicy;
 use snp_abi::termination::Termination;
-use std::fs;
 use std::os::unix::fs::symlink;
-use vm::{Job, Parts, StockL1};
+use std::thread;
+use std::time::Duration;
 use zerocopy::IntoBytes;
 
 const COMMON: &str = "-enable-kvm -cpu EPYC-v4 -smp 1 -nographic -nic none";
 const MEMORY: &str = "-object memory-backend-memfd,id=ram1,size=512M,share=true,prealloc=false";
 
-/// Boots the stock L1 through a link that stands in for QEMU, and returns a report from inside.
-fn report_after(folder: &Folder, launch: &str) -> AttestationReport {
-    let l1 = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap();
-    // L1 would wait for `nsvsm boot` to end it.
-    let mut job = Job::new(format!(
-        "name=$(grep -lx status /sys/class/virtio-ports/*/name)
-        ({TSM_REPORT}) >/dev/$(basename ${{name%/name}}) 2>&1; poweroff -f"
-    ));
-    job.add_file("nonce", vec![0; 64]).unwrap();
-    folder.write("initrd", l1.initramfs(Some(&job)).unwrap());
-    fs::copy(l1.kernel(), folder.path("vmlinuz")).unwrap();
+/// A folder with `nsvsm-qemu`.
+fn with_link() -> Folder {
+    let folder = Folder::new();
     symlink(NSVSM, folder.path("nsvsm-qemu")).unwrap();
-
-    let ports = ["log", "stdout", "stderr", "status"].map(|name| {
-        format!("-chardev file,id={name},path={name} -device virtserialport,chardev={name},name={name}")
-    });
-    let devices =
-        format!("-kernel vmlinuz -initrd initrd -device virtio-serial-pci,ioeventfd=off {}", ports.join(" "));
-    let line = format!("600 ./nsvsm-qemu {COMMON} {MEMORY} {launch} {devices} -append");
-    let append = format!("{} quiet", StockL1::command_line());
-    folder.run("timeout", &line.split(' ').chain([append.as_str()]).collect::<Vec<_>>()).exits(0);
-    assert_contains(&folder.text("status"), "report=");
-    report(folder.text("status").trim().trim_start_matches("report="))
+    folder
 }
 
-#[test]
-fn the_igvm_object_boots_the_svsm_with_the_given_policy_and_host_data() {
-    let folder = Folder::new();
-    folder.write("svsm.igvm", Parts::open().unwrap().svsm_image().unwrap());
-    let launch = format!(
-        "-machine q35,confidential-guest-support=sev0,memory-backend=ram1,igvm-cfg=igvm0,kernel-irqchip=split,device-plane=1 \
-         -object igvm-cfg,id=igvm0,file=svsm.igvm \
-         -object sev-snp-guest,id=sev0,cbitpos=51,reduced-phys-bits=1,policy=0x30100,host-data={}",
-        STANDARD.encode([9; 32])
-    );
-    let report = report_after(&folder, &launch);
-    assert_eq!((report.vmpl, report.policy.0, report.host_data), (1, 0x30100, [9; 32]));
-    assert_contains(&folder.text("log"), "SEV: SNP running at VMPL1");
-}
-
-#[test]
-fn bios_boots_plain_ovmf() {
-    let folder = Folder::new();
-    folder.write("OVMF.fd", Parts::open().unwrap().ovmf().unwrap());
-    let launch = "-machine q35,confidential-guest-support=sev0,memory-backend=ram1 -bios OVMF.fd \
-                  -object sev-snp-guest,id=sev0,cbitpos=51,reduced-phys-bits=1";
-    let report = report_after(&folder, launch);
-    assert_eq!((report.vmpl, report.policy.0), (0, 0x30000));
+/// Waits until a VM in the background has removed its files.
+fn await_end(folder: &Folder) {
+    let is_over = |_| {
+        thread::sleep(Duration::from_millis(20));
+        folder.folders_in("tmp") == 0
+    };
+    assert!((0..3000).any(is_over), "the VM's files are still there");
 }
 
 /// The ID block of an owner who signs `image`, and the same as properties of `sev-snp-guest`.
@@ -84,19 +56,6 @@ fn older_spelling(properties: &str) -> String {
         "-machine q35,confidential-guest-support=sev0,memory-backend=ram1 \
          -object sev-snp-guest,id=sev0,cbitpos=51,reduced-phys-bits=1,init-flags=5,igvm-file=a,,b.igvm,{properties}"
     )
-}
-
-#[test]
-fn the_igvm_property_boots_the_svsm_with_an_id_block() {
-    let folder = Folder::new();
-    let image = Parts::open().unwrap().svsm_image().unwrap();
-    folder.write("a,b.igvm", &image);
-    let (identity, properties) = signed(&image);
-    let report = report_after(&folder, &older_spelling(&properties));
-    assert_eq!((report.vmpl, report.family_id, report.image_id, report.guest_svn), (1, [3; 16], [4; 16], 5));
-    assert_eq!(report.id_key_digest, identity.id_key_digest());
-    assert_eq!(Some(report.author_key_digest), identity.author_key_digest());
-    assert!(report.key_info.contains(KeyInfo::AUTHOR_KEY));
 }
 
 #[test]
@@ -155,9 +114,11 @@ fn only_the_policy_on_the_command_line_counts() {
 #[test]
 fn a_topology_reaches_qemu() {
     let image = terminating_image(Termination::GENERAL);
-    let launch = |topology| launch_tiny(&Folder::new(), &image, "", &["-smp", topology]).exits(1);
-    launch("6,sockets=2,cores=3").complains(RAN);
-    launch("6,sockets=2,cores=2,threads=1").complains("Invalid CPU topology");
+    for topology in
+        ["6,sockets=2,cores=3", "3,threads=2,maxcpus=254", "5,sockets=4,dies=2,cores=2,maxcpus=16"]
+    {
+        launch_tiny(&Folder::new(), &image, "", &["-smp", topology]).exits(1).complains(RAN);
+    }
 }
 
 /// An ID block for another image makes the emulator name the digest that it arrived at.

@@ -39,13 +39,19 @@ fn secrets_channels_and_verifying_from_a_service() {
 
 #[test]
 fn testing_firmware_in_ci() {
+    follow("firmware-ci", &Folder::new());
+}
+
+#[test]
+fn running_launch_lines() {
     let folder = Folder::new();
     let l1 = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap();
     fs::copy(l1.kernel(), folder.path("vmlinuz")).unwrap();
     folder.compile(INIT, "init", &["-static"]);
     let init = (cpio::NewcBuilder::new("init").mode(0o100_755), Cursor::new(folder.read("init")));
     folder.write("initrd", cpio::write_cpio([init].into_iter(), Vec::new()).unwrap());
-    follow("firmware-ci", &folder);
+    folder.write("OVMF.fd", Parts::open().unwrap().ovmf().unwrap());
+    follow("launch-lines", &folder);
 }
 
 #[test]

@@ -8,16 +8,18 @@ use super::syntax::with_double_quotes;
 use crate::Encryption;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use igvm_images::CpuSignature;
 use serde_json::{Deserializer, Value, json};
 use snp_abi::report::{FirmwareVersion, GuestPolicy};
 
 const TAG: &str = "nsvsm-amends";
-const AMENDED: [&str; 6] = [
+const AMENDED: [&str; 7] = [
     "query-version",
     "query-kvm",
     "query-sev",
     "query-sev-capabilities",
     "qom-list-types",
+    "query-cpu-definitions",
     "query-cpus-fast",
 ];
 
@@ -62,7 +64,9 @@ pub fn take_requests(received: &mut Vec<u8>) -> Vec<u8> {
 fn changed(mut request: Value) -> Option<String> {
     let name = request.get("execute")?.as_str()?.to_owned();
     if name == "query-cpu-model-expansion" {
-        let model = request.pointer_mut("/arguments/model/name").filter(|model| *model == "host")?;
+        let model = request
+            .pointer_mut("/arguments/model/name")
+            .filter(|model| *model == "host" || *model == "max")?;
         *model = "EPYC-Milan".into();
     } else if AMENDED.contains(&name.as_str()) {
         let id = Vec::from_iter(request.get("id"));
@@ -121,6 +125,11 @@ impl Facts {
             {
                 types.retain(|kind| kind["name"] != "igvm-cfg");
                 types.push(json!({ "name": "igvm-cfg", "parent": "object" }));
+            }
+            ("query-cpu-definitions", _, Value::Array(models)) => {
+                let is_epyc =
+                    |model: &&mut Value| model["name"].as_str().and_then(CpuSignature::of_model).is_some();
+                models.iter_mut().filter(is_epyc).for_each(|model| model["unavailable-features"] = json!([]));
             }
             // libvirt fails at a CPU that the domain does not have, such as the stand-in.
             ("query-cpus-fast", Some(launch), Value::Array(cpus)) => cpus.truncate(launch.vcpus.into()),
