@@ -9,7 +9,7 @@ exec ./nsvsm-qemu -name guest=snp,debug-threads=on -S \
     -overcommit mem-lock=off -smp 1,sockets=1,dies=1,clusters=1,cores=1,threads=1 -display none -no-user-config -nodefaults \
     -chardev socket,id=charmonitor,fd=7,server=on,wait=off -mon chardev=charmonitor,id=monitor,mode=control \
     -rtc base=utc -no-shutdown -boot strict=on \
-    -device '{"driver":"pcie-root-port","port":8,"chassis":1,"id":"pci.1","bus":"pcie.0","addr":"0x1"}' \
+    -device '{"driver":"pcie-root-port","port":8,"chassis":1,"id":"pci.1","bus":"pcie.0","addr":"0x2"}' \
     -global ICH9-LPC.noreboot=off -watchdog-action reset \
     -object '{"qom-type":"sev-snp-guest","id":"lsec0","cbitpos":51,"reduced-phys-bits":1,"policy":196864,"vcek-disabled":false}' \
     -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny -msg timestamp=on "$@" 7<&0 </dev/null

@@ -64,10 +64,12 @@ pub fn take_requests(received: &mut Vec<u8>) -> Vec<u8> {
 fn changed(mut request: Value) -> Option<String> {
     let name = request.get("execute")?.as_str()?.to_owned();
     if name == "query-cpu-model-expansion" {
-        let model = request
-            .pointer_mut("/arguments/model/name")
-            .filter(|model| *model == "host" || *model == "max")?;
-        *model = "EPYC-Milan".into();
+        let model = request.pointer_mut("/arguments/model")?;
+        model.get("name").filter(|name| *name == "host" || *name == "max")?;
+        // libvirt refuses a model with a feature that the host lacks, so this Milan has all of Genoa's.
+        let milan = CpuSignature::MILAN;
+        let numbers = json!({ "family": milan.family(), "model": milan.model(), "stepping": milan.stepping() });
+        *model = json!({ "name": "EPYC-Genoa", "props": numbers });
     } else if AMENDED.contains(&name.as_str()) {
         let id = Vec::from_iter(request.get("id"));
         request["id"] = json!({ TAG: name, "id": id });
