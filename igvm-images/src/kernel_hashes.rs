@@ -31,6 +31,14 @@ impl KernelHashes {
         }
     }
 
+    pub(crate) fn without_initrd(self) -> Self {
+        Self { initrd: Sha256::digest([]).into(), ..self }
+    }
+
+    pub(crate) fn without_command_line(self) -> Self {
+        Self::of_hashes(self.kernel, self.initrd, "")
+    }
+
     pub(crate) fn is_table(bytes: &[u8]) -> bool {
         bytes.starts_with(&TABLE)
     }

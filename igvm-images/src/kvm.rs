@@ -101,7 +101,7 @@ fn is_vmsa(page: &PlannedPage) -> bool {
     page.page_type == PageType::VMSA
 }
 
-fn registers(page: &PlannedPage) -> Vmsa {
+pub(crate) fn registers(page: &PlannedPage) -> Vmsa {
     zerocopy::transmute!(*page.contents())
 }
 
@@ -155,11 +155,17 @@ fn altered(page: &PlannedPage) -> Vec<String> {
     if VmsaPlacement::of(page) == VmsaPlacement::Memory {
         return problems;
     }
-    if vmsa.cr0 & CR0_PROTECTED != 0 && vmsa.cr0 & CR0_FORCED != CR0_FORCED {
-        problems.push(format!("has CR0 {:#x}, but KVM makes it {:#x}", vmsa.cr0, vmsa.cr0 | CR0_FORCED));
-    }
-    if vmsa.cr4 & CR4_MCE == 0 {
-        problems.push(format!("has CR4 {:#x}, but KVM makes it {:#x}", vmsa.cr4, vmsa.cr4 | CR4_MCE));
+    let rebuilt = rebuilt(vmsa);
+    for (name, filed, made) in [("CR0", vmsa.cr0, rebuilt.cr0), ("CR4", vmsa.cr4, rebuilt.cr4)] {
+        if filed != made {
+            problems.push(format!("has {name} {filed:#x}, but KVM makes it {made:#x}"));
+        }
     }
     problems
+}
+
+/// `vmsa` with the bits that KVM forces.
+pub(crate) fn rebuilt(vmsa: Vmsa) -> Vmsa {
+    let cr0 = if vmsa.cr0 & CR0_PROTECTED == 0 { vmsa.cr0 } else { vmsa.cr0 | CR0_FORCED };
+    Vmsa { cr0, cr4: vmsa.cr4 | CR4_MCE, ..vmsa }
 }

@@ -2,6 +2,7 @@
 
 mod builders;
 mod corrupt;
+mod explain;
 mod loaders;
 mod reference;
 mod roles;
