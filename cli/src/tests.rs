@@ -30,7 +30,12 @@ const MEMORY: Takes = Size(1 << 20);
 const OPTIONS: &[(&str, Takes)] = &[
     ("attest connect --port", Decimal),
     ("attest fetch --timeout", Decimal),
+    ("attest policy --guest-features", Number),
     ("attest policy --nonce", Challenge),
+    ("attest policy --vcpu-family", Decimal),
+    ("attest policy --vcpu-model", Decimal),
+    ("attest policy --vcpu-sig", Number),
+    ("attest policy --vcpu-stepping", Decimal),
     ("attest policy --vcpus", Decimal),
     ("attest request --nonce", Challenge),
     ("attest verify --measurement", Text),

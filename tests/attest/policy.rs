@@ -90,7 +90,11 @@ fn what_weakens_a_policy_is_never_guessed() {
     let refused = [
         ("svsm", "--any-kernel"),
         ("firmware", "--any-kernel"),
-        ("ovmf --vcpus 2", "--any-kernel"),
+        ("ovmf --vcpus 2 --vcpu-type EPYC-Milan", "--any-kernel"),
+        ("ovmf --vcpus 2 --any-kernel", "give --vcpu-type"),
+        ("ovmf --vcpus 2 --vcpu-sig 1 --loader file", "are for an IGVM file"),
+        ("report.bin --vmm-type gce", "--vmm-type is for a plain OVMF"),
+        ("svsm ovmf --vcpus 2 --vcpu-type EPYC-Genoa", "give only --vcpus"),
         ("ovmf --any-kernel", "give --vcpus"),
         ("svsm guest --vcpus 2", "--vcpus is for a plain OVMF"),
         ("svsm ovmf --vcpus 2 --allow-keyed", "--any-kernel"),
@@ -114,7 +118,9 @@ fn what_weakens_a_policy_is_never_guessed() {
     policy("svsm svsm guest --allow-keyed").prints("allow_keyed = true");
     policy("svsm --any-kernel --loader file").prints("kinds = [\"anchor\"]\nvmpl = [0]");
     let digest = hex::encode(Plan::from_ovmf(&folder.read("ovmf"), &OvmfLaunch::new(2)).unwrap().measure());
-    policy("ovmf --vcpus 2 --any-kernel").prints("kinds = [\"report\"]").prints(&digest);
+    policy("ovmf --vcpus 2 --vcpu-type EPYC-Milan --any-kernel")
+        .prints("kinds = [\"report\"]")
+        .prints(&digest);
     policy("svsm ovmf --vcpus 2 --any-kernel --allow-keyed").prints("keyed-guest").prints(&digest);
 }
 
@@ -162,7 +168,7 @@ fn a_direct_boot_is_pinned_in_the_last_svsm_and_only_from_efi_programs() {
         ("svsm --kernel vmlinuz --append initrd=file", "give it with --initrd"),
         ("release --kernel vmlinuz", "no TPM"),
         ("svsm --initrd ovmf", "--kernel"),
-        ("ovmf --vcpus 1 --kernel vmlinuz", "no TPM"),
+        ("ovmf --vcpus 1 --vcpu-type EPYC --kernel vmlinuz", "does not enforce kernel hashes"),
         ("svsm svsm --allow-keyed --kernel vmlinuz", "--any-kernel"),
         ("report.bin --kernel vmlinuz", "goes with images"),
     ] {

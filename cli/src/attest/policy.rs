@@ -3,12 +3,12 @@
 use super::load;
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
-use crate::image::LoaderOptions;
-use anyhow::{Result, anyhow, bail, ensure};
-use clap::{Args, ValueEnum, value_parser};
+use crate::image::LaunchOptions;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Args, ValueEnum};
 use container_abi::{GUEST_FILE, INITDATA_FILE, Initdata};
 use container_run::App;
-use igvm_images::{OvmfLaunch, Plan};
+use igvm_images::{OvmfLaunch, Plan, check_ovmf, is_igvm};
 use nsvsm_attest::{
     BootPins, Choices, Evidence, Expected, MAX_LINKS, Policy, expect_boot, levels_of_app, levels_of_evidence,
     levels_of_images, parse_report_data,
@@ -19,6 +19,12 @@ use std::path::{Path, PathBuf};
 const MAX_BOOT_FILE: u64 = 1 << 30;
 
 #[derive(Args)]
+#[command(mut_arg("kernel", |option| option.help(
+    "The kernel that the outer VM boots. A plain OVMF's digest must cover it, or else a quote of L1's TPM must show it"
+)))]
+#[command(mut_arg("append", |option| option.help(
+    "That kernel's command line [default: none for a plain OVMF, else console=ttyS0 as in `nsvsm boot`]"
+)))]
 pub struct Arguments {
     /// Images from the hardware down, each an IGVM file or a plain OVMF. The last may be a built app's
     /// folder. Or one known-good report or evidence file.
@@ -27,53 +33,22 @@ pub struct Arguments {
     /// Also expects this challenge of the last level.
     #[arg(long, value_name = "HEX", value_parser = parse_report_data)]
     nonce: Option<[u8; 64]>,
-    /// How many vCPUs a plain OVMF starts with, which is part of its digest. They are EPYC-Milan.
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
-    vcpus: Option<u16>,
     #[command(flatten)]
-    loader: LoaderOptions,
+    launch: LaunchOptions,
+    /// The shim through which the firmware starts that kernel, under Secure Boot.
+    #[arg(long, value_name = "FILE", requires = "kernel")]
+    shim: Option<PathBuf>,
     #[command(flatten)]
     choices: Choices,
-    #[command(flatten)]
-    boot: DirectBoot,
     /// What to write.
     #[arg(long, value_enum, default_value = "toml")]
     format: Format,
     /// With --format corim: converts this policy file, in place of writing a new one.
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["inputs", "nonce", "vcpus", "LoaderOptions", "Choices", "DirectBoot"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["inputs", "nonce", "shim", "LoaderOptions", "MachineOptions", "BootOptions", "Choices"])]
     from: Option<PathBuf>,
     /// Where to write the policy; - is standard output.
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
-}
-
-#[derive(Args)]
-#[command(about = None, long_about = None)]
-struct DirectBoot {
-    /// Demands a quote of L1's TPM that shows a direct boot of this kernel.
-    #[arg(long, value_name = "FILE")]
-    kernel: Option<PathBuf>,
-    /// That kernel's initramfs [default: none].
-    #[arg(long, value_name = "FILE", requires = "kernel")]
-    initrd: Option<PathBuf>,
-    /// That kernel's command line, as `nsvsm boot` or QEMU is given it [default: console=ttyS0].
-    #[arg(long, value_name = "STRING", allow_hyphen_values = true, requires = "kernel")]
-    append: Option<String>,
-    /// The shim through which the firmware starts that kernel, under Secure Boot.
-    #[arg(long, value_name = "FILE", requires = "kernel")]
-    shim: Option<PathBuf>,
-}
-
-impl DirectBoot {
-    fn predict(&self) -> Result<Option<BootPins>, Failure> {
-        let read =
-            |path: &Option<PathBuf>| path.as_deref().map(|path| files::read(path, MAX_BOOT_FILE)).transpose();
-        let Some(kernel) = read(&self.kernel)? else { return Ok(None) };
-        let append = self.append.as_deref().unwrap_or("console=ttyS0");
-        BootPins::predict(read(&self.shim)?.as_deref(), &kernel, read(&self.initrd)?.as_deref(), append)
-            .map(Some)
-            .or_bad_input()
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -109,10 +84,16 @@ fn text(arguments: &Arguments) -> Result<String, Failure> {
         inputs.push(if path.is_dir() && !files::is_standard(path) {
             read_app(path)?
         } else {
-            arguments.read(path, &files::read_image(path)?, index == 0).or_cannot("use", path)?
+            arguments.read(path, index == 0)?
         });
     }
-    let levels = arguments.levels(&inputs, arguments.boot.predict()?).or_bad_input()?;
+    if !matches!(inputs.first(), Some(Input::Igvm(_))) {
+        arguments.launch.loader.refuse()?;
+    }
+    if !inputs.iter().any(|input| matches!(input, Input::Ovmf(_))) {
+        arguments.launch.machine.refuse()?;
+    }
+    let levels = arguments.levels(&inputs, arguments.boot_pins(&inputs)?).or_bad_input()?;
     match &inputs[..] {
         [Input::Evidence(evidence)] if evidence.tpm().is_some() => {
             eprintln!("note: this takes the evidence on trust, and pins the boot that it shows");
@@ -139,24 +120,56 @@ fn read_app(folder: &Path) -> Result<Input, Failure> {
 }
 
 impl Arguments {
-    fn read(&self, path: &Path, bytes: &[u8], is_first: bool) -> Result<Input> {
-        if igvm_images::is_igvm(bytes) {
-            // L1 launches every image but the first, and keeps the file's order.
-            let plan = if is_first { self.loader.predict(path, bytes) } else { Plan::from_igvm(bytes) };
-            return Ok(Input::Igvm(plan?));
+    fn read(&self, path: &Path, is_first: bool) -> Result<Input, Failure> {
+        let bytes = files::read_image(path)?;
+        // L1 launches every image but the first: an IGVM file in its own order, and an OVMF in one way only.
+        if is_igvm(&bytes) {
+            let plan =
+                if is_first { self.launch.loader.predict(path, &bytes) } else { Plan::from_igvm(&bytes) };
+            return plan.map(Input::Igvm).or_cannot("use", path);
         }
-        match (Plan::from_ovmf(bytes, &OvmfLaunch::new(self.vcpus.unwrap_or(1))), self.vcpus) {
-            (Ok(plan), Some(_)) => Ok(Input::Ovmf(plan)),
-            (Ok(_), None) => bail!("a plain OVMF's digest depends on its number of vCPUs: give --vcpus"),
-            (Err(as_ovmf), _) => Evidence::parse(bytes).map(Input::Evidence).map_err(|as_report| {
+        match check_ovmf(&bytes) {
+            Ok(()) if is_first => return self.launch.predict(path, &bytes).map(Input::Ovmf),
+            Ok(()) => self.keyed_ovmf(&bytes).map(Input::Ovmf),
+            Err(as_ovmf) => Evidence::parse(&bytes).map(Input::Evidence).map_err(|as_report| {
                 anyhow!("it is not an IGVM file, nor a plain OVMF ({as_ovmf}), nor a report ({as_report})")
             }),
         }
+        .or_cannot("use", path)
+    }
+
+    fn keyed_ovmf(&self, firmware: &[u8]) -> Result<Plan> {
+        let machine = &self.launch.machine;
+        let vcpus = machine
+            .vcpus
+            .context("a plain OVMF's digest depends on the number of its vCPUs: give --vcpus")?;
+        let launch = OvmfLaunch::new(vcpus);
+        ensure!(
+            machine.or_defaults() == launch,
+            "L1 launches a plain OVMF on EPYC-Milan vCPUs, as QEMU does by default: give only --vcpus"
+        );
+        Ok(Plan::from_ovmf(firmware, &launch)?)
+    }
+
+    /// What L1's TPM must show. A plain OVMF on the hardware has the kernel in its digest instead.
+    fn boot_pins(&self, inputs: &[Input]) -> Result<Option<BootPins>, Failure> {
+        if matches!(inputs, [Input::Ovmf(_)]) {
+            return match self.shim {
+                Some(_) => bad_input("--shim is for an image with a TPM: kernel hashes cover no shim"),
+                None => Ok(None),
+            };
+        }
+        let boot = &self.launch.boot;
+        let read =
+            |path: &Option<PathBuf>| path.as_deref().map(|path| files::read(path, MAX_BOOT_FILE)).transpose();
+        let Some(kernel) = read(&boot.kernel)? else { return Ok(None) };
+        let append = boot.append.as_deref().unwrap_or("console=ttyS0");
+        BootPins::predict(read(&self.shim)?.as_deref(), &kernel, read(&boot.initrd)?.as_deref(), append)
+            .map(Some)
+            .or_bad_input()
     }
 
     fn levels(&self, inputs: &[Input], boot: Option<BootPins>) -> Result<Vec<Expected>> {
-        let ends_in_ovmf = matches!(inputs.last(), Some(Input::Ovmf(_)));
-        ensure!(self.vcpus.is_none() || ends_in_ovmf, "--vcpus is for a plain OVMF as the last level");
         if let [Input::Evidence(evidence)] = inputs {
             ensure!(boot.is_none(), "--kernel goes with images: evidence says itself what L1 booted");
             return Ok(levels_of_evidence(evidence, self.choices)?);
@@ -172,8 +185,8 @@ impl Arguments {
                 Input::Evidence(_) => bail!("a report or evidence describes every level: give it alone"),
             });
         }
-        // The TPM covers what the outer SVSM's digest does not.
-        let any_kernel = self.choices.any_kernel || boot.is_some() && plans.len() == 1;
+        // The kernel is in a plain OVMF's digest, and the TPM covers what the outer SVSM's digest does not.
+        let any_kernel = self.choices.any_kernel || self.launch.boot.kernel.is_some() && plans.len() == 1;
         let choices = Choices { any_kernel, ..self.choices };
         let mut levels = match inputs.last() {
             Some(Input::App(_, initdata)) => levels_of_app(&plans, initdata, choices)?,

@@ -1,6 +1,7 @@
 //! `nsvsm image measure`.
 
-use super::LaunchOptions;
+use super::{LaunchOptions, explain};
+use crate::document::Format;
 use crate::failure::{OrBadInput, Outcome};
 use crate::files;
 use clap::Args;
@@ -13,12 +14,14 @@ use std::path::PathBuf;
 pub struct Arguments {
     /// An IGVM file or a plain OVMF, or - for standard input.
     file: PathBuf,
-    /// Prints JSON.
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
     /// Also prints each measured page: its step, address, type and the digest after it.
     #[arg(long)]
     trace: bool,
+    /// Finds out why this report, evidence or digest has another digest. Exits with 1 if no known cause fits.
+    #[arg(long, value_name = "REPORT", conflicts_with = "trace")]
+    explain: Option<PathBuf>,
     #[command(flatten)]
     launch: LaunchOptions,
 }
@@ -30,12 +33,15 @@ pub fn type_name(page: &PlannedPage) -> &'static str {
 pub fn run(arguments: &Arguments) -> Outcome {
     let Arguments { file: path, launch, .. } = arguments;
     let file = files::read_image(path)?;
+    if let Some(report) = &arguments.explain {
+        return explain::run(path, &file, launch, report, &arguments.format);
+    }
     let plan = launch.predict(path, &file)?;
     let measurement = hex::encode(plan.measure());
     let steps =
         plan.trace().map(|(page, digest)| (page.frame.to_string(), type_name(page), hex::encode(digest)));
     let mut out = BufWriter::new(io::stdout());
-    if arguments.json {
+    if arguments.format.json {
         let launches = is_igvm(&file).then(|| Launches::read(&file, launch.loader.zero_pages));
         let launches = launches.transpose().or_cannot("use", path)?;
         let digest =

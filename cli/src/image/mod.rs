@@ -1,14 +1,17 @@
 //! `nsvsm image`: commands on IGVM files.
 
 mod build;
+mod causes;
 mod check;
 mod diff;
 mod digests;
+mod explain;
 mod inspect;
 mod launch;
 mod linux;
 mod loader;
 mod measure;
+mod ovmf;
 mod sign;
 
 pub(crate) use launch::LaunchOptions;
