@@ -8,6 +8,7 @@ pub mod fixture;
 pub mod images;
 pub mod kernel_log;
 pub mod linux;
+pub mod ovmf;
 pub mod proxy;
 pub mod python;
 pub mod released;

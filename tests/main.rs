@@ -11,6 +11,9 @@ mod containers;
 mod costs;
 mod dedicated;
 mod demo;
+mod digests {
+    mod reports;
+}
 mod disks;
 mod driver;
 mod drop_in;

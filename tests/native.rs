@@ -6,6 +6,10 @@ mod attest;
 mod cache;
 mod chip;
 mod container_commands;
+mod digests {
+    mod explain;
+    mod measure;
+}
 mod guest_mistakes;
 mod hardware;
 mod image;

@@ -3,9 +3,14 @@
 use super::markdown::{Page, files, root};
 use super::transcript::{self, NOT_RUN, follow};
 use crate::harness::Folder;
+use crate::harness::attest::CHIP;
+use crate::harness::ovmf::Judge;
 use crate::harness::python::Tools;
+use igvm_images::{CpuSignature, OvmfLaunch, Plan};
+use snp_abi::vmsa::SevFeatures;
 use std::os::unix::fs::symlink;
 use std::{env, fs};
+use zerocopy::IntoBytes;
 
 const PREFACE: &str = "# Commands
 
@@ -136,6 +141,20 @@ fn verifying_a_cloud_vms_report() {
         symlink(reports.join(source), folder.path(name)).unwrap();
     }
     follow("cloud-report", &folder);
+}
+
+#[test]
+fn predicting_and_explaining_digests() {
+    let Some(Judge { folder, .. }) = &Judge::new() else { return };
+    let launch = OvmfLaunch {
+        signature: CpuSignature::GENOA,
+        guest_features: SevFeatures::SNP_ACTIVE | SevFeatures::DEBUG_SWAP,
+        ..OvmfLaunch::new(4)
+    };
+    let digest = Plan::from_ovmf(&folder.read("OVMF.fd"), &launch).unwrap().measure();
+    folder.write("report.bin", CHIP.sign(&CHIP.report(digest, [0; 64])).as_bytes());
+    fs::rename(folder.path("tiny.fd"), folder.path("AmdSev.fd")).unwrap();
+    follow("digests", folder);
 }
 
 #[test]
