@@ -14,7 +14,7 @@ mod measure;
 mod ovmf;
 mod sign;
 
-pub(crate) use launch::LaunchOptions;
+pub(crate) use launch::{BootOptions, LaunchOptions};
 pub(crate) use loader::LoaderOptions;
 
 use crate::failure::Outcome;
