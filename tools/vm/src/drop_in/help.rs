@@ -2,13 +2,11 @@
 
 use super::syntax::{Argument, Arguments};
 use crate::qemu;
+use crate::snp_qemu::EMULATOR_NOTICE;
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitStatus};
-
-/// The last line of the answer to `-version`.
-pub const EMULATOR_NOTICE: &str = "nsvsm-qemu: SEV-SNP is emulated, and gives no confidentiality";
 
 /// The release of QEMU that is imitated.
 pub const VERSION: [u8; 3] = [11, 0, 0];

@@ -19,7 +19,6 @@ mod tests;
 pub use daemon::Daemon;
 pub use firmware::Firmware;
 pub use guest::SnpGuest;
-pub(crate) use help::EMULATOR_NOTICE;
 pub use help::Question;
 pub use real_qemu::RealQemu;
 pub use syntax::take_own_options;

@@ -3,9 +3,10 @@
 //! Every request reaches the real QEMU, which keeps the order and the rules of the protocol. One whose reply needs a
 //! change carries its name in its id, and QEMU sends that back.
 
-use super::help::{EMULATOR_NOTICE, VERSION, package};
+use super::help::{VERSION, package};
 use super::syntax::with_double_quotes;
 use crate::Encryption;
+use crate::snp_qemu::EMULATOR_NOTICE;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use igvm_images::CpuSignature;
@@ -68,7 +69,8 @@ fn changed(mut request: Value) -> Option<String> {
         model.get("name").filter(|name| *name == "host" || *name == "max")?;
         // libvirt refuses a model with a feature that the host lacks, so this Milan has all of Genoa's.
         let milan = CpuSignature::MILAN;
-        let numbers = json!({ "family": milan.family(), "model": milan.model(), "stepping": milan.stepping() });
+        let numbers =
+            json!({ "family": milan.family(), "model": milan.model(), "stepping": milan.stepping() });
         *model = json!({ "name": "EPYC-Genoa", "props": numbers });
     } else if AMENDED.contains(&name.as_str()) {
         let id = Vec::from_iter(request.get("id"));
