@@ -99,13 +99,14 @@ fn the_machine_has_the_size_that_was_asked_for() {
 #[test]
 fn the_console_is_a_shell_that_powers_off_on_exit() {
     let folder = Folder::new();
-    let mut nsvsm = start(&folder, &["--timeout", "600", "--append", "quiet"]);
+    let mut nsvsm = start(&folder, &["--timeout", "600", "--append", "quiet", "--result", "result.json"]);
     let mut lines = BufReader::new(nsvsm.stdout.take().unwrap()).split(b'\n').map(Result::unwrap);
     let mut shows = |text: &str| lines.any(|line| String::from_utf8_lossy(&line).contains(text));
     assert!(shows("built-in shell"));
     writeln!(nsvsm.stdin.as_ref().unwrap(), "echo $((6 * 7))x; exit").unwrap();
     assert!(shows("42x"));
     assert!(nsvsm.wait().unwrap().success());
+    assert_eq!(folder.result()["outcome"], "powered-off");
     assert_nothing_is_left(&folder);
 }
 
@@ -126,10 +127,16 @@ fn the_stock_l1_hands_over_to_a_root_disk() {
 #[test]
 fn a_kernel_panic_is_reported_with_its_reason() {
     let folder = Folder::new();
-    let run = folder.in_l1(&[PLAIN, &["--append", "rdinit=/none"]].concat(), &[], "true");
+    let run = folder.in_l1(
+        &[PLAIN, &["--append", "rdinit=/none", "--result", "result.json"]].concat(),
+        &[],
+        "true",
+    );
     run.exits(1)
         .complains("Linux panicked: VFS: Unable to mount root fs")
         .complains("The console ends with:");
+    let result = folder.result();
+    assert_eq!([&result["outcome"], &result["component"], &result["host"]], ["panic", "linux", "plain"]);
 }
 
 #[test]
@@ -146,7 +153,8 @@ fn a_time_out_ends_the_vm() {
 fn no_signal_leaves_qemu_behind() {
     for signal in [1, 2, 15, 9] {
         let folder = Folder::new();
-        let mut nsvsm = start(&folder, &["--run", "sleep 1000"]);
+        folder.write("result.json", "of an earlier run");
+        let mut nsvsm = start(&folder, &["--run", "sleep 1000", "--result", "result.json"]);
         wait_until(|| {
             assert_eq!(nsvsm.try_wait().unwrap(), None);
             processes_in(&folder).iter().any(|line| line.starts_with("qemu-system"))
@@ -155,7 +163,9 @@ fn no_signal_leaves_qemu_behind() {
         assert_eq!(nsvsm.wait().unwrap().signal(), Some(signal));
         if signal == 9 {
             wait_until(|| processes_in(&folder).is_empty());
+            assert!(!folder.path("result.json").exists());
         } else {
+            assert_eq!(folder.result()["outcome"], "interrupted");
             assert_nothing_is_left(&folder);
         }
     }

@@ -58,6 +58,11 @@ impl Folder {
         String::from_utf8_lossy(&self.read(name)).into_owned()
     }
 
+    /// What `nsvsm boot --result result.json` has left.
+    pub fn result(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.read("result.json")).unwrap()
+    }
+
     pub fn folders_in(&self, name: &str) -> usize {
         self.path(name).read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
     }

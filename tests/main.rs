@@ -15,6 +15,7 @@ mod disks;
 mod driver;
 mod drop_in;
 mod endings;
+mod faults;
 mod jobs;
 mod keyed;
 mod kit;

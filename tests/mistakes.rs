@@ -10,7 +10,7 @@ fn boot_names_mistakes_before_anything_is_built() {
     folder.write("junk", [1; 4096]);
     folder.write("cut.igvm", "IGVM");
     fs::File::create(folder.path("large")).unwrap().set_len(33 << 20).unwrap();
-    let cases: [(&[&str], &str); 17] = [
+    let cases: [(&[&str], &str); 21] = [
         (&["missing.igvm"], "cannot read missing.igvm"),
         (&["junk"], "not an IGVM file"),
         (&["cut.igvm", "--host", "plain"], "takes OVMF"),
@@ -24,6 +24,8 @@ fn boot_names_mistakes_before_anything_is_built() {
         (&["--throttle", "1/s", "--host", "plain"], "need the emulator"),
         (&["--cpu", "EPYC-Genoa", "--host", "plain"], "--cpu needs the emulator"),
         (&["--cpu", "Genoa"], "the models are EPYC, EPYC-Rome"),
+        (&["--fault", "slow"], "the faults are small-pages, busy"),
+        (&["--fault", "busy", "--host", "plain"], "need the emulator"),
         (&["--memory", "lots"], "such as 512M"),
         (&["--memory", "256M"], "needs --memory 512M"),
         (&["--copy", "junk"], "--run"),

@@ -54,6 +54,11 @@ fn booting_the_outer_vm() {
 }
 
 #[test]
+fn awkward_hosts() {
+    follow("awkward-hosts", &Folder::new());
+}
+
+#[test]
 fn a_tpm_for_l1() {
     follow("tpm", &Folder::new());
 }

@@ -260,7 +260,7 @@ impl Program {
 
     /// Reads the start of that GHCB's buffer.
     #[track_caller]
-    pub(crate) fn scratch(&mut self) -> &mut Step {
+    pub fn scratch(&mut self) -> &mut Step {
         self.load(shared(self.last_ghcb() + 0x800))
     }
 }

@@ -7,7 +7,8 @@ use zerocopy::FromBytes;
 #[derive(Clone, Copy, Debug, PartialEq, FromBytes)]
 #[repr(C)]
 pub struct Outcome {
-    rax: u64,
+    /// What the step gave.
+    pub rax: u64,
     rdx: u64,
     /// Zero only if the step never ran.
     flags: u64,

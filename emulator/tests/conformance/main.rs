@@ -6,6 +6,7 @@
 mod run;
 
 mod cases;
+mod faults;
 mod host;
 mod nested_run;
 mod nested_snp;

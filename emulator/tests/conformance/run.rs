@@ -3,10 +3,11 @@
 use artifacts::{Cache, bare_metal_elf};
 use conformance::layout::INNER;
 use conformance::{Guest, Outcome};
-use emulator::{Error, Launch, Machine, Options, Throttle, with_path};
+use emulator::{Error, Fault, Faults, Launch, Machine, Options, Throttle, with_path};
 use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_INSERT};
 use igvm_images::Plan;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::iter;
 use std::os::unix::fs::FileExt;
@@ -44,6 +45,9 @@ fn with_madt(plan: &Plan, gpa: u64) -> Plan {
 #[derive(Default)]
 pub struct Host {
     pub throttle: Throttle,
+    pub faults: Faults,
+    pub withheld_features: u64,
+    pub traces: bool,
     /// Where the image asks for a MADT, if it does.
     pub madt: Option<u64>,
     /// QEMU's `-smp`, if it is to differ.
@@ -54,6 +58,9 @@ pub struct Run {
     /// Why the emulator ended the VM.
     pub ending: String,
     pub serial: String,
+    /// Empty unless the host traces.
+    pub trace: String,
+    pub acts: BTreeMap<Fault, u64>,
     /// Those of each program's completed steps.
     pub outcomes: Vec<Vec<Outcome>>,
 }
@@ -69,6 +76,9 @@ impl Host {
         let mut options = Options::default();
         options.nested = guest.nested;
         options.throttle = self.throttle;
+        options.faults = self.faults;
+        options.withheld_features = self.withheld_features;
+        options.trace = self.traces.then(|| folder.join("trace"));
         let plan = self.madt.iter().fold(guest.plan(), |plan, address| with_madt(&plan, *address));
         let vcpus = guest.vcpus.into();
         Launch { hypervisor: &HYPERVISOR, plan, chip: &CHIP, vcpus, memory: 64 << 20, options }
@@ -106,6 +116,7 @@ impl Host {
         }
         let reason = guest.death.as_deref().unwrap_or("asked to be terminated: general termination");
         assert!(ending.contains(reason), "{ending}");
-        Run { ending, serial: fs::read_to_string(serial).unwrap(), outcomes }
+        let trace = fs::read_to_string(folder.path().join("trace")).unwrap_or_default();
+        Run { ending, serial: fs::read_to_string(serial).unwrap(), trace, acts: status.acts, outcomes }
     }
 }
