@@ -18,6 +18,7 @@ mod disks;
 mod driver;
 mod drop_in;
 mod endings;
+mod faults;
 mod jobs;
 mod keyed;
 mod kit;
