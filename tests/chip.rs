@@ -1,9 +1,11 @@
-//! The emulated chip outlives the cache.
+//! The emulated chip outlives the cache, and so do the chips that follow from it.
 
+use crate::harness::attest::{CHIP, attest};
 use crate::harness::{Finished, Folder, NSVSM, tiny_image};
 use std::fs;
-use test_ca::Chip;
+use test_ca::{Chip, Model};
 use vm::Parts;
+use zerocopy::IntoBytes;
 
 /// Where version 0.1.0 left the chip in its cache.
 const IN_CACHE: &str = "chip-d8a7ccf8c19d4572";
@@ -33,10 +35,15 @@ impl User {
     /// Prepares a launch, and checks that the hypervisor got the root of `chip`'s derived keys.
     #[track_caller]
     fn launches_on(&self, chip: &Chip, variables: &[(&str, &str)]) -> Finished {
+        self.launches_as("EPYC-Milan", chip, variables)
+    }
+
+    #[track_caller]
+    fn launches_as(&self, cpu: &str, chip: &Chip, variables: &[(&str, &str)]) -> Finished {
         let mut command = self.0.command(self.0.path("bin/nsvsm"));
         command.env_clear().env("HOME", self.0.path("home")).env("TMPDIR", self.0.path("tmp"));
         command.envs(variables.iter().copied()).args(["boot", "image", "--kernel", "image", "--dry-run"]);
-        let run = Finished::from(command.output().unwrap()).exits(0);
+        let run = Finished::from(command.args(["--cpu", cpu]).output().unwrap()).exits(0);
         let scratch = fs::read_dir(self.0.path("tmp")).unwrap().next().unwrap().unwrap().path();
         let dimm = fs::read(scratch.join("l0.dimm")).unwrap();
         assert!(dimm[..1 << 20].windows(32).any(|bytes| bytes == chip.secret()));
@@ -61,6 +68,28 @@ fn the_chip_moves_out_of_the_cache_and_stays_when_that_is_deleted() {
     fs::remove_dir_all(user.0.path("second")).unwrap();
     let (_, copy) = advice.trim_end().split_once("set NSVSM_CHIP=").unwrap();
     user.launches_on(&other, &[("NSVSM_CHIP", copy)]);
+}
+
+#[test]
+fn a_genoa_follows_from_the_file_and_leaves_only_its_certificates_in_the_cache() {
+    let user = User::new();
+    user.0.write("chip", CHIP.save());
+    let genoa = CHIP.sibling(Model::GENOA, |make| Ok::<_, ()>(make())).unwrap();
+    let variables = [("NSVSM_CHIP", "chip"), ("NSVSM_CACHE", "cache")];
+    user.launches_as("EPYC-Genoa", &genoa, &variables).complains("test root of the emulator's Genoa");
+    assert_eq!(user.launches_as("EPYC-Genoa-v2", &genoa, &variables).stderr, "");
+    user.launches_as("EPYC-Rome", &CHIP, &variables);
+    assert_eq!(user.0.read("chip"), CHIP.save());
+
+    user.0
+        .run("sh", &["-c", "cp cache/certificates-*/ark.der . && find cache -type f -exec cat {} + >all"])
+        .exits(0);
+    assert!(!user.0.read("all").windows(32).any(|bytes| bytes == genoa.secret()));
+    let report = genoa.sign(&genoa.report([0; 48], [0; 64]));
+    user.0.write("evidence", [report.as_bytes(), &genoa.certificate_table()].concat());
+    let line =
+        format!("verify evidence --trust-root ark.der --any-challenge --measurement {}", "00".repeat(48));
+    attest(&user.0, &line).exits(0).prints("TEST-VCEK: Genoa");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! `nsvsm demo`, and what the verifier and outside tools make of its output.
 
-use crate::harness::{Finished, Folder, TSM_REPORT, assert_contains, outside_tool};
+use crate::harness::attest::CHIP;
+use crate::harness::kernel_log::assert_no_trouble;
+use crate::harness::{Finished, Folder, NSVSM, TSM_REPORT, assert_contains, outside_tool};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use igvm::IgvmFile;
@@ -35,6 +37,24 @@ fn the_demo_ends_in_a_chain_that_holds_and_cannot_be_changed() {
     demo.is_refused_without_its_root_or_with_another_nonce();
     demo.is_refused_with_any_part_changed();
     demo.lends_nothing_to_another_boot();
+}
+
+#[test]
+fn on_a_turin_the_chain_leads_to_that_chips_root() {
+    let folder = Folder::new();
+    folder.write("chip", CHIP.save());
+    let mut demo = folder.command(NSVSM);
+    demo.env("NSVSM_CHIP", "chip").args(["demo", "--cpu", "EPYC-Turin", "--out", "out"]);
+    Finished::from(demo.output().unwrap()).exits(0).prints("TEST-ARK-Turin").prints("TCB fmc 1");
+    let log = folder.text("out/console.log");
+    assert_contains(&log, "family: 0x1a, model: 0x0");
+    assert!(!log.contains("ACPI: HPET"), "{log}");
+    assert_no_trouble(&log);
+
+    folder.write("milan.pem", CHIP.root_pem());
+    let verify = ["attest", "verify", "out/evidence.json", "--policy", "out/policy.toml"];
+    folder.nsvsm(&[&verify[..], &ROOT].concat()).exits(0);
+    folder.nsvsm(&[&verify[..], &["--trust-root", "milan.pem"]].concat()).exits(1).prints("[untrusted-root]");
 }
 
 impl Demo {

@@ -1,8 +1,8 @@
 //! A guest made of one [`Program`] for each VMPL and any further ones, and its image.
 
 use crate::layout::{
-    FURTHER_RESULTS, GDT, HANDLERS, IDT, IMAGE, INNER, PDPT, PML4, REPORTER, RESULT_LIST, VMSA_IN_MEMORY,
-    vmsa_of,
+    FURTHER_RESULTS, GDT, HANDLERS, IDT, IMAGE, INNER, PDPT, PML4, REPORTER, RESULT_LIST, SECRETS,
+    VMSA_IN_MEMORY, vmsa_of,
 };
 use crate::program::Program;
 use crate::report::{ROUTINE, Report};
@@ -30,6 +30,8 @@ pub struct Guest {
     pub shared: Vec<(u64, Vec<u8>)>,
     /// Whether it needs a host with the `nested` profile.
     pub nested: bool,
+    /// Whether its launch has a page at [`SECRETS`].
+    pub has_secrets: bool,
     /// For its launch.
     pub policy: GuestPolicy,
     /// The address of the first VMSA.
@@ -57,6 +59,7 @@ impl Guest {
             added: 0,
             shared: Vec::new(),
             nested: false,
+            has_secrets: false,
             policy: DEFAULT_POLICY,
             launch_vmsa: LAUNCH_VMSA_GPA,
             vcpus: 1,
@@ -188,6 +191,8 @@ impl Guest {
         for (bytes, address) in inner.chunks(PAGE_SIZE).zip((INNER..).step_by(PAGE_SIZE)) {
             plan.pages.push_mut(page(address, bytes)).shared = true;
         }
+        plan.pages
+            .extend(self.has_secrets.then(|| PlannedPage::blank(Gpa(SECRETS).frame(), PageType::SECRETS)));
         plan.pages.push(PlannedPage::vmsa(self.launch_vmsa.frame(), 0, &self.vmsa(Vmpl::Vmpl0)));
         plan
     }

@@ -22,6 +22,9 @@ pub(crate) const GHCBS: u64 = 0x80_0000;
 /// For a host that wants the first VMSA in the guest's memory.
 pub(crate) const VMSA_IN_MEMORY: u64 = 0x30_1000;
 
+/// For a guest that has a secrets page.
+pub const SECRETS: u64 = 0x30_2000;
+
 /// A 2 MiB page that the launch leaves alone.
 pub const FREE: u64 = 0x40_0000;
 

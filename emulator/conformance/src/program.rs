@@ -158,7 +158,7 @@ impl Program {
 
     /// Spins until `address` holds `value`.
     #[track_caller]
-    fn await_value(&mut self, address: u64, value: u64) -> &mut Step {
+    pub fn await_value(&mut self, address: u64, value: u64) -> &mut Step {
         // again: pause; cmp [rax], rdx; jne again
         self.step(&[0xf3, 0x90, 0x48, 0x39, 0x10, 0x75, 0xf9], [address, 0, value])
     }

@@ -1,5 +1,6 @@
-//! Where a real host is awkward: policies, APIC ids, throttling and the first VMSA's place.
+//! Where a real host is awkward: policies, APIC ids, throttling, the first VMSA's place and the HPET.
 
+use crate::messages::read;
 use crate::run::{Host, check};
 use conformance::layout::{FREE, shared};
 use conformance::{Flag, Guest};
@@ -11,6 +12,7 @@ use snp_abi::report::GuestPolicy;
 use snp_abi::rmp::RmpStatus;
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, Permissions};
+use std::iter;
 use std::mem::offset_of;
 
 /// From `snp_launch_start` in KVM, and SNP_LAUNCH_START in AMD's published firmware.
@@ -86,7 +88,8 @@ fn a_machine_with_other_vcpus_than_the_launch_is_named() {
 /// KVM answers with SNP_GUEST_VMM_ERR_BUSY, 2, in the upper half of SW_EXITINFO2, and no firmware status.
 #[test]
 fn requests_beyond_the_burst_are_answered_busy() {
-    let host = Host { throttle: Throttle { burst: 2, interval_ms: u32::MAX }, ..Host::default() };
+    let mut host = Host::default();
+    host.options.throttle = Throttle { burst: 2, interval_ms: u32::MAX };
     let mut guest = Guest::new();
     let program = &mut guest.programs[0];
     let certificates = [(Field::Rax, FREE + 0x2000), (Field::Rbx, 4)];
@@ -100,6 +103,33 @@ fn requests_beyond_the_burst_are_answered_busy() {
         }
     }
     host.check(&guest.finishes_at(Vmpl0));
+}
+
+/// As under QEMU's `hpet=off`, fw_cfg's item counts 255 of them, and no ACPI table describes one.
+#[test]
+fn the_guest_finds_no_hpet() {
+    const BYTES: u64 = 0x1_0000;
+    let buffer = |index: u64| FREE + (index + 1) * BYTES;
+    for vcpus in [1, 2] {
+        let mut guest = Guest { vcpus, ..Guest::new() };
+        let program = &mut guest.programs[0];
+        // That item and the first files, each by a DMA request that selects and reads it.
+        for (index, item) in (0..).zip([0x8004].into_iter().chain(0x20..0x28)) {
+            program.store(shared(FREE), (item << 48 | 0xa << 32 | BYTES).swap_bytes());
+            program.store(shared(FREE + 8), buffer(index).swap_bytes());
+            let address = (FREE as u32).swap_bytes().into();
+            program.request(ExitCode::IOIO, [0x518 << 16 | 1 << 6, 0], &[(Field::Rax, address)]);
+        }
+        program.load(shared(buffer(0))).gives(0xffu64);
+        program.load(shared(buffer(0) + 8)).gives(0u64);
+        let ram = check(&guest.finishes_at(Vmpl0)).ram;
+        let first = (1..9).map(buffer).find(|address| read::<[u8; 4]>(&ram, *address) == *b"FACS");
+        let next =
+            |table: &u64| Some(table + u64::from(read::<u32>(&ram, table + 4))).filter(|next| next != table);
+        let signatures =
+            Vec::from_iter(iter::successors(first, next).map(|table| read::<[u8; 4]>(&ram, table)));
+        assert!(signatures.contains(b"MCFG") && !signatures.contains(b"HPET"), "{signatures:?}");
+    }
 }
 
 /// With KVM's direct VMSA, QEMU copies the VMSA into guest memory, and the launch validates it there.

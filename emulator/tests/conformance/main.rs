@@ -3,9 +3,11 @@
 //!
 //! The guests that any host can run are the cases in emulator/conformance, which cite KVM's patches.
 
+mod messages;
 mod run;
 
 mod cases;
+mod chips;
 mod host;
 mod nested_run;
 mod nested_snp;

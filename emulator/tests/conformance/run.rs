@@ -3,7 +3,7 @@
 use artifacts::{Cache, bare_metal_elf};
 use conformance::layout::INNER;
 use conformance::{Guest, Outcome};
-use emulator::{Error, Launch, Machine, Options, Throttle, with_path};
+use emulator::{Error, Launch, Machine, Options, with_path};
 use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_INSERT};
 use igvm_images::Plan;
@@ -43,7 +43,9 @@ fn with_madt(plan: &Plan, gpa: u64) -> Plan {
 /// What a test may choose of the host.
 #[derive(Default)]
 pub struct Host {
-    pub throttle: Throttle,
+    pub options: Options,
+    /// In place of the usual Milan.
+    pub chip: Option<Chip>,
     /// Where the image asks for a MADT, if it does.
     pub madt: Option<u64>,
     /// QEMU's `-smp`, if it is to differ.
@@ -54,6 +56,7 @@ pub struct Run {
     /// Why the emulator ended the VM.
     pub ending: String,
     pub serial: String,
+    pub ram: File,
     /// Those of each program's completed steps.
     pub outcomes: Vec<Vec<Outcome>>,
 }
@@ -66,33 +69,41 @@ pub fn check(guest: &Guest) -> Run {
 
 impl Host {
     pub fn prepare(&self, guest: &Guest, folder: &Path) -> Result<Machine, Error> {
-        let mut options = Options::default();
+        let mut options = self.options.clone();
         options.nested = guest.nested;
-        options.throttle = self.throttle;
         let plan = self.madt.iter().fold(guest.plan(), |plan, address| with_madt(&plan, *address));
         let vcpus = guest.vcpus.into();
-        Launch { hypervisor: &HYPERVISOR, plan, chip: &CHIP, vcpus, memory: 64 << 20, options }
-            .prepare(folder)
+        let chip = self.chip.as_ref().unwrap_or(&CHIP);
+        Launch { hypervisor: &HYPERVISOR, plan, chip, vcpus, memory: 64 << 20, options }.prepare(folder)
     }
 
     #[track_caller]
     pub fn check(&self, guest: &Guest) -> Run {
+        self.check_while(guest, |_| {})
+    }
+
+    /// `attend` gets the guest's memory while QEMU runs.
+    #[track_caller]
+    pub fn check_while(&self, guest: &Guest, attend: impl FnOnce(&File)) -> Run {
         let folder = tempfile::tempdir().unwrap();
         let machine = self.prepare(guest, folder.path()).unwrap();
-        let ram = folder.path().join("ram");
+        let ram_path = folder.path().join("ram");
+        let ram = File::create_new(&ram_path).unwrap();
+        ram.set_len(64 << 20).unwrap();
         let serial = folder.path().join("serial");
-        Command::new("timeout")
+        let mut qemu = Command::new("timeout")
             .args("-s KILL 120 qemu-system-x86_64 -nodefaults -display none -nic none".split(' '))
             .args(machine.qemu_arguments(self.topology.iter().flat_map(|list| ["-smp".into(), list.into()])))
             .args(["-machine", "memory-backend=ram", "-object"])
-            .arg(with_path("memory-backend-file,id=ram,share=on,size=64M,mem-path=", &ram))
+            .arg(with_path("memory-backend-file,id=ram,share=on,size=64M,mem-path=", &ram_path))
             .args(["-serial", "chardev:serial", "-chardev"])
             .arg(with_path("file,id=serial,path=", &serial))
-            .status()
+            .spawn()
             .unwrap();
+        attend(&ram);
+        qemu.wait().unwrap();
         let status = machine.status().unwrap();
         let ending = status.ending.unwrap_or_else(|| status.vcpus.join("; "));
-        let ram = File::open(ram).unwrap();
         let inner = guest.inner.iter().flat_map(|inner| &inner.programs).map(|program| (INNER, program));
         let mut outcomes = Vec::new();
         for (base, program) in guest.all_programs().map(|program| (0, program)).chain(inner) {
@@ -106,6 +117,6 @@ impl Host {
         }
         let reason = guest.death.as_deref().unwrap_or("asked to be terminated: general termination");
         assert!(ending.contains(reason), "{ending}");
-        Run { ending, serial: fs::read_to_string(serial).unwrap(), outcomes }
+        Run { ending, serial: fs::read_to_string(serial).unwrap(), ram, outcomes }
     }
 }
