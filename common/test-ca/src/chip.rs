@@ -220,7 +220,7 @@ mod tests {
         let digests = [milan, genoa, turin].map(|chip| {
             format!("{:.16x}", Sha256::digest([&chip.secret()[..], &chip.certificate_table()].concat()))
         });
-        assert_eq!(digests, ["A", "B", "C"]);
+        assert_eq!(digests, ["c1f4de04cf5cf117", "743522f584baa0e0", "ce274d8762e1d426"]);
     }
 
     #[test]

@@ -48,9 +48,14 @@ impl Endorsement {
         Self { product, tcb, hardware_id: None, provider: Some(provider.into()), validity: LONG_VALIDITY }
     }
 
-    /// snpguest compares the chip id only if this name has "VCEK" and none of "ARK", "ASK" and "SEV".
+    /// snpguest compares the chip id only if this name has "VCEK" and none of "ARK", "ASK" and "SEV". It then panics
+    /// on Turin's short id, which AMD's own name, SEV-VCEK, spares it.
     pub(crate) fn common_name(&self) -> &'static str {
-        if self.provider.is_some() { "TEST-VLEK" } else { "TEST-VCEK" }
+        match (&self.provider, self.product) {
+            (Some(_), _) => "TEST-VLEK",
+            (None, Product::Turin) => "TEST-SEV-VCEK",
+            (None, _) => "TEST-VCEK",
+        }
     }
 
     pub(crate) fn extensions(&self) -> Vec<Extension> {

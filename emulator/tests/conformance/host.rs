@@ -128,7 +128,7 @@ fn the_guest_finds_no_hpet() {
             |table: &u64| Some(table + u64::from(read::<u32>(&ram, table + 4))).filter(|next| next != table);
         let signatures =
             Vec::from_iter(iter::successors(first, next).map(|table| read::<[u8; 4]>(&ram, table)));
-        assert!(signatures.contains(b"MCFG") && !signatures.contains(b"HPET"), "{signatures:?}");
+        assert!(signatures.contains(b"RSDT") && !signatures.contains(b"HPET"), "{signatures:?}");
     }
 }
 
