@@ -4,6 +4,7 @@ use super::dimm::Dimm;
 use super::{
     Error, MAX_CERTIFICATE_BYTES, MAX_MEMORY, MAX_VCPUS, MIN_MEMORY, Status, chip_model, slots, stand_in,
 };
+use crate::abi::faults::Faults;
 use crate::abi::policy;
 use crate::abi::{
     BOOT_INFO_OFFSET, BootInfo, EXIT_PORT, Extent, LaunchPage, MAX_SLOTS, Slot, TRACE_PORT, Throttle,
@@ -23,6 +24,8 @@ use zerocopy::{FromZeros, IntoBytes};
 
 /// The file in a machine's folder that backs L0's memory.
 pub const DIMM_FILE: &str = "l0.dimm";
+/// The one that QEMU starts as its firmware.
+pub const ROM_FILE: &str = "l0.rom";
 
 /// What to launch.
 pub struct Launch<'a> {
@@ -44,7 +47,7 @@ pub struct Launch<'a> {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Bits of the GHCB's hypervisor features that the host does not announce, for tests.
+    /// Bits of the GHCB's hypervisor features that the host neither announces nor serves.
     pub withheld_features: u64,
     /// The HOST_DATA of the guest's reports.
     pub host_data: [u8; 32],
@@ -64,6 +67,8 @@ pub struct Options {
     pub dishonest: bool,
     /// When the host answers guest requests with "busy".
     pub throttle: Throttle,
+    /// What else it does to be awkward or dishonest.
+    pub faults: Faults,
 }
 
 /// A prepared machine. It can be run once, and its folder must stay until it has been asked what happened.
@@ -82,7 +87,7 @@ impl Launch<'_> {
         self.plan.fill_parameters(self.vcpus, &guest_ram).map_err(|error| Error::Image(error.to_string()))?;
 
         let dimm_path = folder.join(DIMM_FILE);
-        let rom_path = folder.join("l0.rom");
+        let rom_path = folder.join(ROM_FILE);
         let mut dimm = Dimm::create(&dimm_path, slots::dimm_base(&ram))?;
         fs::write(&rom_path, dimm.load_hypervisor(self.hypervisor)?).map_err(Error::file(&rom_path))?;
         let info = self.boot_info(&mut dimm, &slots::identity(&ram))?;
@@ -165,6 +170,7 @@ impl Launch<'_> {
         info.cpus = self.vcpus;
         info.dishonest = self.options.dishonest.into();
         info.throttle = self.options.throttle;
+        info.faults = self.options.faults;
         info.madt = self.plan.madt_address().unwrap_or(Gpa(0));
         info.trace = self.options.trace.is_some().into();
         info.nested = self.options.nested.into();

@@ -103,7 +103,7 @@ impl Host {
         attend(&ram);
         qemu.wait().unwrap();
         let status = machine.status().unwrap();
-        let ending = status.ending.unwrap_or_else(|| status.vcpus.join("; "));
+        let ending = status.ending.map_or_else(|| status.vcpus.join("; "), |ending| ending.text);
         let inner = guest.inner.iter().flat_map(|inner| &inner.programs).map(|program| (INNER, program));
         let mut outcomes = Vec::new();
         for (base, program) in guest.all_programs().map(|program| (0, program)).chain(inner) {
