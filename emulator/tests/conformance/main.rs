@@ -8,6 +8,7 @@ mod run;
 
 mod cases;
 mod chips;
+mod faults;
 mod host;
 mod nested_run;
 mod nested_snp;

@@ -3,10 +3,11 @@
 use artifacts::{Cache, bare_metal_elf};
 use conformance::layout::INNER;
 use conformance::{Guest, Outcome};
-use emulator::{Error, Launch, Machine, Options, with_path};
+use emulator::{Error, Fault, Faults, Launch, Machine, Options, with_path};
 use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_INSERT};
 use igvm_images::Plan;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::iter;
 use std::os::unix::fs::FileExt;
@@ -46,6 +47,9 @@ pub struct Host {
     pub options: Options,
     /// In place of the usual Milan.
     pub chip: Option<Chip>,
+    pub faults: Faults,
+    pub withheld_features: u64,
+    pub traces: bool,
     /// Where the image asks for a MADT, if it does.
     pub madt: Option<u64>,
     /// QEMU's `-smp`, if it is to differ.
@@ -57,6 +61,9 @@ pub struct Run {
     pub ending: String,
     pub serial: String,
     pub ram: File,
+    /// Empty unless the host traces.
+    pub trace: String,
+    pub acts: BTreeMap<Fault, u64>,
     /// Those of each program's completed steps.
     pub outcomes: Vec<Vec<Outcome>>,
 }
@@ -71,6 +78,9 @@ impl Host {
     pub fn prepare(&self, guest: &Guest, folder: &Path) -> Result<Machine, Error> {
         let mut options = self.options.clone();
         options.nested = guest.nested;
+        options.faults = self.faults;
+        options.withheld_features = self.withheld_features;
+        options.trace = self.traces.then(|| folder.join("trace"));
         let plan = self.madt.iter().fold(guest.plan(), |plan, address| with_madt(&plan, *address));
         let vcpus = guest.vcpus.into();
         let chip = self.chip.as_ref().unwrap_or(&CHIP);
@@ -117,6 +127,7 @@ impl Host {
         }
         let reason = guest.death.as_deref().unwrap_or("asked to be terminated: general termination");
         assert!(ending.contains(reason), "{ending}");
-        Run { ending, serial: fs::read_to_string(serial).unwrap(), ram, outcomes }
+        let trace = fs::read_to_string(folder.path().join("trace")).unwrap_or_default();
+        Run { ending, serial: fs::read_to_string(serial).unwrap(), ram, trace, acts: status.acts, outcomes }
     }
 }
