@@ -21,10 +21,14 @@ use zerocopy::IntoBytes;
 const COMMON: &str = "-enable-kvm -cpu EPYC-v4 -smp 1 -nographic -nic none";
 const MEMORY: &str = "-object memory-backend-memfd,id=ram1,size=512M,share=true,prealloc=false";
 
+fn link(folder: &Folder) {
+    symlink(NSVSM, folder.path("nsvsm-qemu")).unwrap();
+}
+
 /// A folder with `nsvsm-qemu`.
 fn with_link() -> Folder {
     let folder = Folder::new();
-    symlink(NSVSM, folder.path("nsvsm-qemu")).unwrap();
+    link(&folder);
     folder
 }
 

@@ -1,12 +1,13 @@
 //! Debian's unmodified libvirt, with `nsvsm-qemu` as a domain's emulator.
 
 use super::{await_end, with_link};
+use crate::harness::attest::CHIP;
 use crate::harness::tpm::unpack_debian;
 use crate::harness::{Finished, assert_contains};
 use artifacts::{Cache, Key, tool};
 use std::fs;
 use std::path::{Path, PathBuf};
-use vm::{ChipFile, Parts};
+use vm::Parts;
 
 /// What virsh needs of the packages, which also bring a QEMU.
 const KEPT: [&str; 3] = ["usr/bin/virsh", "usr/lib/x86_64-linux-gnu", "usr/share/libvirt"];
@@ -32,15 +33,14 @@ fn libvirt_defines_starts_and_destroys_an_sev_snp_domain() {
     let parts = Parts::open().unwrap();
     folder.write("OVMF.fd", parts.ovmf().unwrap());
     folder.write("virsh.sh", include_str!("virsh.sh"));
-    // So that nothing is left to build under libvirt.
+    // So that it need not be built under libvirt.
     parts.elf("l0", "snp-l0").unwrap();
-    let chip = ChipFile::locate(parts.cache()).unwrap();
-    chip.open().unwrap();
+    folder.write("chip", CHIP.save());
 
-    for kind in ["qemu", "kvm"] {
+    for (kind, cpu) in [("qemu", "EPYC-Milan"), ("kvm", "EPYC-Genoa")] {
         let domain = domain()
             .replace("type='qemu'", &format!("type='{kind}'"))
-            .replace("/srv/ci/chip", chip.path().to_str().unwrap())
+            .replace("EPYC-Milan", cpu)
             .replace("/srv/ci/cache", parts.cache().root().to_str().unwrap())
             .replace("/usr/local/bin", "/run/work")
             .replace("/srv/ci", "/run/work");

@@ -8,8 +8,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use snp_abi::termination::Termination;
 use std::fs::File;
-use std::io::IoSlice;
+use std::io::{BufRead, BufReader, IoSlice};
 use std::mem::MaybeUninit;
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 
 const VM: &str =
@@ -153,4 +154,31 @@ fn the_result_names_the_end_of_a_daemon_and_replaces_no_input() {
     shell(&folder, &format!("{VM} -drive file=disk,format=raw --result disk")).exits(2);
     assert_eq!(folder.text("disk"), "data");
     shell(&folder, &format!("NSVSM_QEMU_OPTIONS=-S {VM}")).exits(2).complains("in $NSVSM_QEMU_OPTIONS");
+}
+
+/// The human monitor shows what lies at a physical address.
+#[test]
+fn the_variables_lie_below_the_code() {
+    let folder = with_link();
+    let ovmf = vm::Parts::open().unwrap().ovmf().unwrap();
+    folder.write("code", &ovmf[1 << 20..]);
+    folder.write("variables", [0x5a; 0x2000]);
+    let line =
+        "./nsvsm-qemu -S -display none -nodefaults -object sev-snp-guest -pflash code -pflash variables";
+    let script = format!("printf 'xp /2wx 0xffcfdffc\\nquit\\n' | {line} -monitor stdio");
+    shell(&folder, &script).exits(0).prints("0x00000000 0x5a5a5a5a");
+}
+
+#[test]
+fn qemu_connects_to_a_monitor_over_tcp() {
+    let folder = with_link();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    shell(&folder, &format!("./nsvsm-qemu -M none -display none -daemonize -pidfile pid -qmp tcp:{address}"))
+        .exits(0);
+    let mut daemon = Daemon::of(&folder);
+    let greeting = BufReader::new(listener.accept().unwrap().0).lines().next().unwrap().unwrap();
+    assert_contains(&greeting, "SEV-SNP emulated");
+    daemon.signal(Signal::TERM);
+    await_end(&folder);
 }

@@ -1,9 +1,10 @@
 //! Linux boots on lines in the shape of four launchers', which are the scripts beside this file.
 
 use super::qmp::Qmp;
-use super::{await_end, signed, with_link};
+use super::{await_end, link, signed};
+use crate::harness::ovmf::Judge;
 use crate::harness::running::Running;
-use crate::harness::{Finished, Folder, NSVSM, TSM_REPORT, assert_contains, outside_tool, report};
+use crate::harness::{Finished, NSVSM, TSM_REPORT, assert_contains, report};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ovmf_build::Platform;
@@ -19,13 +20,15 @@ const VARIABLES: usize = 0x84000;
 
 /// The stock L1, with a job that writes a report and the host's certificates to the file `status`.
 struct Guest {
-    folder: Folder,
+    judge: Judge,
     append: String,
 }
 
 impl Guest {
-    fn new() -> Self {
-        let folder = with_link();
+    fn new() -> Option<Self> {
+        let judge = Judge::new()?;
+        let folder = &judge.folder;
+        link(folder);
         let l1 = StockL1::prepare(&Parts::open().unwrap(), NSVSM.as_ref()).unwrap();
         // L1 would wait for `nsvsm boot` to end it.
         let mut job = Job::new(format!(
@@ -36,12 +39,12 @@ impl Guest {
         job.add_file("nonce", vec![0; 64]).unwrap();
         folder.write("initrd", l1.initramfs(Some(&job)).unwrap());
         fs::copy(l1.kernel(), folder.path("vmlinuz")).unwrap();
-        Self { folder, append: format!("{} quiet", StockL1::command_line()) }
+        Some(Self { judge, append: format!("{} quiet", StockL1::command_line()) })
     }
 
     fn launcher(&self, script: &str) -> Command {
-        self.folder.write("launch.sh", script);
-        let mut command = self.folder.command("timeout");
+        self.judge.folder.write("launch.sh", script);
+        let mut command = self.judge.folder.command("timeout");
         command.args("600 sh launch.sh -kernel vmlinuz -initrd initrd -append".split(' ')).arg(&self.append);
         command.args(["-device", "virtio-serial-pci,ioeventfd=off"]);
         for name in ["log", "stdout", "stderr", "status"] {
@@ -54,13 +57,16 @@ impl Guest {
     /// The same with a socket, `qmp`, as its standard input.
     fn launcher_with_socket(&self, script: &str) -> Command {
         let mut command = self.launcher(script);
-        command.stdin(OwnedFd::from(UnixListener::bind(self.folder.path("qmp")).unwrap()));
+        command.stdin(OwnedFd::from(UnixListener::bind(self.judge.folder.path("qmp")).unwrap()));
         command
     }
 
     fn said(&self, name: &str) -> String {
-        let output =
-            Finished { status: None, stdout: self.folder.text("status"), stderr: self.folder.text("log") };
+        let output = Finished {
+            status: None,
+            stdout: self.judge.folder.text("status"),
+            stderr: self.judge.folder.text("log"),
+        };
         output.value(name).into()
     }
 
@@ -68,25 +74,18 @@ impl Guest {
         report(&self.said("report"))
     }
 
-    /// Compares the report's digest with sev-snp-measure's for these options, and `--append` if they have a kernel.
-    fn has_digest(&self, options: &str) {
-        let Some(tool) = outside_tool("sev-snp-measure") else { return };
-        let mut arguments = Vec::from_iter(["--mode", "snp"].into_iter().chain(options.split(' ')));
-        if options.contains("--kernel") {
-            arguments.extend(["--append", &self.append]);
-        }
-        assert_eq!(
-            hex::encode(self.report().measurement),
-            self.folder.run(tool, &arguments).exits(0).stdout.trim()
-        );
+    /// Compares the report's digest with sev-snp-measure's for this firmware and its options.
+    fn has_digest(&self, line: &str) {
+        assert_eq!(hex::encode(self.report().measurement), self.judge.digest(line));
     }
 }
 
 #[test]
 fn coconuts_boots_the_svsm_with_an_id_block_and_host_data() {
-    let guest = Guest::new();
+    let Some(guest) = Guest::new() else { return };
+    let folder = &guest.judge.folder;
     let image = Parts::open().unwrap().svsm_image().unwrap();
-    guest.folder.write("svsm.igvm", &image);
+    folder.write("svsm.igvm", &image);
     let (identity, properties) = signed(&image);
     let mut launcher = guest.launcher(include_str!("coconut.sh"));
     launcher.env("GUEST", format!("{properties},host-data={}", STANDARD.encode([9; 32])));
@@ -98,47 +97,50 @@ fn coconuts_boots_the_svsm_with_an_id_block_and_host_data() {
     assert_eq!(report.id_key_digest, identity.id_key_digest());
     assert_eq!(Some(report.author_key_digest), identity.author_key_digest());
     assert!(report.key_info.contains(KeyInfo::AUTHOR_KEY));
-    assert_contains(&guest.folder.text("log"), "SEV: SNP running at VMPL1");
+    assert_contains(&folder.text("log"), "SEV: SNP running at VMPL1");
 }
 
 #[test]
 fn amds_boots_ovmf_from_flash_and_hands_out_the_given_certificates() {
-    let guest = Guest::new();
-    let ovmf = Parts::open().unwrap().ovmf().unwrap();
+    let Some(guest) = Guest::new() else { return };
+    let folder = &guest.judge.folder;
+    let ovmf = folder.read("OVMF.fd");
     let (variables, code) = ovmf.split_at(VARIABLES);
-    guest.folder.write("OVMF_CODE.fd", code);
-    guest.folder.write("guest.fd", variables);
+    folder.write("OVMF_CODE.fd", code);
+    folder.write("guest.fd", variables);
     // A table with one entry, and the empty one that ends it.
     let table = [&[7; 16][..], &48_u32.to_le_bytes(), &4_u32.to_le_bytes(), &[0; 24], b"mine"].concat();
-    guest.folder.write("certs.bin", &table);
+    folder.write("certs.bin", &table);
     let run = Finished::from(guest.launcher(include_str!("amdsev.sh")).output().unwrap());
     run.exits(0).complains("the guest gets a copy of guest.fd");
 
     assert_eq!(guest.report().vmpl, 0);
-    guest.has_digest("--ovmf OVMF_CODE.fd --vcpus 2 --vcpu-type EPYC-v4");
+    guest.has_digest("OVMF_CODE.fd --vcpus 2 --vcpu-type EPYC-v4");
     assert_eq!(guest.said("certificates"), hex::encode(table));
-    assert!([guest.folder.read("guest.fd"), guest.folder.read("OVMF_CODE.fd")].concat() == ovmf);
+    assert!([folder.read("guest.fd"), folder.read("OVMF_CODE.fd")].concat() == ovmf);
 }
 
 /// This OVMF boots only what matches the hashes.
 #[test]
 fn katas_boots_a_measured_kernel_in_the_background() {
-    let guest = Guest::new();
+    let Some(guest) = Guest::new() else { return };
+    let folder = &guest.judge.folder;
     let ovmf = Platform::AmdSev.build(Parts::open().unwrap().cache(), None).unwrap();
-    fs::copy(ovmf, guest.folder.path("AMDSEV.fd")).unwrap();
+    fs::copy(ovmf, folder.path("AMDSEV.fd")).unwrap();
     Finished::from(guest.launcher_with_socket(include_str!("kata.sh")).output().unwrap()).exits(0);
-    Qmp::connect(&guest.folder.path("qmp")).until(|message| message["event"] == "SHUTDOWN");
-    await_end(&guest.folder);
+    Qmp::connect(&folder.path("qmp")).until(|message| message["event"] == "SHUTDOWN");
+    await_end(folder);
 
-    guest.has_digest("--ovmf AMDSEV.fd --vcpus 1 --vcpu-type EPYC-Milan --kernel vmlinuz --initrd initrd");
+    let boot = format!("--kernel vmlinuz --initrd initrd --append '{}'", guest.append);
+    guest.has_digest(&format!("AMDSEV.fd --vcpus 1 --vcpu-type EPYC-Milan {boot}"));
 }
 
 #[test]
 fn libvirts_boots_once_its_monitor_says_so() {
-    let guest = Guest::new();
-    guest.folder.write("OVMF.fd", Parts::open().unwrap().ovmf().unwrap());
+    let Some(guest) = Guest::new() else { return };
+    let folder = &guest.judge.folder;
     let mut qemu = Running(guest.launcher_with_socket(include_str!("libvirt.sh")).spawn().unwrap());
-    let mut qmp = Qmp::connect(&guest.folder.path("qmp"));
+    let mut qmp = Qmp::connect(&folder.path("qmp"));
     assert_eq!(qmp.ask("query-status")["status"], "prelaunch");
     let sev = qmp.ask("query-sev");
     qmp.ask("cont");
@@ -153,5 +155,5 @@ fn libvirts_boots_once_its_monitor_says_so() {
         "api-major": version.major, "api-minor": version.minor, "build-id": version.build,
     });
     assert_eq!((sev, report.policy.0), (expected, 0x30100));
-    guest.has_digest("--ovmf OVMF.fd --vcpus 1 --vcpu-family 15 --vcpu-model 107 --vcpu-stepping 1");
+    guest.has_digest("OVMF.fd --vcpus 1 --vcpu-family 15 --vcpu-model 107 --vcpu-stepping 1");
 }
