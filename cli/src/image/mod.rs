@@ -16,6 +16,7 @@ mod sign;
 
 pub(crate) use launch::LaunchOptions;
 pub(crate) use loader::LoaderOptions;
+pub(crate) use ovmf::BootOptions;
 
 use crate::failure::Outcome;
 use clap::Subcommand;
