@@ -48,10 +48,15 @@ impl Own {
     }
 }
 
-/// Runs the command if this program was started through a link named `nsvsm-qemu`.
+/// Runs the command if this program was started through a link named `nsvsm-qemu`, or named as QEMU is. A launcher
+/// may follow the link first, as AMD's does. Then an option such as `-enable-kvm` shows that QEMU was meant.
 pub fn run_as_link() -> Option<Outcome> {
-    let mut arguments = env::args_os();
-    (Path::new(&arguments.next()?).file_name()? == "nsvsm-qemu").then(|| run(arguments.collect()))
+    let mut arguments = env::args_os().peekable();
+    let name = Path::new(&arguments.next()?).file_name()?.to_string_lossy().into_owned();
+    let first = arguments.peek().and_then(|word| word.to_str()?.strip_prefix('-'));
+    let has_qemus_option =
+        first.is_some_and(|option| !option.starts_with('-') && !["", "h", "V"].contains(&option));
+    (name == "nsvsm-qemu" || name.starts_with("qemu-") || has_qemus_option).then(|| run(arguments.collect()))
 }
 
 pub fn run(mut words: Vec<OsString>) -> Outcome {

@@ -57,6 +57,17 @@ fn questions_are_answered_as_by_qemu_11_with_igvm() {
 }
 
 #[test]
+fn a_link_may_have_qemus_name_or_be_followed() {
+    let folder = with_link();
+    folder.write("image", terminating_image(Termination::GENERAL));
+    let script = "mkdir bin && ln -s ../nsvsm-qemu bin/qemu-system-x86_64 && PATH=$PWD/bin:$PATH qemu-system-x86_64 --version";
+    shell(&folder, script).exits(0).prints("11.0.0 (nsvsm-qemu");
+    let followed = VM.replace("./nsvsm-qemu", r#""$(readlink -e nsvsm-qemu)""#);
+    shell(&folder, &format!("PATH=$PWD/bin:$PATH {followed}")).exits(1).complains("asked to be terminated");
+    shell(&folder, "NSVSM_QEMU=./nsvsm-qemu ./nsvsm-qemu -version").exits(1).complains("is nsvsm itself");
+}
+
+#[test]
 fn a_probe_on_the_standard_streams_finds_sev_snp() {
     let folder = with_link();
     let requests = r#"{"execute":"query-sev-capabilities"} {"execute":"qmp_capabilities"}

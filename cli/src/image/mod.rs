@@ -14,8 +14,9 @@ mod measure;
 mod ovmf;
 mod sign;
 
-pub(crate) use launch::{BootOptions, LaunchOptions};
+pub(crate) use launch::LaunchOptions;
 pub(crate) use loader::LoaderOptions;
+pub(crate) use ovmf::BootOptions;
 
 use crate::failure::Outcome;
 use clap::Subcommand;

@@ -52,7 +52,7 @@ impl Question {
             ("machine", "q35") => "  device-plane=<uint8>\n  igvm-cfg=<link<igvm-cfg>>",
             _ => "",
         };
-        let program = qemu::default_qemu();
+        let program = qemu::real_qemu()?;
         let real = Command::new(&program).args(Arguments(vec![self.0]).words()).output();
         let real = real.with_context(|| format!("cannot start {}", program.display()))?;
         let mut text = String::from_utf8_lossy(&real.stdout).into_owned();

@@ -83,7 +83,7 @@ impl RealQemu {
             arguments.extend(["-chardev".into(), device.into()]);
         }
 
-        let mut qemu = Process::start(qemu::command(&qemu::default_qemu()).args(complete(arguments)))?;
+        let mut qemu = Process::start(qemu::command(&qemu::real_qemu()?).args(complete(arguments)))?;
         drop(listeners);
         let status = loop {
             signals.check()?;
