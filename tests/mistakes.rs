@@ -10,7 +10,7 @@ fn boot_names_mistakes_before_anything_is_built() {
     folder.write("junk", [1; 4096]);
     folder.write("cut.igvm", "IGVM");
     fs::File::create(folder.path("large")).unwrap().set_len(33 << 20).unwrap();
-    let cases: [(&[&str], &str); 23] = [
+    let cases: [(&[&str], &str); 21] = [
         (&["missing.igvm"], "cannot read missing.igvm"),
         (&["junk"], "not an IGVM file"),
         (&["cut.igvm", "--host", "plain"], "takes OVMF"),
