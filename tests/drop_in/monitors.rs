@@ -8,9 +8,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use snp_abi::termination::Termination;
 use std::fs::File;
-use std::io::{BufRead, BufReader, IoSlice};
+use std::io::{BufRead, BufReader, IoSlice, Write};
 use std::mem::MaybeUninit;
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener};
 use std::os::fd::AsFd;
 
 const VM: &str =
@@ -105,7 +105,7 @@ fn a_daemon_is_up_when_the_command_returns_and_ends_by_its_pid() {
     let folder = with_link();
     folder.write("image", tiny_image(b"\xeb\xfe"));
     let line = format!(
-        "{VM} -S -smp 2 -daemonize -pidfile pid -qmp unix:qmp,server,nowait -add-fd fd=5,set=1,opaque=launcher 5<image"
+        "{VM} -S -smp 2 -daemonize -pidfile pid -monitor null -qmp unix:qmp,server,nowait -add-fd fd=5,set=1,opaque=launcher 5<image"
     );
     for signal in [Signal::TERM, Signal::KILL] {
         // This returns only when nothing holds the command's output open.
@@ -176,20 +176,22 @@ fn the_variables_lie_below_the_code() {
     folder.write("variables", [0x5a; 0x2000]);
     let line =
         "./nsvsm-qemu -S -display none -nodefaults -object sev-snp-guest -pflash code -pflash variables";
-    let script = format!("printf 'xp /2wx 0xffcfdffc\\nquit\\n' | {line} -monitor stdio");
-    shell(&folder, &script).exits(0).prints("0x00000000 0x5a5a5a5a");
+    let script = format!("printf 'xp /2wx 0xffcffffc\\nquit\\n' | {line} -monitor stdio");
+    shell(&folder, &script).exits(0).prints("0x5a5a5a5a 0x00000000");
 }
 
 #[test]
-fn qemu_connects_to_a_monitor_over_tcp() {
+fn a_client_over_tcp_may_send_quit_and_leave() {
     let folder = with_link();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     shell(&folder, &format!("./nsvsm-qemu -M none -display none -daemonize -pidfile pid -qmp tcp:{address}"))
         .exits(0);
     let mut daemon = Daemon::of(&folder);
-    let greeting = BufReader::new(listener.accept().unwrap().0).lines().next().unwrap().unwrap();
-    assert_contains(&greeting, "SEV-SNP emulated");
-    daemon.signal(Signal::TERM);
+    let (mut client, _) = listener.accept().unwrap();
+    assert_contains(&BufReader::new(&client).lines().next().unwrap().unwrap(), "SEV-SNP emulated");
+    client.write_all(br#"{"execute":"qmp_capabilities"}{"execute":"quit"}"#).unwrap();
+    client.shutdown(Shutdown::Write).unwrap();
     await_end(&folder);
+    daemon.0 = None;
 }

@@ -98,7 +98,7 @@ impl Monitor {
         if socket.is_some() {
             device.set("backend", "socket");
         }
-        device.set("id", format!("compat_monitor{index}"));
+        device.set("id", format!("nsvsm-qmp{index}"));
         Self::of(device)
     }
 

@@ -39,25 +39,44 @@ pub struct LaunchFacts {
     pub vcpus: u16,
 }
 
-/// Takes the whole requests from the start of `received`, and returns what QEMU gets for them.
-pub fn take_requests(received: &mut Vec<u8>) -> Vec<u8> {
-    let json = with_double_quotes(received);
-    let mut requests = Deserializer::from_slice(&json).into_iter();
-    let mut passed = Vec::new();
-    let mut done = 0;
-    loop {
-        match requests.next() {
-            Some(Ok(request)) => {
-                let end = requests.byte_offset();
-                passed.extend(changed(request).map_or(received[done..end].into(), String::into_bytes));
-                done = end;
+/// What QEMU gets for a client's bytes.
+#[derive(Default)]
+pub struct Requests {
+    pub first: Vec<u8>,
+    /// From a `quit` on. That makes QEMU drop the replies that it could not write yet.
+    pub last: Vec<u8>,
+}
+
+impl Requests {
+    /// Takes the whole ones from the start of `received`.
+    pub fn take(received: &mut Vec<u8>) -> Self {
+        let json = with_double_quotes(received);
+        let mut values = Deserializer::from_slice(&json).into_iter::<Value>();
+        let mut requests = Self::default();
+        let mut done = 0;
+        loop {
+            match values.next() {
+                Some(Ok(request)) if request["execute"] == "quit" => {
+                    requests.last = std::mem::take(received).split_off(done);
+                    return requests;
+                }
+                Some(Ok(request)) => {
+                    let end = values.byte_offset();
+                    requests
+                        .first
+                        .extend(changed(request).map_or(received[done..end].into(), String::into_bytes));
+                    done = end;
+                }
+                Some(Err(error)) if error.is_eof() => {
+                    received.drain(..done);
+                    return requests;
+                }
+                // QEMU says what is wrong with it.
+                _ => {
+                    requests.first.extend(received.drain(..).skip(done));
+                    return requests;
+                }
             }
-            Some(Err(error)) if error.is_eof() => {
-                received.drain(..done);
-                return passed;
-            }
-            // QEMU says what is wrong with it.
-            _ => return [passed, std::mem::take(received).split_off(done)].concat(),
         }
     }
 }
