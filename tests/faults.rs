@@ -31,8 +31,8 @@ fn a_dishonest_host_ends_the_vm_with_a_name() {
     for (fault, outcomes) in [
         ("refused-page-states", &["termination-request"][..]),
         ("swapped-pages", &["rmp-violation"]),
-        // It depends on whether the page is one that the handler of #VC needs.
-        ("replaced-pages", &["termination-request", "panic", "triple-fault"]),
+        // It depends on who touches such a page first, and on whether its handler of #VC needs another.
+        ("replaced-pages", &["termination-request", "unhandled-vc", "panic", "triple-fault"]),
     ] {
         let (run, result) = boot(&format!("{fault}=1/2"), "echo reached");
         assert_eq!(run.exits(1).stdout, "");
