@@ -4,7 +4,9 @@ use super::cause::{Cause, Explanation, Found, Launch};
 use super::search::{HashedVmsa, MAX_VCPUS, Reported, after, distinct, features};
 use crate::ovmf::Ovmf;
 use crate::{Error, KernelHashes, OvmfLaunch, Plan, VmmType};
+use snp_abi::PAGE_SIZE;
 use snp_abi::digest::Measurement;
+use std::iter::repeat;
 
 const VMMS: [VmmType; 5] =
     [VmmType::Qemu, VmmType::QemuLegacy, VmmType::Ec2, VmmType::Ec2Legacy, VmmType::Gce];
@@ -14,15 +16,14 @@ impl Reported {
     pub fn explain_ovmf(&self, firmware: &[u8], given: &OvmfLaunch) -> Result<Explanation, Error> {
         let ovmf = Ovmf::parse(firmware)?;
         let plan = Plan::from_ovmf(firmware, given)?;
-        let (flash, rest) = plan.pages.split_at(firmware.len() / snp_abi::PAGE_SIZE);
+        let (flash, rest) = plan.pages.split_at(firmware.len() / PAGE_SIZE);
         let flash = after(Plan::default().measure(), flash);
         let most = given.vcpus.max(MAX_VCPUS);
         let kernels = kernels(given.kernel);
         let vmms = distinct([given.vmm].into_iter().chain(VMMS));
 
         let mut found = None;
-        for (vmm, (kernel, causes)) in vmms.iter().flat_map(|vmm| kernels.iter().map(|kernel| (*vmm, kernel)))
-        {
+        for ((kernel, causes), &vmm) in kernels.iter().flat_map(|kernel| repeat(kernel).zip(&vmms)) {
             let launch = OvmfLaunch { vmm, kernel: *kernel, ..*given };
             let mut sections = Plan::default();
             launch.push_sections(&ovmf, &mut sections)?;
@@ -83,7 +84,7 @@ fn kernels(given: Option<KernelHashes>) -> Vec<(Option<KernelHashes>, Vec<Cause>
     all
 }
 
-/// But for the kernel.
+/// The values of `real` that are not those of `given`, the kernel apart.
 fn differences(given: &OvmfLaunch, real: &OvmfLaunch) -> Vec<Cause> {
     let values = |launch: &OvmfLaunch| {
         let OvmfLaunch { vcpus, signature, guest_features, vmm, kernel: _ } = *launch;
