@@ -1,7 +1,7 @@
 //! `-machine`, the options that are short for its properties, and its RAM.
 
 use super::syntax::{Argument, Arguments, Properties};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use emulator::with_path;
 
 /// The options that set one property of the machine. All but the first have its name.
@@ -77,6 +77,7 @@ pub fn pass_on(mut machine: Properties, arguments: &mut Arguments) {
 /// Refuses the other options that would change a launch unseen, or that need what the emulator lacks.
 pub fn refuse_others(arguments: &Arguments) -> Result<()> {
     let is_cpu = |driver: &str| driver == "cpu" || driver.ends_with("-cpu");
+    let starts_with = |driver: &str, kinds: &[&str]| kinds.iter().any(|kind| driver.starts_with(kind));
     for Argument { name, value } in &arguments.0 {
         let list = |implied| Properties::parse(value, implied).with_context(|| format!("-{name}"));
         let text = value.to_string_lossy();
@@ -87,21 +88,15 @@ pub fn refuse_others(arguments: &Arguments) -> Result<()> {
             "global" => {
                 let list = list("")?;
                 let driver = list.get("driver").unwrap_or(before_dot);
-                is_cpu(driver)
-                    || ["sev-", "igvm-", "cfi."]
-                        .iter()
-                        .any(|kind| driver.starts_with(kind) || text.starts_with(kind))
+                is_cpu(driver) || starts_with(driver, &["sev-", "igvm-", "cfi", "hpet"])
             }
             "device" => list("driver")?.get("driver").is_some_and(|driver| {
-                let is_memory =
-                    ["pc-dimm", "nvdimm", "virtio-mem", "virtio-pmem"].map(|kind| driver.starts_with(kind));
-                is_cpu(driver) || driver.starts_with("vfio") || is_memory.contains(&true)
+                is_cpu(driver)
+                    || starts_with(driver, &["vfio", "pc-dimm", "nvdimm", "virtio-mem", "virtio-pmem"])
             }),
             _ => false,
         };
-        if is_refused {
-            bail!("-{name} {text}: it cannot be emulated");
-        }
+        ensure!(!is_refused, "-{name} {text}: it cannot be emulated");
     }
     Ok(())
 }

@@ -142,6 +142,7 @@ fn what_cannot_be_emulated_is_refused_by_name() {
         ("-global max-x86_64-cpu.stepping=2", "stepping=2: it cannot"),
         ("-global driver=x86_64-cpu,property=model,value=2", "value=2: it cannot"),
         ("-global sev-snp-guest.policy=1", "policy=1: it cannot"),
+        ("-global cfi.pflash01.secure=on", "secure=on: it cannot"),
         ("-set object.s.policy=1", "policy=1: it cannot"),
         ("-device EPYC-v4-x86_64-cpu,core-id=1", "core-id=1: it cannot"),
         ("-device {\"driver\":\"vfio-pci\"}", "it cannot"),
