@@ -132,6 +132,26 @@ fn the_guest_finds_no_hpet() {
     }
 }
 
+/// Under SEV, QEMU leaves the header alone. OVMF before 2025.02 hashes this item and the rest of the kernel.
+#[test]
+fn the_setup_part_of_a_kernel_is_as_in_its_file() {
+    let mut kernel = [0x11; 0x1000];
+    kernel[0x1f1] = 1;
+    kernel[0x202..0x208].copy_from_slice(b"HdrS\x0f\x02");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, kernel).unwrap();
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    program.store(shared(FREE), (0x18_u64 << 48 | 0xa << 32 | 0x400).swap_bytes());
+    program.store(shared(FREE + 8), (FREE + 0x1000).swap_bytes());
+    program.load(shared(FREE + 0x1000));
+    let address = (FREE as u32).swap_bytes().into();
+    program.request(ExitCode::IOIO, [0x518 << 16 | 1 << 6, 0], &[(Field::Rax, address)]);
+    let host = Host { kernel: Some(file.path().into()), ..Host::default() };
+    let ram = host.check(&guest.finishes_at(Vmpl0)).ram;
+    assert_eq!(read::<[u8; 0x400]>(&ram, FREE + 0x1000), kernel[..0x400]);
+}
+
 /// With KVM's direct VMSA, QEMU copies the VMSA into guest memory, and the launch validates it there.
 #[test]
 fn a_first_vmsa_at_a_real_address_takes_up_that_page() {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::iter;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use test_ca::Chip;
@@ -54,6 +54,8 @@ pub struct Host {
     pub madt: Option<u64>,
     /// QEMU's `-smp`, if it is to differ.
     pub topology: Option<&'static str>,
+    /// QEMU's `-kernel`.
+    pub kernel: Option<PathBuf>,
 }
 
 pub struct Run {
@@ -104,6 +106,7 @@ impl Host {
         let mut qemu = Command::new("timeout")
             .args("-s KILL 120 qemu-system-x86_64 -nodefaults -display none -nic none".split(' '))
             .args(machine.qemu_arguments(self.topology.iter().flat_map(|list| ["-smp".into(), list.into()])))
+            .args(self.kernel.iter().flat_map(|kernel| [Path::new("-kernel"), kernel]))
             .args(["-machine", "memory-backend=ram", "-object"])
             .arg(with_path("memory-backend-file,id=ram,share=on,size=64M,mem-path=", &ram_path))
             .args(["-serial", "chardev:serial", "-chardev"])

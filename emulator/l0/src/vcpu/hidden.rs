@@ -3,6 +3,9 @@
 //! The socket of the [stand-in](crate::hw::topology) is in fw_cfg's count, the MADT that fw_cfg hands out, and the CPU
 //! hotplug registers. The [HPET](crate::clock) has an item of fw_cfg and an ACPI table. Its device in the DSDT calls
 //! itself absent, since its registers read as zeros.
+//!
+//! QEMU also fills in the header of a kernel that it hands out in parts, unless it knows that the guest has SEV. That
+//! would fail the firmware's check of the kernel's hash, so the guest gets the header of the whole file.
 
 use super::Vcpu;
 use crate::hw::cpu::{read_port, write_port};
@@ -10,6 +13,7 @@ use crate::hw::launcher::boot_info;
 use crate::hw::topology::{FW_CFG_DATA, FW_CFG_NB_CPUS, FW_CFG_SELECTOR, first_hidden_slot, next, select};
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 use hypervisor::ghcb::SharedMemory;
 use snp_abi::Gpa;
 use spin::Mutex;
@@ -18,9 +22,14 @@ use zerocopy::big_endian::{U32, U64};
 
 const FW_CFG_DMA_HIGH: u16 = 0x514;
 const FW_CFG_DMA_LOW: u16 = 0x518;
+const FW_CFG_SETUP: u16 = 0x18;
 const FW_CFG_DIRECTORY: u16 = 0x19;
 const FW_CFG_HPET: u16 = 0x8004;
 const ACPI_TABLES: &[u8] = b"etc/acpi/tables\0";
+const WHOLE_KERNEL: &[u8] = b"etc/boot/kernel\0";
+
+/// The part of Linux's setup header that holds all that QEMU fills in.
+const SETUP_HEADER: Range<u32> = 0x1f1..0x258;
 
 /// Bits of a DMA request's control word. With `SELECT`, its upper half is the item.
 const READ: u32 = 2;
@@ -61,13 +70,16 @@ fn skip(bytes: u32) {
     (0..bytes).for_each(|_| _ = next::<1>());
 }
 
-fn acpi_item() -> Option<u16> {
+fn item_of(name: &[u8]) -> Option<u16> {
     select(FW_CFG_DIRECTORY);
     let files = (0..u32::from_be_bytes(next())).map(|_| next::<64>());
-    files
-        .filter(|file| file[8..].starts_with(ACPI_TABLES))
-        .map(|file| u16::from_be_bytes([file[4], file[5]]))
-        .next()
+    files.filter(|file| file[8..].starts_with(name)).map(|file| u16::from_be_bytes([file[4], file[5]])).next()
+}
+
+fn setup_changes(whole_kernel: u16) -> Vec<(u32, u8)> {
+    select(whole_kernel);
+    skip(SETUP_HEADER.start);
+    SETUP_HEADER.map(|at| (at, next::<1>()[0])).collect()
 }
 
 /// From the start of the selected ACPI tables. Firmware sums each table after it has read it.
@@ -111,8 +123,9 @@ impl Reader {
         self.offset = 0;
         self.changes = match item {
             FW_CFG_NB_CPUS => vec![(0, boot_info().cpus as u8)],
+            FW_CFG_SETUP => item_of(WHOLE_KERNEL).map(setup_changes).unwrap_or_default(),
             FW_CFG_HPET => (0..).zip(NO_HPETS).collect(),
-            _ if Some(item) == *ACPI_ITEM.call_once(acpi_item) => {
+            _ if Some(item) == *ACPI_ITEM.call_once(|| item_of(ACPI_TABLES)) => {
                 select(item);
                 acpi_changes()
             }
