@@ -8,6 +8,7 @@ pub mod fixture;
 pub mod images;
 pub mod kernel_log;
 pub mod linux;
+pub mod ovmf;
 pub mod proxy;
 pub mod python;
 pub mod released;
@@ -56,6 +57,11 @@ impl Folder {
 
     pub fn text(&self, name: &str) -> String {
         String::from_utf8_lossy(&self.read(name)).into_owned()
+    }
+
+    /// What `nsvsm boot --result result.json` has left.
+    pub fn result(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.read("result.json")).unwrap()
     }
 
     pub fn folders_in(&self, name: &str) -> usize {

@@ -11,10 +11,14 @@ mod containers;
 mod costs;
 mod dedicated;
 mod demo;
+mod digests {
+    mod reports;
+}
 mod disks;
 mod driver;
 mod drop_in;
 mod endings;
+mod faults;
 mod jobs;
 mod keyed;
 mod kit;

@@ -6,9 +6,11 @@
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
+mod cpu_signature;
 mod diff;
 mod error;
 mod executable;
+mod explain;
 mod fields;
 mod guest;
 mod identity;
@@ -19,6 +21,7 @@ mod linux;
 mod loader;
 mod nested;
 mod ovmf;
+mod ovmf_launch;
 mod page_table;
 mod parameters;
 mod plan;
@@ -26,9 +29,11 @@ mod programs;
 mod role;
 mod svsm;
 
+pub use cpu_signature::CpuSignature;
 pub use diff::Difference;
 pub use error::Error;
 pub use executable::Executable;
+pub use explain::{Cause, Explanation, Found, Launch, Reported};
 pub use guest::GuestImage;
 pub use identity::{Identity, IdentityError, Signer};
 pub use igvm::{FileInfo, ZeroPages};
@@ -36,6 +41,7 @@ pub use kernel_hashes::KernelHashes;
 pub use kvm::VmsaPlacement;
 pub use linux::*;
 pub use loader::{Launches, Loader};
+pub use ovmf_launch::{OvmfLaunch, VmmType, check_ovmf};
 pub use plan::{DEFAULT_POLICY, IdBlock, Plan, PlannedPage};
 pub use programs::{Programs, SecureBootKeys};
 pub use role::Role;

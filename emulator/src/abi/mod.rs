@@ -5,8 +5,13 @@
 //! here is a stored format.
 
 pub mod dishonest;
+pub mod ending;
+pub mod faults;
 pub mod policy;
 
+use core::sync::atomic::AtomicU64;
+use ending::EndRecord;
+use faults::{Fault, Faults};
 use snp_abi::Gpa;
 use snp_abi::digest::PageType;
 use snp_abi::report::AttestationReport;
@@ -125,6 +130,8 @@ pub struct BootInfo {
     pub dishonest: u64,
     /// For the outer guest's requests.
     pub throttle: Throttle,
+    /// What the host does by itself.
+    pub faults: Faults,
     /// The MADT among the image's parameters, or zero.
     pub madt: Gpa,
     /// Unused slots are empty.
@@ -137,6 +144,12 @@ pub struct BootInfo {
     pub vcek_scalar: [u8; 48],
     /// The root of derived keys.
     pub chip_secret: [u8; 32],
+    /// The chip's family, model and stepping, as in EAX of CPUID leaf 1. The guest's CPUID may name an older one.
+    pub chip_signature: u32,
+    /// Whether the guest was launched with VCEK_DIS.
+    pub vcek_disabled: u32,
+    /// GOSVW, for the secrets page.
+    pub workarounds: [u8; 16],
     /// The fields that every report of this guest has. The measurement is what an ID block expects, or zero.
     pub report: AttestationReport,
 }
@@ -201,11 +214,13 @@ pub struct CpuStatus {
 }
 
 /// All that L0 tells the launcher.
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct Status {
-    /// Why L0 ended the VM, as UTF-8 padded with zeros.
-    pub ending: [u8; 1024],
+    /// Why L0 ended the VM.
+    pub ending: EndRecord,
+    /// How often the host has committed each [`Fault`].
+    pub acts: [AtomicU64; Fault::ALL.len()],
     /// By the index of the vCPU.
     pub cpus: [CpuStatus; MAX_CPUS],
 }

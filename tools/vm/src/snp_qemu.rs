@@ -1,6 +1,5 @@
 //! What a QEMU for SEV-SNP hardware supports. Its options differ between versions, so the binary is asked.
 
-use crate::drop_in::EMULATOR_NOTICE;
 use crate::qemu;
 use anyhow::{Context, Result, bail, ensure};
 use artifacts::tool;
@@ -8,6 +7,9 @@ use igvm_images::VmsaPlacement;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+/// The last line of what `nsvsm-qemu` prints for `-version`.
+pub(crate) const EMULATOR_NOTICE: &str = "nsvsm-qemu: SEV-SNP is emulated, and gives no confidentiality";
 
 /// COCONUT-SVSM's QEMU has the second version of "direct VMSA" from its rebase on this release.
 const VMSA_IN_MEMORY_SINCE: (u32, u32) = (11, 1);
