@@ -12,6 +12,7 @@ pub mod proxy;
 pub mod python;
 pub mod released;
 pub mod running;
+pub mod signing;
 pub mod tpm;
 pub mod writers;
 

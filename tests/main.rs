@@ -34,6 +34,9 @@ mod package;
 mod released;
 mod relocatable;
 mod sealing;
+mod signing {
+    mod launches;
+}
 mod svsm;
 mod tpm {
     mod identity;

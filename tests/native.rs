@@ -24,6 +24,10 @@ mod python;
 mod released_files;
 mod roots;
 mod secrets;
+mod signing {
+    mod elsewhere;
+    mod tokens;
+}
 mod spellings;
 mod tpm {
     mod mistakes;

@@ -45,6 +45,12 @@ pub enum Error {
     CommandLine(String),
     #[error("cannot lay out the image: {0}")]
     Layout(String),
+    #[error("the {0} key did not sign: {1}")]
+    NotSigned(&'static str, String),
+    #[error(
+        "the {0} key's signature does not verify: it is by another key, over other bytes, or not with SHA-384"
+    )]
+    WrongSignature(&'static str),
 }
 
 impl Error {

@@ -26,6 +26,7 @@ mod parameters;
 mod plan;
 mod programs;
 mod role;
+mod signer;
 mod svsm;
 
 pub use cpu_signature::CpuSignature;
@@ -33,7 +34,7 @@ pub use diff::Difference;
 pub use error::Error;
 pub use executable::Executable;
 pub use guest::GuestImage;
-pub use identity::{Identity, IdentityError, Signer};
+pub use identity::{Identity, IdentityError};
 pub use igvm::{FileInfo, ZeroPages};
 pub use kernel_hashes::KernelHashes;
 pub use kvm::VmsaPlacement;
@@ -43,6 +44,7 @@ pub use ovmf_launch::{OvmfLaunch, VmmType, check_ovmf};
 pub use plan::{DEFAULT_POLICY, IdBlock, Plan, PlannedPage};
 pub use programs::{Programs, SecureBootKeys};
 pub use role::Role;
+pub use signer::{OwnerKey, Signer};
 pub use svsm::SvsmImage;
 
 /// The largest IGVM file: the format stores sizes in 32 bits.

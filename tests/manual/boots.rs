@@ -82,6 +82,9 @@ fn confining() {
 #[test]
 fn building_signing_and_sealing() {
     follow("images", &Folder::new());
+    let folder = Folder::new();
+    folder.write("OVMF.fd", Parts::open().unwrap().ovmf().unwrap());
+    follow("signing", &folder);
     if with_slow_blocks() {
         follow("sealing", &Folder::new());
     }

@@ -49,9 +49,15 @@ pub fn read_image(path: &Path) -> Result<Vec<u8>, Failure> {
     image(open_as_input(path)?).or_cannot("read", path)
 }
 
-/// The same, for an image that this command may write again.
-pub fn read_to_replace(path: &Path) -> Result<Vec<u8>, Failure> {
-    image(open(path)?).or_cannot("read", path)
+/// The same, for an image that this command may write again if `may_replace` says so of its contents.
+pub fn read_to_replace(path: &Path, may_replace: impl FnOnce(&[u8]) -> bool) -> Result<Vec<u8>, Failure> {
+    let file = open(path)?;
+    let identity = Identity::of_file(&file.metadata().or_cannot("read", path)?);
+    let bytes = image(file).or_cannot("read", path)?;
+    if !may_replace(&bytes) {
+        claim(identity, Role::Input, path)?;
+    }
+    Ok(bytes)
 }
 
 fn image(file: File) -> anyhow::Result<Vec<u8>> {

@@ -27,7 +27,7 @@ pub enum Command {
     Measure(measure::Arguments),
     /// Names the first page or field in which two launches differ. Exits with 1 if digest or policy does.
     Diff(diff::Arguments),
-    /// Adds an ID block, signed with the owner's key.
+    /// Makes an ID block for an IGVM file or a plain OVMF, signed with the owner's key.
     Sign(sign::Arguments),
     /// Checks an IGVM file against QEMU's and KVM's constraints, its ID block, and an expected digest and policy.
     Check(check::Arguments),

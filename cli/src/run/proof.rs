@@ -85,7 +85,7 @@ impl<'a> Proof<'a> {
             }
             Subject::Built(app) => {
                 let path = app.folder.join(GUEST_FILE);
-                let guest = files::read_to_replace(&path)?;
+                let guest = files::read_to_replace(&path, |_| true)?;
                 let guest = Plan::from_igvm_buffer(guest).or_cannot("run", &path)?;
                 let policy = container_policy(&svsm, &guest, &app.initdata).or_cannot("run", &path)?;
                 output(POLICY_FILE)?.write(policy.as_bytes())?;

@@ -3,11 +3,13 @@
 mod certificates;
 mod check;
 mod key;
+mod pkcs11;
 mod recipe;
 
 pub use certificates::secure_boot_certificates;
 pub use check::{Finding, check, needed_host};
-pub use key::signing_key;
+pub use key::{KeyFile, SignedElsewhere, signature};
+pub use pkcs11::{Pin, TokenKey, TokenUri};
 pub use recipe::{DirectBoot, Inputs, Recipe, Tpm, policy, vmsa};
 
 use igvm_images::{Error, GuestImage, Plan};
