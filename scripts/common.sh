@@ -4,14 +4,15 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 cache=${NSVSM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nested-svsm}
 
-# The outside tools that the tests compare against, the builder of the wheel, and the linters of Python and of our dependencies.
+# The outside tools that the tests compare against, the builder of the wheel, and the linters of Python, of our dependencies and of the action.
 snpguest_version=0.11.0
 deny_version=0.19.0
+actionlint_version=1.7.12
 python_packages=(sev-snp-measure==0.0.13 scipy==1.15.3 ruff==0.12.0 mypy==2.5.0 maturin==1.17.3 jwcrypto==1.6.4)
 # shellcheck disable=SC2034
 snpguest_root=$cache/snpguest-$snpguest_version python_root=$cache/python-$(cksum <<<"${python_packages[*]}" | cut -d' ' -f1)
 # shellcheck disable=SC2034
-deny_root=$cache/cargo-deny-$deny_version
+deny_root=$cache/cargo-deny-$deny_version actionlint_root=$cache/actionlint-$actionlint_version
 # shellcheck disable=SC2034
 judge_root=$cache/judge-$(cat tests/judges/{*.go,go.mod,go.sum} | cksum | cut -d' ' -f1)
 go_root=$cache/go

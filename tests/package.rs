@@ -1,4 +1,7 @@
-//! `scripts/package`, and the demo from what it makes.
+//! `scripts/package`, and the demo and the GitHub action from what it makes.
+
+#[path = "package/action.rs"]
+mod action;
 
 use crate::harness::{Finished, Folder, NSVSM, assert_contains};
 use artifacts::{Cache, source_root};
@@ -11,7 +14,7 @@ fn names(folder: &Path) -> Vec<String> {
 }
 
 #[test]
-fn the_package_runs_the_demo_with_no_compiler_for_firmware() {
+fn the_package_runs_the_demo_and_the_action_with_no_compiler_for_firmware() {
     let folder = Folder::new();
     let version = env!("CARGO_PKG_VERSION");
     folder.run(source_root().unwrap().join("scripts/package"), &["--binary", NSVSM, "dist"]).exits(0);
@@ -56,4 +59,8 @@ fn the_package_runs_the_demo_with_no_compiler_for_firmware() {
     let built = names(&cache);
     assert!(!built.iter().any(|name| name.starts_with("elf-") || name.starts_with("ovmf")), "{built:?}");
     assert!(folder.read("nsvsm-demo/svsm.igvm") == folder.read("deb/usr/share/nested-svsm/images/svsm.igvm"));
+
+    let deb = format!("dist/nested-svsm_{version}_amd64.deb");
+    action::refuses_bad_packages(&folder, &deb);
+    action::boots_and_reports(&folder, &deb, &format!("dist/nested-svsm-{version}-x86_64.tar.gz"));
 }
