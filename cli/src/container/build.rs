@@ -1,7 +1,7 @@
 //! `nsvsm container build`.
 
 use super::inspect;
-use super::options::AppOptions;
+use super::options::{AppOptions, lies_inside};
 use crate::document::Format;
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input};
 use crate::files::{self, Output};
@@ -57,11 +57,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
 
 /// Else each build would take in the last one's files, and give another identity.
 pub fn check_apart(source: &Source, out: &Path) -> Outcome {
-    let Some(source) = source.path() else { return Ok(()) };
-    files::protect(source)?;
-    let out = std::path::absolute(out)?;
-    let nearest = out.ancestors().find_map(|folder| folder.canonicalize().ok());
-    if nearest.zip(source.canonicalize().ok()).is_some_and(|(out, source)| out.starts_with(source)) {
+    source.path().map(files::protect).transpose()?;
+    if lies_inside(source, out) {
         return bad_input("the folder for the output lies inside the source: name one outside it with --out");
     }
     Ok(())

@@ -110,16 +110,21 @@ fn secret(text: OsString) -> Result<SecretOption, String> {
     Ok(SecretOption { name, file: parts.next().map(|file| OsStr::from_bytes(file).into()) })
 }
 
-/// Refuses a secret's file, or a broker's folder, that would be built into the app's root.
+/// Whether `path`, which need not exist yet, would be built into the app's root.
+pub fn lies_inside(source: &Source, path: &Path) -> bool {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let nearest = path.ancestors().find_map(|place| place.canonicalize().ok());
+    let folder = source.path().and_then(|source| source.canonicalize().ok());
+    nearest.zip(folder).is_some_and(|(place, folder)| place.starts_with(folder))
+}
+
+/// Refuses a secret's file, or a broker's folder, that lies inside the source.
 pub fn check_outside(source: Option<&Source>, private: &Path) -> Outcome {
-    let folder = source.and_then(Source::path).and_then(|source| source.canonicalize().ok());
-    match private.canonicalize().ok().zip(folder) {
-        Some((place, folder)) if place.starts_with(&folder) => {
-            Err(anyhow!("it lies inside the source, all of which L1 can read"))
-                .or_cannot("keep secret", private)
-        }
-        _ => Ok(()),
+    if private.exists() && source.is_some_and(|source| lies_inside(source, private)) {
+        return Err(anyhow!("it lies inside the source, all of which L1 can read"))
+            .or_cannot("keep secret", private);
     }
+    Ok(())
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {
