@@ -119,8 +119,7 @@ impl Broker {
         let evidence = read_evidence(&tee_evidence.primary_evidence)?;
         let (authentic, guest) = self.authenticate(&evidence, StatusCode::UNAUTHORIZED, facts)?;
         // Each policy checks this again. Here it keeps replayed evidence from taking up a session.
-        let leaf = evidence.links().last().map(|link| link.data());
-        if evidence.container().map(|container| container.statement.challenge()).or(leaf) != Some(&binding) {
+        if !authentic.answers(&binding) {
             return Err(unauthorized("the evidence is not over this nonce and this key"));
         }
 

@@ -31,6 +31,19 @@ impl Authentic {
     pub fn is_amd_rooted(&self) -> bool {
         matches!(self.endorsement.path.root.origin, Origin::Amd(_))
     }
+
+    /// Whether the last link answers `challenge`, as a policy that expects it would find.
+    pub fn answers(&self, challenge: &[u8; 64]) -> bool {
+        self.evidence.links().len().checked_sub(1).is_some_and(|last| self.chosen_data(last) == challenge)
+    }
+
+    /// What the requester of the link at `index` chose. A container's link is over a hash of its statement, which
+    /// holds that.
+    pub(crate) fn chosen_data(&self, index: usize) -> &[u8; 64] {
+        let links = self.evidence.links();
+        let container = self.evidence.container().filter(|_| index + 1 == links.len());
+        container.map_or(links[index].data(), |container| container.statement.challenge())
+    }
 }
 
 impl Verifier {

@@ -36,8 +36,7 @@ impl Authentic {
             let is_leaf = index + 1 == links.len();
             let level = policy.levels.get(index).unwrap_or(&unlisted);
             let container = self.evidence.container().filter(|_| is_leaf);
-            // A container's link is over a hash of its statement, which holds what the requester chose.
-            let data = container.map_or(link.data(), |container| container.statement.challenge());
+            let data = self.chosen_data(index);
             gaps.identity |=
                 policy.require_identity(level, link, is_leaf, container.is_some(), &mut findings);
             gaps.app |= policy.require_app(level, container, &mut findings);
