@@ -1,7 +1,7 @@
 //! Holding authentic evidence against a policy.
 
 use super::Policy;
-use super::boot::{ACPI, check_boot};
+use super::boot::check_boot;
 use super::file::Level;
 use super::platform::{check_masking, check_platform};
 use super::reference::check_references;
@@ -9,6 +9,7 @@ use super::required::author_key;
 use super::values::{AnyOf, Hex, Padded, Vmpl, expect};
 use crate::format::format_time;
 use crate::refusal::{Check, Findings};
+use crate::tpm::pcr::ACPI;
 use crate::verified::Gaps;
 use crate::{Authentic, Evidence, Link, LinkKind, Refusal, Verified, Verifier};
 use snp_abi::report::{GuestPolicy, NO_MIGRATION_AGENT};

@@ -7,12 +7,8 @@ use super::file::Level;
 use super::values::{CommandLine, Hex, Pcr, expect};
 use crate::format::quoted;
 use crate::refusal::{Check, Findings};
+use crate::tpm::pcr::{COMMANDS, DRIVERS, FILES};
 use crate::tpm::{Digest, MeasuredBoot, load_options};
-
-pub(super) const ACPI: Pcr = Pcr(1);
-pub(super) const DRIVERS: Pcr = Pcr(2);
-pub(super) const COMMANDS: Pcr = Pcr(8);
-pub(super) const FILES: Pcr = Pcr(9);
 
 impl Level {
     /// Whether the level says all that runs up to the kernel's first process.
@@ -24,8 +20,8 @@ impl Level {
         self.pins_boot() || self.require_secure_boot || !self.pcrs.is_empty()
     }
 
-    pub(super) fn pins(&self, pcr: Pcr) -> bool {
-        self.pcrs.contains_key(&pcr)
+    pub(super) fn pins(&self, pcr: usize) -> bool {
+        self.pcrs.contains_key(&Pcr(pcr))
     }
 
     /// Why these keys would seem to pin a boot, and let anybody's code pass for it.

@@ -1,11 +1,7 @@
 //! The keys that a written policy has for L1's boot: predicted from files, or copied from a quote.
 
-use super::boot::{COMMANDS, DRIVERS, FILES};
-use super::values::Pcr;
+use crate::tpm::pcr::{COMMANDS, DRIVERS, FILES, SECURE_BOOT};
 use crate::tpm::{Digest, MeasuredBoot};
-
-/// Secure Boot's keys.
-const KEYS: Pcr = Pcr(7);
 
 /// Has Linux's stub read a file without measuring it, unless the firmware or a boot loader supplies an initrd.
 const INITRD_FILE: &str = "initrd=";
@@ -19,7 +15,7 @@ pub struct BootPins {
     kernel: Option<Digest>,
     initrd: Option<Digest>,
     command_line: Option<String>,
-    pcrs: Vec<(Pcr, Digest)>,
+    pcrs: Vec<(usize, Digest)>,
 }
 
 impl BootPins {
@@ -61,7 +57,7 @@ impl BootPins {
 
     /// For the same boot again. `None` unless it measured its kernel, its command line and any initrd.
     pub fn like(boot: &MeasuredBoot) -> Option<Self> {
-        let has_grub = !boot.is_direct && boot.pcrs[COMMANDS.0] != [0; 32];
+        let has_grub = !boot.is_direct && boot.pcrs[COMMANDS] != [0; 32];
         let linux_measured = match &boot.command_line {
             Some(line) => !boot.files.is_empty() && (boot.initrd.is_some() || !line.contains(INITRD_FILE)),
             None => boot.is_direct && boot.initrd.is_some(),
@@ -72,7 +68,7 @@ impl BootPins {
         let is_plain = boot.is_direct && boot.command_line.is_some() && boot.files.len() <= 2;
         let pcrs = [
             (DRIVERS, !boot.drivers.is_empty()),
-            (KEYS, boot.secure_boot),
+            (SECURE_BOOT, boot.secure_boot),
             (COMMANDS, !boot.is_direct),
             (FILES, !is_plain),
         ];
@@ -84,7 +80,7 @@ impl BootPins {
             kernel: boot.kernel,
             initrd: boot.initrd,
             command_line: boot.command_line.clone(),
-            pcrs: pcrs.map(|(pcr, _)| (pcr, boot.pcrs[pcr.0])).collect(),
+            pcrs: pcrs.map(|(pcr, _)| (pcr, boot.pcrs[pcr])).collect(),
         })
     }
 
@@ -102,7 +98,7 @@ impl BootPins {
             list("initrds", self.initrd.as_slice()),
             self.command_line.as_deref().map(|line| format!("command_lines = [{}]", toml_string(line))),
         ];
-        let pcrs = self.pcrs.iter().flat_map(|(Pcr(pcr), value)| list(&format!("pcrs.{pcr}"), &[*value]));
+        let pcrs = self.pcrs.iter().flat_map(|(pcr, value)| list(&format!("pcrs.{pcr}"), &[*value]));
         lines.into_iter().flatten().chain(pcrs).collect()
     }
 }

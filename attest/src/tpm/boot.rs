@@ -1,14 +1,9 @@
 //! What L1 booted, by the digests of a log that replays. No event's type or data counts.
 
 use super::log::{BOOT_PCRS, Log};
+use super::pcr::{COMMANDS, DRIVERS, FILES, PROGRAMS, SECURE_BOOT};
 use super::{Digest, sha256};
 use evidence::{PCR_COUNT, Tpm};
-
-const DRIVERS: usize = 2;
-const PROGRAMS: usize = 4;
-const SECURE_BOOT: usize = 7;
-const COMMANDS: usize = 8;
-const FILES: usize = 9;
 
 /// What the firmware hashes into the PCRs of code, besides code.
 const SEPARATOR: &[u8] = &[0; 4];

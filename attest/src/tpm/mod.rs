@@ -2,6 +2,7 @@
 
 mod boot;
 pub mod log;
+pub mod pcr;
 pub mod quote;
 mod reader;
 
