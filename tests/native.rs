@@ -9,6 +9,7 @@ mod container_commands;
 mod guest_mistakes;
 mod hardware;
 mod image;
+mod image_documents;
 mod inputs;
 mod kernel_logs;
 mod linux_images;

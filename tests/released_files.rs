@@ -52,6 +52,14 @@ fn images_have_the_recorded_digests_and_match_their_manifests() {
 }
 
 #[test]
+fn a_linux_image_shows_the_command_line_of_its_manifest() {
+    let folder = released();
+    let line = &json(&folder, "linux.igvm.manifest.json")["settings"]["command_line"];
+    nsvsm(&folder, "image inspect linux.igvm")
+        .prints(&format!("\nCommand line {}\n", line.as_str().unwrap()));
+}
+
+#[test]
 fn a_policy_for_an_old_linux_image_takes_the_users_word_that_l1_may_steer_it() {
     let folder = released();
     let policy = "attest policy svsm.igvm linux.igvm --loader file";

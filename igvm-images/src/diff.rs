@@ -2,6 +2,7 @@
 
 use crate::fields::{self, BOOT_PARAMETERS};
 use crate::{Plan, PlannedPage};
+use snp_abi::PAGE_SIZE;
 use snp_abi::digest::PageType;
 use snp_abi::image::BootParameters;
 use std::fmt;
@@ -14,6 +15,35 @@ pub struct Difference {
     pub step: usize,
     /// The page of each launch at that step. `None` if that launch has ended.
     pub pages: [Option<PlannedPage>; 2],
+}
+
+/// The first field, or else byte, in which two pages of the same place and type differ.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// What the first launch's page holds.
+    pub structure: Structure,
+    /// Its name, such as `cs.base`. `None` for a byte of no known field.
+    pub field: Option<String>,
+    /// Where it starts in the page.
+    pub offset: usize,
+    /// Its value in each launch.
+    pub values: [u64; 2],
+    /// How many of the bytes after it differ too.
+    pub other_bytes: usize,
+}
+
+/// What a page holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Structure {
+    /// A vCPU's registers.
+    #[display("the VMSA")]
+    Vmsa,
+    /// [`BootParameters`].
+    #[display("the SVSM's boot parameters")]
+    BootParameters,
+    /// Anything else.
+    #[display("the page")]
+    Page,
 }
 
 impl Plan {
@@ -45,34 +75,46 @@ fn describe(page: &Option<PlannedPage>) -> String {
     })
 }
 
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "step {}: ", self.step)?;
-        match &self.pages {
-            [Some(a), Some(b)] if same_place(a, b) => contents(f, a, b),
-            [a, b] => write!(f, "the first has {}, the second {}", describe(a), describe(b)),
-        }
+impl Difference {
+    /// `None` if the launches part in a page's place or type, or in their length.
+    pub fn change(&self) -> Option<Change> {
+        let [Some(a), Some(b)] = &self.pages else { return None };
+        let pages @ [first, second] = [a.contents(), b.contents()];
+        let differing = |from| (from..PAGE_SIZE).filter(|&at| first[at] != second[at]);
+        let offset = differing(0).next().filter(|_| same_place(a, b))?;
+        let (structure, field) = if a.page_type == PageType::VMSA {
+            (Structure::Vmsa, fields::in_vmsa(offset))
+        } else if first.starts_with(&BootParameters::TAG) {
+            (Structure::BootParameters, fields::find(BOOT_PARAMETERS, offset))
+        } else {
+            (Structure::Page, None)
+        };
+        let bytes = field.map_or(offset..offset + 1, |field| field.bytes.clone());
+        Some(Change {
+            structure,
+            field: field.map(|field| field.name.replace(' ', "")),
+            offset: bytes.start,
+            values: pages.map(|page| field.map_or(page[offset].into(), |field| field.value(page))),
+            other_bytes: differing(bytes.end).count(),
+        })
     }
 }
 
-fn contents(f: &mut fmt::Formatter<'_>, a: &PlannedPage, b: &PlannedPage) -> fmt::Result {
-    let first = a.contents();
-    let second = b.contents();
-    let offsets: Vec<_> = (0..first.len()).filter(|at| first[*at] != second[*at]).collect();
-    let Some(&offset) = offsets.first() else { return Ok(()) };
-    let (what, field) = if a.page_type == PageType::VMSA {
-        ("the VMSA", fields::in_vmsa(offset))
-    } else if first.starts_with(&BootParameters::TAG) {
-        ("the SVSM's boot parameters", fields::find(BOOT_PARAMETERS, offset))
-    } else {
-        ("the page", None)
-    };
-    write!(f, "in {what} at {}, ", a.frame)?;
-    let (name, values) = match field {
-        Some(field) => (field.name.replace(' ', ""), [first, second].map(|page| field.value(page))),
-        None => (format!("byte {offset:#x}"), [first, second].map(|page| page[offset].into())),
-    };
-    write!(f, "{name} is {:#x} in the first and {:#x} in the second", values[0], values[1])?;
-    let rest = offsets.iter().filter(|at| **at >= field.map_or(offset + 1, |field| field.bytes.end)).count();
-    if rest > 0 { write!(f, "; other bytes that differ in this page: {rest}") } else { Ok(()) }
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "step {}: ", self.step)?;
+        let [a, b] = &self.pages;
+        let Some((page, change)) = a.as_ref().zip(self.change()) else {
+            return write!(f, "the first has {}, the second {}", describe(a), describe(b));
+        };
+        let Change { structure, field, offset, values: [first, second], other_bytes } = change;
+        let name = field.unwrap_or_else(|| format!("byte {offset:#x}"));
+        write!(f, "in {structure} at {}, ", page.frame)?;
+        write!(f, "{name} is {first:#x} in the first and {second:#x} in the second")?;
+        if other_bytes > 0 {
+            write!(f, "; other bytes that differ in this page: {other_bytes}")
+        } else {
+            Ok(())
+        }
+    }
 }

@@ -29,7 +29,7 @@ mod role;
 mod svsm;
 
 pub use cpu_signature::CpuSignature;
-pub use diff::Difference;
+pub use diff::{Change, Difference, Structure};
 pub use error::Error;
 pub use executable::Executable;
 pub use guest::GuestImage;

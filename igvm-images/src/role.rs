@@ -57,12 +57,16 @@ impl Plan {
 
     /// What a Linux image says of itself, if this version understands it.
     pub fn board(&self) -> Option<Description> {
+        Description::parse(self.board_page()?.contents())
+    }
+
+    pub(crate) fn board_page(&self) -> Option<&PlannedPage> {
         let index = match self.role() {
             Role::KeyedLinux => 0,
             Role::VmplLinux => 1,
             _ => return None,
         };
-        Description::parse(self.measured().nth(index)?.contents())
+        self.measured().nth(index)
     }
 
     /// The builder's choices, if this is an image of the SVSM.
@@ -88,7 +92,7 @@ impl Plan {
         KernelHashes::is_table(&self.page_at(address)?[address.page_offset()..]).then_some(address)
     }
 
-    fn page_at(&self, address: Gpa) -> Option<&Page> {
+    pub(crate) fn page_at(&self, address: Gpa) -> Option<&Page> {
         measured_contents(self.measured().find(|page| page.frame == address.frame())?)
     }
 }

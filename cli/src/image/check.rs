@@ -1,15 +1,17 @@
 //! `nsvsm image check`.
 
 use super::{LoaderOptions, build};
+use crate::document::{Document, Format, Hex};
 use crate::failure::{Failure, OrBadInput, Outcome, exit_with};
 use anyhow::Context;
 use clap::Args;
 use igvm_images::DEFAULT_POLICY;
+use serde::Serialize;
 use snp_abi::report::GuestPolicy;
-use std::io::{self, Write};
+use std::fmt;
 use std::path::PathBuf;
 use vm::Digests;
-use vm::image::{Finding, check};
+use vm::image::{Finding, Status, check};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,21 +25,41 @@ pub struct Arguments {
     policy: Option<GuestPolicy>,
     #[command(flatten)]
     loader: LoaderOptions,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    passed: bool,
+    measurement: String,
+    expected_measurement: Option<String>,
+    policy: Hex,
+    expected_policy: Option<Hex>,
+    findings: Vec<Finding>,
+}
+
+impl Document for Checked {
+    const FORMAT: &str = "nested-svsm-check";
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let (digest, policy) = arguments.expect.as_deref().map(expected).transpose()?.unzip();
+    let policy = arguments.policy.or(policy);
+    let loader = arguments.loader.loader;
     let launches = arguments.loader.launches(&arguments.file)?;
-    let findings = check(&launches, arguments.loader.loader, digest, arguments.policy.or(policy));
-    for finding in &findings {
-        match finding {
-            Finding::Passed(text) => writeln!(io::stdout(), "ok           {text}"),
-            Finding::Needs(text) => writeln!(io::stdout(), "host         {text}"),
-            Finding::NotChecked(text) => writeln!(io::stdout(), "not checked  {text}"),
-            Finding::Failed(text) => writeln!(io::stdout(), "FAILED       {text}"),
-        }?;
-    }
-    exit_with(findings.iter().any(|finding| matches!(finding, Finding::Failed(_))))
+    let plan = launches.plan(loader);
+    let findings = check(&launches, loader, digest, policy);
+    let checked = Checked {
+        passed: findings.iter().all(|finding| finding.status != Status::Failed),
+        measurement: hex::encode(plan.measure()),
+        expected_measurement: digest.map(hex::encode),
+        policy: Hex(plan.policy.0),
+        expected_policy: policy.map(|policy| Hex(policy.0)),
+        findings,
+    };
+    arguments.format.print(&checked)?;
+    exit_with(!checked.passed)
 }
 
 fn expected(text: &str) -> Result<([u8; 48], GuestPolicy), Failure> {
@@ -45,4 +67,18 @@ fn expected(text: &str) -> Result<([u8; 48], GuestPolicy), Failure> {
     let names = committed.names().collect::<Vec<_>>().join(", ");
     let found = text::hex(text).ok().map(|digest| (digest, DEFAULT_POLICY)).or(committed.get(text));
     found.with_context(|| format!("--expect takes 96 hex digits or one of: {names}")).or_bad_input()
+}
+
+impl fmt::Display for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.findings.iter().try_for_each(|Finding { status, message, .. }| {
+            let mark = match status {
+                Status::Passed => "ok",
+                Status::Needs => "host",
+                Status::Skipped => "not checked",
+                Status::Failed => "FAILED",
+            };
+            writeln!(f, "{mark:<12} {message}")
+        })
+    }
 }

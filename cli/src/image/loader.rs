@@ -2,9 +2,9 @@
 
 use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::files;
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use clap::Args;
-use igvm_images::{Error, Launches, Loader, Plan, ZeroPages};
+use igvm_images::{Error, Launches, Loader, Plan, ZeroPages, check_ovmf, is_igvm};
 use std::path::Path;
 
 /// The ways in which hosts differ on an image's digest.
@@ -41,7 +41,7 @@ impl LoaderOptions {
 
     /// Reads the file at `path` and says nothing.
     pub(super) fn launches(&self, path: &Path) -> Result<Launches, Failure> {
-        Launches::read(&files::read_image(path)?, self.zero_pages).or_cannot("use", path)
+        Launches::read(&read_igvm(path)?, self.zero_pages).or_cannot("use", path)
     }
 
     /// For a command that was given no IGVM file.
@@ -71,4 +71,17 @@ impl LoaderOptions {
         }
         launches.into_plan(self.loader)
     }
+}
+
+/// Reads an image for a command that takes no plain OVMF.
+pub(super) fn read_igvm(path: &Path) -> Result<Vec<u8>, Failure> {
+    let file = files::read_image(path)?;
+    if !is_igvm(&file) && check_ovmf(&file).is_ok() {
+        let cause = anyhow!(
+            "it is a plain OVMF, not an IGVM file, so QEMU's options decide its launch and its policy. \
+             `nsvsm image measure` and `nsvsm image diff` take it with those"
+        );
+        return Err(cause).or_cannot("use", path);
+    }
+    Ok(file)
 }

@@ -2,6 +2,7 @@
 
 mod build;
 mod check;
+mod command_line;
 mod diff;
 mod digests;
 mod inspect;

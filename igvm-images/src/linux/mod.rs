@@ -5,11 +5,13 @@
 
 mod command_line;
 mod compression;
+mod embedded;
 mod initramfs;
 mod kernel;
 mod pages;
 mod recipe;
 
 pub use command_line::{Opening, openings};
+pub use embedded::CommandLines;
 pub use linux_loader::board_tables;
 pub use recipe::LinuxImage;

@@ -1,18 +1,38 @@
 //! Whether an image launches, and as what.
 
 use igvm_images::{Launches, Loader, Plan, VmsaPlacement};
+use serde::Serialize;
 use snp_abi::report::GuestPolicy;
 
-/// The outcome of one check, in words.
-pub enum Finding {
-    /// What holds.
-    Passed(String),
-    /// What the file asks of a host, which the file alone cannot settle.
-    Needs(String),
-    /// What was left out, and why.
-    NotChecked(&'static str),
-    /// What does not hold.
-    Failed(String),
+/// The outcome of one check.
+#[derive(Serialize)]
+pub struct Finding {
+    /// Which check it is. Programs rely on these names, which docs/reference/json.md lists.
+    pub id: &'static str,
+    /// How it ended.
+    pub status: Status,
+    /// The same in words.
+    pub message: String,
+}
+
+/// How a check ended.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// It holds.
+    Passed,
+    /// The file asks something of a host, which the file alone cannot settle.
+    Needs,
+    /// It was left out.
+    Skipped,
+    /// It does not hold.
+    Failed,
+}
+
+impl Status {
+    fn of(self, id: &'static str, message: impl Into<String>) -> Finding {
+        Finding { id, status: self, message: message.into() }
+    }
 }
 
 /// Holds an image against QEMU's and KVM's constraints, its own ID block, and what is expected of it.
@@ -45,70 +65,75 @@ pub fn needed_host(plan: &Plan) -> Option<String> {
 }
 
 fn launch(launches: &Launches, loader: Loader) -> Vec<Finding> {
+    let id = "launch";
     let plan = launches.plan(Loader::File);
     if plan.role().is_nested() {
-        return vec![Finding::NotChecked("QEMU's and KVM's constraints: L1 launches this nested guest")];
+        return vec![Status::Skipped.of(id, "QEMU's and KVM's constraints: L1 launches this nested guest")];
     }
     let (problems, passed) = match loader {
         Loader::Qemu => (launches.qemu_problems(), "it meets KVM's constraints, and QEMU keeps its order"),
         Loader::File => (plan.kvm_problems(), "it meets KVM's constraints"),
     };
-    let mut findings: Vec<_> = problems.into_iter().map(Finding::Failed).collect();
+    let mut findings: Vec<_> = problems.into_iter().map(|problem| Status::Failed.of(id, problem)).collect();
     if findings.is_empty() {
-        findings.push(Finding::Passed(passed.into()));
+        findings.push(Status::Passed.of(id, passed));
     }
     if loader == Loader::File {
-        findings.push(Finding::NotChecked("QEMU's loader: --loader file"));
+        findings.push(Status::Skipped.of("qemu-loader", "QEMU's loader: --loader file"));
     }
-    findings.extend(needed_host(plan).map(Finding::Needs));
+    findings.extend(needed_host(plan).map(|host| Status::Needs.of("host", host)));
     findings
 }
 
 fn digest(measurement: &str, expected: Option<[u8; 48]>) -> Finding {
+    let id = "measurement";
     match expected.map(hex::encode) {
-        None => Finding::NotChecked("the launch digest: no --expect"),
+        None => Status::Skipped.of(id, "the launch digest: no --expect"),
         Some(expected) if expected == measurement => {
-            Finding::Passed(format!("the launch digest is {expected}"))
+            Status::Passed.of(id, format!("the launch digest is {expected}"))
         }
-        Some(expected) => Finding::Failed(format!("the launch digest is {measurement}, not {expected}")),
+        Some(expected) => {
+            Status::Failed.of(id, format!("the launch digest is {measurement}, not {expected}"))
+        }
     }
 }
 
 /// The digest does not cover the policy, so a debug build can have a release's digest.
 fn policy(found: GuestPolicy, expected: Option<GuestPolicy>) -> Finding {
+    let id = "policy";
     match expected {
-        None => Finding::NotChecked("the policy: no --expect or --policy"),
-        Some(expected) if expected == found => Finding::Passed(format!("the policy is {:#x}", found.0)),
+        None => Status::Skipped.of(id, "the policy: no --expect or --policy"),
+        Some(expected) if expected == found => Status::Passed.of(id, format!("the policy is {:#x}", found.0)),
         Some(expected) => {
             let debugs = (found - expected).contains(GuestPolicy::DEBUG);
-            Finding::Failed(format!(
+            let message = format!(
                 "the policy is {:#x}, not {:#x}{}. If that is intended, name it with --policy",
                 found.0,
                 expected.0,
                 if debugs { ": it allows debugging" } else { "" }
-            ))
+            );
+            Status::Failed.of(id, message)
         }
     }
 }
 
 fn id_block(plan: &Plan, measurement: &str) -> Vec<Finding> {
+    let signature = "id-block-signature";
+    let subject = "id-block-measurement";
     let Some(identity) = plan.identity() else {
-        return vec![Finding::NotChecked("the ID block: there is none")];
+        return vec![Status::Skipped.of(signature, "the ID block: there is none")];
     };
+    let signer = hex::encode(identity.id_key_digest());
     let signed = hex::encode(identity.block.measurement);
     vec![
         match identity.verify() {
-            Ok(()) => Finding::Passed(format!(
-                "the ID block is signed by {}",
-                hex::encode(identity.id_key_digest())
-            )),
-            Err(error) => Finding::Failed(error.to_string()),
+            Ok(()) => Status::Passed.of(signature, format!("the ID block is signed by {signer}")),
+            Err(error) => Status::Failed.of(signature, error.to_string()),
         },
         match signed == measurement {
-            true => Finding::Passed("the ID block is for this image".into()),
-            false => Finding::Failed(format!(
-                "the ID block is for {signed}, but the launch digest is {measurement}"
-            )),
+            true => Status::Passed.of(subject, "the ID block is for this image"),
+            false => Status::Failed
+                .of(subject, format!("the ID block is for {signed}, but the launch digest is {measurement}")),
         },
     ]
 }

@@ -6,7 +6,7 @@ mod key;
 mod recipe;
 
 pub use certificates::secure_boot_certificates;
-pub use check::{Finding, check, needed_host};
+pub use check::{Finding, Status, check, needed_host};
 pub use key::signing_key;
 pub use recipe::{DirectBoot, Inputs, Recipe, Tpm, policy, vmsa};
 
