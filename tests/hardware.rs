@@ -1,5 +1,6 @@
 //! `--hardware` and `nsvsm doctor`, against stand-ins for each kind of QEMU.
 
+use crate::harness::junit::statuses;
 use crate::harness::{Finished, Folder, NSVSM, assert_contains, tiny_image};
 use igvm_images::{Plan, VmsaPlacement};
 use snp_abi::Gpa;
@@ -198,12 +199,34 @@ fn the_doctor_names_each_lack_and_its_remedy() {
 }
 
 #[test]
+fn the_doctors_findings_have_stable_ids() {
+    let found = Folder::new().nsvsm(&["doctor", "--hardware", "--json"]).exits(1).document("doctor");
+    assert_eq!([&found["ready_for_emulator"], &found["ready_for_hardware"]], [true, false]);
+    let ids = |group: usize| {
+        let findings = found["groups"][group]["findings"].as_array().unwrap();
+        Vec::from_iter(findings.iter().map(|finding| finding["id"].as_str().unwrap()))
+    };
+    assert_eq!(ids(0)[..7], ["cache", "cached-files", "setpriv", "apt-get", "xz", "make", "gcc"]);
+    assert_eq!(ids(1), ["qemu", "chip"]);
+    assert_eq!(ids(2), ["cpu", "kernel", "dev-kvm", "dev-sev", "qemu"]);
+    let qemu = &found["groups"][2]["findings"][4];
+    assert_eq!(qemu["status"], "failed");
+    assert!(qemu["remedy"].as_str().unwrap().starts_with("build a QEMU"));
+}
+
+#[test]
 fn the_kit_lists_its_cases_and_refuses_mistakes_before_it_runs_any() {
     let folder = Folder::new();
     let kit = |options: &[&str]| folder.nsvsm(&[&["selftest", "--hardware"], options].concat());
     kit(&["--list"]).exits(0).prints("valid-bits           A field of the GHCB").prints("demo-linux");
     kit(&["validate-twice"]).exits(2).complains("there is no case \"validate-twice\"");
     kit(&["--qemu", "./absent"]).exits(1).complains("there is no ./absent");
+    let results = kit(&["--qemu", "./absent", "--json", "--junit", "kit.xml"]).exits(1).document("selftest");
+    assert!(results["emulated"].is_null() && statuses(&results).iter().all(|status| *status == "error"));
+    assert_eq!(folder.junit("kit.xml", &results), "selftest --hardware (unproven)");
+    for option in ["--out", "--junit", "--log"] {
+        kit(&["--json", option, "-"]).exits(2).complains("are one file");
+    }
     folder.nsvsm(&["selftest", "--out", "file"]).exits(2).complains("--hardware");
     assert!(!folder.path("nsvsm-hardware.json").exists());
 }

@@ -6,6 +6,7 @@ pub mod attest;
 pub mod disks;
 pub mod fixture;
 pub mod images;
+pub mod junit;
 pub mod kernel_log;
 pub mod linux;
 pub mod proxy;
@@ -17,6 +18,7 @@ pub mod writers;
 
 use artifacts::{Apt, Cache, Key, tool, unpack_deb};
 use igvm_images::{DEFAULT_POLICY, Plan, PlannedPage};
+use serde_json::Value;
 use snp_abi::digest::PageType;
 use snp_abi::report::AttestationReport;
 use snp_abi::termination::Termination;
@@ -127,6 +129,15 @@ impl Finished {
     pub fn complains(self, text: &str) -> Self {
         assert_contains(&self.stderr, text);
         self
+    }
+
+    /// Standard output, which must be one JSON document of this format, in its first version.
+    #[track_caller]
+    pub fn document(&self, format: &str) -> Value {
+        let document: Value = serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"));
+        assert_eq!(document["format"], format!("nested-svsm-{format}"));
+        assert_eq!(document["version"], 1);
+        document
     }
 
     /// The rest of the line of standard output that starts with `name=`.

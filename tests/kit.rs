@@ -1,5 +1,6 @@
 //! `nsvsm selftest --hardware`, with `nsvsm-qemu` in place of the hardware.
 
+use crate::harness::junit::statuses;
 use crate::harness::{Finished, Folder, NSVSM, assert_contains};
 use serde_json::{Value, json};
 use std::os::unix::fs::symlink;
@@ -54,12 +55,19 @@ fn a_host_that_answers_otherwise_fails_the_kit() {
         "-version) echo QEMU emulator version 11.1.0; ./nsvsm-qemu -version | tail -n 1; exit;;
         '-smp 2 '*) echo 'error: kvm run failed Invalid argument' >&2; exec sleep 60;;",
     );
-    let (run, file) = kit(&folder, "--qemu ./qemu validation create-wakes");
+    let (run, file) = kit(&folder, "--qemu ./qemu --json --junit kit.xml validation create-wakes");
+    let results = run.document("selftest");
+    assert_eq!(
+        json!([results["suite"], results["emulated"], results["passed"]]),
+        json!(["hardware", true, false])
+    );
+    assert_eq!(folder.junit("kit.xml", &results), "selftest --hardware (emulated)");
+    assert_eq!(statuses(&results), ["passed", "failed"]);
     run.exits(1)
-        .prints("same    validation")
-        .prints("DIFFERS create-wakes")
-        .prints("host:     the VM died; KVM stopped the VM: error: kvm run failed")
-        .prints("This result is emulated, and says nothing of hardware: the QEMU says");
+        .complains("same    validation")
+        .complains("DIFFERS create-wakes")
+        .complains("\n        host:     the VM died; KVM stopped the VM: error: kvm run failed")
+        .complains("This result is emulated, and says nothing of hardware: the QEMU says");
     assert_eq!(file["host"]["vmsa"], "memory");
     assert_eq!(file["cases"][1]["agree"], false);
     assert_eq!(file["cases"][1]["host"]["results"], json!([]));

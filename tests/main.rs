@@ -34,6 +34,7 @@ mod package;
 mod released;
 mod relocatable;
 mod sealing;
+mod selftest;
 mod svsm;
 mod tpm {
     mod identity;

@@ -6,6 +6,7 @@ use igvm_images::Plan;
 use nested_guest_abi::POOL;
 use nested_guest_abi::probe::Action;
 use nsvsm_attest::{Evidence, Policy, Verifier};
+use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::time::SystemTime;
 use vm::Parts;
@@ -89,6 +90,8 @@ fn guests_live_and_end_apart_from_l1() {
         nsvsm guest run outside.igvm; echo outside=$?
         nsvsm guest run probe.igvm --nonce {parallel}; echo parallel=$?
 
+        echo selftest=$(nsvsm selftest --json --junit l1.xml map-first 2>/dev/null; echo $? $(grep -c '<error' l1.xml))
+
         echo mode=$(stat -c '%a %u' /dev/nested-svsm)
         mkdir -p /etc; echo nobody:x:65534:65534::/:/bin/sh >/etc/passwd; chmod a+rx /work sample.igvm
         su nobody -c 'cd /work; LD_LIBRARY_PATH=/lib nsvsm guest run sample.igvm'; echo unprivileged=$?
@@ -100,6 +103,7 @@ fn guests_live_and_end_apart_from_l1() {
         nsvsm guest run probe.igvm --nonce {mark} >mark.txt 2>&1 & marker=$!
         await mark.txt marked
         guests | sed "s/^$spinner  */spinner=/; s/^$marker  */marker=/"
+        echo list=$(nsvsm guest list --json); echo marker-pid=$marker
         nsvsm guest run probe.igvm; echo overlap=$?
         nsvsm guest stop 1; echo stop-init=$?
         nsvsm guest stop $spinner; echo stop=$? $(guests | wc -l)
@@ -143,6 +147,18 @@ fn guests_live_and_end_apart_from_l1() {
     assert_no_trouble(&(folder.text("console.log") + &run.stdout));
     assert_contains(run.value("marker"), &format!("{probe_base:#x}..{:#x}", probe_base + 4 * MIB));
     assert_contains(run.value("spinner"), "2048 KiB  nsvsm guest run other.igvm");
+    // L1 cannot run the emulator.
+    let selftest: Value = run.value("selftest").strip_suffix(" 1 1").unwrap().parse().unwrap();
+    assert_eq!(selftest["tests"][0]["status"], "error");
+    let list: Value = run.value("list").parse().unwrap();
+    assert_eq!(list["format"], "nested-svsm-guests");
+    let marker = json!({
+        "pid": run.value("marker-pid").parse::<u32>().unwrap(),
+        "window": [{ "start": format!("{probe_base:#x}"), "end": format!("{:#x}", probe_base + 4 * MIB) }],
+        "memory_bytes": 4 * MIB,
+        "command": ["nsvsm", "guest", "run", "probe.igvm", "--nonce", mark],
+    });
+    assert_eq!(list["guests"][0], marker);
     assert_violation(&run, "VMPL1", secret);
     let first = run
         .prints("Hello from a nested guest at VMPL2")
@@ -294,13 +310,4 @@ fn many_guests_run_at_once_and_cycles_leak_nothing() {
     for (index, name) in names.iter().enumerate() {
         assert!(verifies(name, &digests[index]) && !verifies(name, &digests[(index + 1) % 64]), "{name}");
     }
-}
-
-#[test]
-fn the_selftest_passes() {
-    let folder = Folder::new();
-    let count = folder.nsvsm(&["selftest", "--list"]).exits(0).stdout.lines().count();
-    assert!(count >= 25);
-    let run = folder.nsvsm(&["selftest"]).exits(0);
-    assert_eq!(run.stdout.lines().last(), Some(format!("{count} passed, 0 failed").as_str()));
 }

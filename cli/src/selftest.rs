@@ -1,13 +1,18 @@
 //! `nsvsm selftest`.
 
 mod hardware;
+mod junit;
+mod recorder;
+mod results;
 
 use crate::boot::{open_parts, stock_l1};
-use crate::failure::{OrBadInput, Outcome, exit_with};
-use crate::files::{self, Log, Output};
+use crate::document::Format;
+use crate::failure::{OrBadInput, Outcome};
+use crate::files;
 use clap::Args;
-use selftest::Scenario;
-use std::io::{self, Write};
+use recorder::Recorder;
+use results::{List, Suite};
+use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -21,6 +26,11 @@ pub struct Arguments {
     /// Saves the serial console and the kernel's log of every boot.
     #[arg(long, value_name = "FILE", conflicts_with = "list")]
     log: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    /// Writes the results as JUnit XML.
+    #[arg(long, value_name = "FILE", conflicts_with = "list")]
+    junit: Option<PathBuf>,
     /// Compares this machine's SEV-SNP under KVM with the emulator instead. Not yet tried on any.
     #[arg(long, conflicts_with = "inside")]
     hardware: bool,
@@ -34,7 +44,7 @@ pub struct Arguments {
     #[arg(long, value_name = "URL", requires = "hardware")]
     kds: Option<String>,
     /// How this command calls itself in L1, with the probe guest's executable.
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, conflicts_with_all = ["json", "junit"])]
     inside: Option<PathBuf>,
 }
 
@@ -43,26 +53,21 @@ pub fn run(arguments: Arguments) -> Outcome {
         return hardware::run(&arguments);
     }
     let scenarios = selftest::select(&arguments.names).or_bad_input()?;
+    let list = List::new(Suite::Scenarios, scenarios.iter().map(|one| (one.name, one.claim)));
     if arguments.list {
-        return scenarios
-            .iter()
-            .try_for_each(|one| Ok(writeln!(io::stdout(), "{:<22} {}", one.name, one.claim)?));
+        return Ok(arguments.format.print(&list)?);
     }
     if let Some(probe) = &arguments.inside {
         return Ok(selftest::run_inside(&scenarios, files::read_image(probe)?)?);
     }
-    let parts = open_parts()?;
-    let log = arguments.log.as_deref().map(Output::new).transpose()?.map(Log::start).transpose()?;
-    let mut log = log.as_ref().map_or(Box::new(io::sink()) as Box<dyn Write>, |log| Box::new(log));
-    let l1 = stock_l1(&parts)?;
-    let count = scenarios.len();
-    writeln!(io::stdout(), "Running {count} scenarios on emulated SEV-SNP")?;
-    let mut failed = 0;
-    selftest::run_outside(scenarios, &parts, &l1, &mut log, &mut |Scenario { name, claim, .. }, failure| {
-        let Some(reason) = failure else { return writeln!(io::stdout(), "ok     {name:<22} {claim}") };
-        failed += 1;
-        writeln!(io::stdout(), "FAILED {name:<22} {claim}\n       {reason}")
-    })?;
-    writeln!(io::stdout(), "{} passed, {failed} failed", count - failed)?;
-    exit_with(failed > 0)
+    let parts = open_parts();
+    Recorder::new(list, &arguments, None)?.run(|recorder, log| {
+        let parts = parts?;
+        let l1 = stock_l1(&parts)?;
+        let count = scenarios.len();
+        writeln!(recorder.table, "Running {count} scenarios on emulated SEV-SNP")?;
+        selftest::run_outside(scenarios, &parts, &l1, log, &mut |verdict| recorder.record(verdict))?;
+        let passed = recorder.results.counts().passed;
+        Ok(writeln!(recorder.table, "{passed} passed, {} failed", count - passed)?)
+    })
 }

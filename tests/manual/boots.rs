@@ -107,6 +107,11 @@ fn the_self_test() {
 }
 
 #[test]
+fn results_for_pipelines() {
+    follow("pipelines", &Folder::new());
+}
+
+#[test]
 fn installing() {
     follow("installing", &Folder::new());
 }

@@ -17,7 +17,7 @@ mod rig;
 mod scenarios;
 mod subject;
 
-pub use outside::{Listener, run_outside};
+pub use outside::{Listener, Verdict, run_outside};
 pub use scenarios::{Scenario, select};
 
 use anyhow::Result;

@@ -4,6 +4,7 @@ use crate::progress::Progress;
 use crate::scenarios::{Scenario, dedicated};
 use anyhow::{Result, anyhow};
 use igvm_images::Plan;
+use serde::Serialize;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -11,8 +12,30 @@ use vm::{Host, Job, Machine, Parts, Session, StockL1};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Hears of each scenario as it ends, with the reason if it has failed.
-pub type Listener<'a> = dyn FnMut(&Scenario, Option<&str>) -> io::Result<()> + 'a;
+/// How a scenario ended.
+#[derive(Serialize)]
+#[serde(tag = "status", content = "message", rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Its claim held.
+    Passed,
+    /// Its claim did not hold, for this reason.
+    Failed(String),
+    /// It came to no verdict, as when its VM dies.
+    Error(String),
+}
+
+impl Verdict {
+    /// `None` exactly if it passed.
+    pub fn message(&self) -> Option<&str> {
+        match self {
+            Self::Passed => None,
+            Self::Failed(message) | Self::Error(message) => Some(message),
+        }
+    }
+}
+
+/// Hears of each scenario as it ends, in the order in which they were given.
+pub type Listener<'a> = dyn FnMut(Verdict) -> io::Result<()> + 'a;
 
 /// Runs the scenarios on the emulator. `log` gets the console and the kernel's log of every boot.
 pub fn run_outside(
@@ -49,7 +72,7 @@ pub fn run_outside(
         session.pool = StockL1::pool_arguments(machine.memory, true);
         session.timeout = Some(BOOT_TIMEOUT);
         session.log = Box::new(&mut *log);
-        let mut boot = Boot { waiting: &mut waiting, listener, last: None, line: Vec::new() };
+        let mut boot = Boot { waiting: &mut waiting, listener, is_heard: true, last: None, line: Vec::new() };
         let end = session.run(l1, &job, &mut boot, &mut io::stderr());
         boot.end(end)?;
     }
@@ -71,6 +94,8 @@ struct Boot<'a, 'b> {
     /// The first is running.
     waiting: &'a mut VecDeque<&'static Scenario>,
     listener: &'a mut Listener<'b>,
+    /// False once the listener has failed. Further boots would then be in vain.
+    is_heard: bool,
     /// `None` while the VM boots.
     last: Option<Progress>,
     line: Vec<u8>,
@@ -80,18 +105,22 @@ impl Boot<'_, '_> {
     fn note(&mut self, progress: Progress) -> io::Result<()> {
         self.last = Some(progress.clone());
         match progress {
-            Progress::Passed => self.record(None),
-            Progress::Failed(reason) => self.record(Some(&reason)),
+            Progress::Passed => self.record(Verdict::Passed),
+            Progress::Failed(reason) => self.record(Verdict::Failed(reason)),
             Progress::Started | Progress::ExpectEnd(_) => Ok(()),
         }
     }
 
-    fn record(&mut self, failure: Option<&str>) -> io::Result<()> {
-        self.waiting.pop_front().map_or(Ok(()), |scenario| (self.listener)(scenario, failure))
+    fn record(&mut self, verdict: Verdict) -> io::Result<()> {
+        let heard = self.waiting.pop_front().map_or(Ok(()), |_| (self.listener)(verdict));
+        heard.inspect_err(|_| self.is_heard = false)
     }
 
     /// Settles the scenario that was running when the VM ended, if one was.
     fn end(mut self, end: Result<u8>) -> Result<()> {
+        if !self.is_heard {
+            return end.map(drop);
+        }
         let end = end.map_or_else(|error| format!("{error:#}"), |status| format!("L1 exited with {status}"));
         let mut said = end.lines().next().unwrap_or_default().split([' ', ':', ',']);
         let was_expected = match &self.last {
@@ -100,7 +129,7 @@ impl Boot<'_, '_> {
             Some(Progress::Started) => false,
             Some(Progress::ExpectEnd(words)) => words.split(' ').all(|word| said.any(|one| one == word)),
         };
-        Ok(self.record((!was_expected).then_some(&end))?)
+        Ok(self.record(if was_expected { Verdict::Passed } else { Verdict::Error(end) })?)
     }
 }
 
