@@ -1,7 +1,7 @@
 //! Holding authentic evidence against a policy.
 
 use super::Policy;
-use super::boot::{ACPI, check_boot};
+use super::boot::check_boot;
 use super::file::Level;
 use super::platform::{check_masking, check_platform};
 use super::reference::check_references;
@@ -9,6 +9,7 @@ use super::required::author_key;
 use super::values::{AnyOf, Hex, Padded, Vmpl, expect};
 use crate::format::format_time;
 use crate::refusal::{Check, Findings};
+use crate::tpm::pcr::ACPI;
 use crate::verified::Gaps;
 use crate::{Authentic, Evidence, Link, LinkKind, Refusal, Verified, Verifier};
 use snp_abi::report::{GuestPolicy, NO_MIGRATION_AGENT};
@@ -36,8 +37,7 @@ impl Authentic {
             let is_leaf = index + 1 == links.len();
             let level = policy.levels.get(index).unwrap_or(&unlisted);
             let container = self.evidence.container().filter(|_| is_leaf);
-            // A container's link is over a hash of its statement, which holds what the requester chose.
-            let data = container.map_or(link.data(), |container| container.statement.challenge());
+            let data = self.chosen_data(index);
             gaps.identity |=
                 policy.require_identity(level, link, is_leaf, container.is_some(), &mut findings);
             gaps.app |= policy.require_app(level, container, &mut findings);
