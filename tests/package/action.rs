@@ -110,7 +110,7 @@ pub fn boots_and_reports(folder: &Folder, deb: &str, tarball: &str) {
 
     let job = Job::new(folder);
     folder.write("-my firmware", terminating_image(Termination::GENERAL));
-    job.uses(&[("package", deb), ("image", "-my firmware"), ("run", ""), ("arguments", "--kernel cut.deb")])
+    job.uses(&[("package", deb), ("image", "-my firmware"), ("run", ""), ("arguments", "--disk cut.deb:ro")])
         .exits(1);
     assert_eq!(job.output("outcome"), "termination-request");
     assert_contains(&fs::read_to_string(job.output("result")).unwrap(), "nested-svsm-boot-result");
