@@ -54,6 +54,7 @@ fn each_mistake_is_named_and_no_message_has_the_pin() {
     owner.import("release", "small", "03");
     owner.make_token("the other");
     owner.0.write("empty", "\n");
+    owner.0.write("spaced", "s3cret \n");
     owner.0.write("lines", "s3cret\nmore\n");
     let right = format!("{MODULE}&pin-value=s3cret%3Bpin");
     let key = format!("pkcs11:token=release;object=id?{MODULE}");
@@ -75,7 +76,8 @@ fn each_mistake_is_named_and_no_message_has_the_pin() {
         (format!("pkcs11:object=id;type=cert?{right}"), "type must be private"),
         (format!("{key}&pin-value=s3cret"), "the PIN is wrong for token=release. It was tried once"),
         (format!("{key}&pin-source=empty"), "is empty, and was not tried"),
-        (format!("{key}&pin-source=lines"), "it is not one line of text"),
+        (format!("{key}&pin-source=lines"), "it has more than one line"),
+        (format!("{key}&pin-source=spaced"), "starts or ends with a space"),
         (format!("{key}&pin-source=s3cret"), "cannot read the URI's pin-source"),
         (format!("{key}&pin-source=pin&pin-value=s3cret"), "both pin-source and pin-value"),
         (format!("{key}&pin-value=1&s3cret"), "not of the form name=value"),

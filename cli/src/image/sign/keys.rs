@@ -2,7 +2,7 @@
 
 use crate::failure::{Failure, OrBadInput};
 use crate::files;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use igvm_images::{OwnerKey, Signer};
 use std::env;
@@ -103,11 +103,18 @@ fn stored_pin(uri: &TokenUri) -> Result<Option<Vec<u8>>, Failure> {
     if !files::is_standard(path) {
         path.metadata().or_cannot("read", name)?;
     }
-    let bytes = files::read(path, MAX_SIZE)?;
-    let text = text::decode(&bytes).filter(|text| !text.contains(char::REPLACEMENT_CHARACTER));
-    let line = text.as_deref().map(|text| text.trim_end_matches(['\r', '\n']));
-    let line = line.filter(|line| !line.contains(char::is_control)).context("it is not one line of text");
-    Ok(Some(line.or_cannot("use", name)?.into()))
+    Ok(Some(pin_in(&files::read(path, MAX_SIZE)?).or_cannot("use", name)?))
+}
+
+/// A guess would cost one of the token's few tries.
+fn pin_in(file: &[u8]) -> Result<Vec<u8>> {
+    let text = text::decode(file).filter(|text| !text.contains(char::REPLACEMENT_CHARACTER));
+    let text = text.context("it is not text")?;
+    let mut lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let pin = lines.next().unwrap_or_default();
+    ensure!(lines.next().is_none(), "it has more than one line");
+    ensure!(pin == pin.trim(), "the PIN starts or ends with a space: remove that, or use {PIN_VARIABLE}");
+    Ok(pin.into())
 }
 
 fn ask(prompt: &str) -> Result<Pin> {

@@ -45,7 +45,8 @@ pub(super) fn list(mut names: Vec<String>) -> String {
 
 fn load(uri: &TokenUri) -> Result<Pkcs11> {
     let module = Pkcs11::new(uri.module()).map_err(explain);
-    let module = module.context("cannot load the PKCS#11 module; the URI's module-path names one")?;
+    let module =
+        module.context("cannot load the PKCS#11 module, which is the URI's module-path or else p11-kit's")?;
     // Both keys may use it, and it may have threads, so it stays loaded.
     std::mem::forget(module.clone());
     match module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)) {
