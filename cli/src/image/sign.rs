@@ -55,7 +55,7 @@ pub struct Arguments {
 
 enum Image {
     Igvm(Vec<u8>),
-    Ovmf(Plan),
+    Ovmf(Box<Plan>),
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
@@ -90,7 +90,7 @@ impl Arguments {
         if !is_igvm(&file) {
             let mut plan = self.launch.predict(&self.file, &file)?;
             plan.policy = self.policy.unwrap_or(DEFAULT_POLICY);
-            return Ok(Image::Ovmf(plan));
+            return Ok(Image::Ovmf(Box::new(plan)));
         }
         if self.policy.is_some() {
             return bad_input("--policy is for a plain OVMF: an IGVM file gets its policy when it is built");
@@ -126,7 +126,7 @@ impl Arguments {
 
     fn unsigned(&self, signer: &Signer<impl OwnerKey>, image: Image) -> Result<Identity, Failure> {
         Ok(signer.unsigned(&match image {
-            Image::Ovmf(plan) => plan,
+            Image::Ovmf(plan) => *plan,
             Image::Igvm(file) => {
                 self.launch.predict(&self.file, &signer.blank(&file).or_cannot("use", &self.file)?)?
             }
