@@ -38,6 +38,10 @@ mod package;
 mod released;
 mod relocatable;
 mod sealing;
+mod selftest;
+mod signing {
+    mod launches;
+}
 mod svsm;
 mod tpm {
     mod identity;

@@ -13,6 +13,7 @@ mod digests {
 mod guest_mistakes;
 mod hardware;
 mod image;
+mod image_documents;
 mod inputs;
 mod kernel_logs;
 mod linux_images;
@@ -28,6 +29,10 @@ mod python;
 mod released_files;
 mod roots;
 mod secrets;
+mod signing {
+    mod elsewhere;
+    mod tokens;
+}
 mod spellings;
 mod tpm {
     mod mistakes;

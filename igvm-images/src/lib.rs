@@ -27,15 +27,16 @@ mod parameters;
 mod plan;
 mod programs;
 mod role;
+mod signer;
 mod svsm;
 
 pub use cpu_signature::CpuSignature;
-pub use diff::Difference;
+pub use diff::{Change, Difference, Structure};
 pub use error::Error;
 pub use executable::Executable;
 pub use explain::{Cause, Explanation, Found, Launch, Reported};
 pub use guest::GuestImage;
-pub use identity::{Identity, IdentityError, Signer};
+pub use identity::{Identity, IdentityError};
 pub use igvm::{FileInfo, ZeroPages};
 pub use kernel_hashes::KernelHashes;
 pub use kvm::VmsaPlacement;
@@ -45,6 +46,7 @@ pub use ovmf_launch::{OvmfLaunch, VmmType, check_ovmf};
 pub use plan::{DEFAULT_POLICY, IdBlock, Plan, PlannedPage};
 pub use programs::{Programs, SecureBootKeys};
 pub use role::Role;
+pub use signer::{OwnerKey, Signer};
 pub use svsm::SvsmImage;
 
 /// The largest IGVM file: the format stores sizes in 32 bits.

@@ -93,6 +93,9 @@ fn confining() {
 #[test]
 fn building_signing_and_sealing() {
     follow("images", &Folder::new());
+    let folder = Folder::new();
+    folder.write("OVMF.fd", Parts::open().unwrap().ovmf().unwrap());
+    follow("signing", &folder);
     if with_slow_blocks() {
         follow("sealing", &Folder::new());
     }
@@ -115,6 +118,11 @@ fn benchmarks() {
 #[test]
 fn the_self_test() {
     follow("selftest", &Folder::new());
+}
+
+#[test]
+fn results_for_pipelines() {
+    follow("pipelines", &Folder::new());
 }
 
 #[test]
