@@ -160,7 +160,7 @@ impl<'a> Session<'a> {
         launch.add("-machine", "i8042=off");
         let input = if self.input.is_some() { " job_input=1" } else { "" };
         let channel = if self.channel.is_some() { " job_channel=1" } else { "" };
-        launch.stock(l1, Some(job), &format!("{}{input}{channel} {}", self.pool, self.append))?;
+        launch.stock(l1, Some(job), &self.stock_arguments(&format!("{input}{channel}")))?;
         let serial = launch.serial(TO_FILE)?;
         launch.add("-device", format!("virtio-serial-pci,max_ports=7,ioeventfd=off,{VIRTIO}"));
         let kernel_log = launch.port("log")?;
@@ -217,11 +217,16 @@ impl<'a> Session<'a> {
         Ok([launch.platform.program.clone().into()].into_iter().chain(launch.all_arguments()).collect())
     }
 
+    /// The user's come last, and so count.
+    fn stock_arguments(&self, of_job: &str) -> String {
+        format!("{} {}{of_job} {}", self.pool, StockL1::acceptance_arguments(&self.append), self.append)
+    }
+
     fn console_launch(&self, boot: &Boot, lasting: bool) -> Result<(Launch, Port)> {
         let mut launch = self.launch(lasting)?;
         match *boot {
             Boot::Disk => {}
-            Boot::Shell(l1) => launch.stock(l1, None, &format!("{} {}", self.pool, self.append))?,
+            Boot::Shell(l1) => launch.stock(l1, None, &self.stock_arguments(""))?,
             Boot::Linux(kernel, initrd) => {
                 launch.kernel(kernel);
                 launch.add("-append", &self.append);

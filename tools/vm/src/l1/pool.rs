@@ -18,7 +18,8 @@ const KEYED_CONTEXT: u64 = 2 * MIB;
 
 /// The pool of a machine with `memory` bytes that is there for its guests.
 fn ranges(memory: u64) -> Vec<Range<u64>> {
-    let size = memory - OWN_MEMORY.min(memory / 2);
+    // Linux accepts whole 2 MiB, and crashes unless all of them are its own.
+    let size = memory - OWN_MEMORY.min((memory / 2).next_multiple_of(2 * MIB));
     let low = |size: u64| POOL.start..POOL.start + size;
     match emulator::ram(memory).get(1) {
         // L1's own part comes last, since Linux accepts 2 MiB beyond the memory that it uses.
@@ -38,6 +39,18 @@ impl StockL1 {
         let narrow = (memory >= OWN_MEMORY + 512 * MIB).then_some(POOL.start..POOL.start + 512 * MIB);
         let ranges = if is_wide { ranges(memory) } else { Vec::from_iter(narrow) };
         Vec::from_iter([LOW_POOL].into_iter().chain(ranges).map(reserve)).join(" ")
+    }
+
+    /// The kernel arguments with which L1 accepts memory only when it first uses it, to go before the user's `append`.
+    ///
+    /// Linux crashes when it accepts memory next to RAM that was taken from it, and the firmware guards only the
+    /// pool's start. So a user who takes more gets all low RAM accepted at once.
+    ///
+    /// Linux touches all its bounce buffers at once, so they keep to 64 MiB instead of 6% of RAM. It would ignore the
+    /// exact number, which is its default, and rounds this one up.
+    pub(crate) fn acceptance_arguments(append: &str) -> &'static str {
+        let takes_ram = ["mem=", "memmap="].iter().any(|name| append.contains(name));
+        if takes_ram { "swiotlb=32640" } else { "swiotlb=32640 accept_memory=lazy" }
     }
 
     /// How much RAM L1 needs to run one guest of either kind that has `guest_memory` bytes. L1 then keeps 512 MiB
@@ -69,7 +82,8 @@ mod tests {
                     .zip(ram)
                     .all(|(pool, ram)| ram.start <= pool.start && pool.end < ram.end)
             );
-            assert!(sizes(memory + 2 * MIB).iter().sum::<u64>() > sizes(memory).iter().sum());
+            assert!(sizes(memory + 2 * MIB).iter().sum::<u64>() >= sizes(memory).iter().sum());
+            assert!(sizes(memory).iter().all(|mib| mib % 2 == 0));
         }
     }
 
