@@ -86,15 +86,12 @@ impl GuestMemory {
     /// `evict` applies the mitigation for CVE-2024-36331 first.
     pub fn zero(self, frame: Frame, size: PageSize, evict: bool) -> Result<(), Fault> {
         let start = self.locate(frame.start(), size.bytes())?;
-        for page in (start..start + size.bytes()).step_by(PAGE_SIZE) {
-            if evict {
-                // SAFETY: the page is in the window.
-                outcome(unsafe { guest_evict(page, PAGE_SIZE as u64) })?;
-            }
+        if evict {
             // SAFETY: the page is in the window.
-            outcome(unsafe { guest_zero(page, PAGE_SIZE as u64) })?;
+            outcome(unsafe { guest_evict(start, size.bytes()) })?;
         }
-        Ok(())
+        // SAFETY: the page is in the window.
+        outcome(unsafe { guest_zero(start, size.bytes()) }).map(drop)
     }
 
     /// Returns whether the page's state changed.

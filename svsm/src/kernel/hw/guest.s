@@ -35,17 +35,10 @@ guest_evict:
 
 # (start, length)
 guest_zero:
-    add rsi, rdi
+    mov rcx, rsi
+    shr rcx, 3
     xor eax, eax
-1:
-    .set .Loffset, 0
-    .rept 64
-    mov [rdi + .Loffset], rax
-    .set .Loffset, .Loffset + 8
-    .endr
-    add rdi, 512
-    cmp rdi, rsi
-    jb 1b
+    rep stosq
     ret
 
 # (page, size, validate). Returns the status, with the carry flag in bit 32.
