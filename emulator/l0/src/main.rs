@@ -11,6 +11,7 @@ extern crate alloc;
 mod hw;
 
 mod amd_sp;
+mod blank;
 mod clock;
 mod cpuid;
 mod launch;

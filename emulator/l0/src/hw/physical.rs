@@ -1,9 +1,10 @@
 //! QEMU's physical address space outside L0's own memory: guest memory, launch data and device registers.
 
 use super::launcher::boot_info;
+use crate::blank;
 use core::arch::asm;
 use emulator::abi::PHYSICAL_BITS;
-use snp_abi::PAGE_SIZE;
+use snp_abi::{HUGE_PAGE_SIZE, PAGE_SIZE};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The range is in the identity map, and no Rust object lives in it.
@@ -11,6 +12,7 @@ fn checked(address: u64, length: usize) -> *mut u8 {
     let info = boot_info();
     let end = address + length as u64;
     assert!(end <= 1 << PHYSICAL_BITS && (end <= info.dimm.start || address >= info.heap.end()));
+    (address..end).step_by(HUGE_PAGE_SIZE).chain(end.checked_sub(1)).for_each(blank::touch);
     address as *mut u8
 }
 

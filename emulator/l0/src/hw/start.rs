@@ -29,7 +29,7 @@ rom_start:
     movl $0x1900, %eax              // SVME, NXE, LME
     xorl %edx, %edx
     wrmsr
-    movl $0x80000033, %eax          // PG, NE, ET, MP, PE
+    movl $0x80010033, %eax          // PG, WP, NE, ET, MP, PE. Unless WP is as in the guest, exits cost more.
     movl %eax, %cr0
     ljmpl ${code}, ${rom_base} + (rom_long - rom_start)
     .code64

@@ -145,8 +145,8 @@ impl Vmcb {
             // With GIF clear, L0 itself takes no interrupt.
             interrupts::enable();
         }
-        // SAFETY: heap addresses are physical, the nested tables map none of L0's memory, and VMRUN
-        // restores all state that L0 uses.
+        // SAFETY: heap addresses are physical, the nested tables let the guest write none of L0's memory, and
+        // VMRUN restores all state that L0 uses.
         unsafe { vmrun(self) };
         interrupts::disable();
     }

@@ -14,13 +14,14 @@ pub use spaces::{Reach, SpaceId};
 pub use view::View;
 
 use crate::hw::{launcher::boot_info, physical};
-use crate::peers;
 use crate::place::{Place, address_of, page_at};
+use crate::{blank, peers};
 use alloc::collections::BTreeMap;
+use alloc::vec;
 use emulator::abi::faults;
 use npt::{Leaf, Tables};
 use rmp::{Completion, Fault, Rmp, SystemPage, UpdateError};
-use snp_abi::{Frame, PageSize, Permissions, Vmpl};
+use snp_abi::{Frame, HUGE_PAGE_SIZE, PageSize, Permissions, Vmpl};
 use spaces::Spaces;
 
 /// What a page holds after a conversion, in place of ciphertext. As code, it is INT3.
@@ -32,15 +33,20 @@ pub struct Memory {
     /// The addresses that are not backed as their slot says.
     moved: BTreeMap<Frame, SystemPage>,
     pub spaces: Spaces,
+    /// Where 2 MiB of garbage lie, which a guest reads in place of a block that is owed some.
+    garbage: u64,
 }
 
 impl Memory {
     pub fn new() -> Self {
+        // Heap addresses are physical.
+        let garbage = vec![GARBAGE; 2 * HUGE_PAGE_SIZE / 8].leak().as_ptr() as u64;
         Self {
             rmp: Rmp::new(page_at(boot_info().dimm.end()).0),
             tables: [(); 4].map(|()| Tables::new()),
             moved: BTreeMap::new(),
             spaces: Spaces::default(),
+            garbage: garbage.next_multiple_of(HUGE_PAGE_SIZE as u64),
         }
     }
 
@@ -70,6 +76,8 @@ impl Memory {
 
     /// Swaps the pages behind two addresses. `None` if one has no memory.
     pub fn exchange(&mut self, first: Frame, second: Frame) -> Option<()> {
+        self.settle(first);
+        self.settle(second);
         for (frame, page) in [(first, self.backing(second)?), (second, self.backing(first)?)] {
             // A large entry is mirrored as one leaf, which would undo this.
             self.rmp.smash(page);
@@ -87,7 +95,16 @@ impl Memory {
     fn private_leaf(&self, Place { page, bound, .. }: Place, vmpl: Vmpl) -> Leaf {
         self.rmp.check_private(page, bound, vmpl, Permissions::READ).map_or(Leaf::ABSENT, |entry| {
             let held_back = if entry.busy { Permissions::WRITE } else { Permissions::empty() };
-            Leaf::new(address_of(page), entry.permissions[vmpl.index()] - held_back)
+            let rights = entry.permissions[vmpl.index()] - held_back;
+            let address = address_of(page);
+            if blank::is_owed(address) {
+                return Leaf::new(
+                    self.garbage + address % HUGE_PAGE_SIZE as u64,
+                    rights - Permissions::WRITE,
+                );
+            }
+            blank::touch(address);
+            Leaf::new(address, rights)
         })
     }
 
@@ -101,6 +118,28 @@ impl Memory {
         });
         self.spaces.unmap(frame, size, &mut stale);
         peers::flush(stale);
+    }
+
+    /// The same for the 2 MiB around `frame`, which one block backs.
+    pub fn mirror_block(&mut self, frame: Frame) {
+        let first = frame.align_down(PageSize::Size2M);
+        let entry = self.backing(first).and_then(|page| self.rmp.entry(page));
+        let size = entry.map_or(PageSize::Size4K, |entry| entry.size);
+        first
+            .span(PageSize::Size2M.pages())
+            .step_by(size.pages() as usize)
+            .for_each(|part| self.mirror(part, size));
+    }
+
+    /// Writes the garbage that the block behind `frame` is owed, if any.
+    pub fn settle(&mut self, frame: Frame) {
+        let Some(page) = self.backing(frame) else { return };
+        let start = address_of(page) - address_of(page) % HUGE_PAGE_SIZE as u64;
+        if blank::is_owed(start) {
+            physical::fill_pages(start, PageSize::Size2M.pages(), GARBAGE);
+            blank::settle(start);
+            self.mirror_block(frame);
+        }
     }
 
     /// Makes a page a guest's, and validated.
@@ -125,13 +164,17 @@ impl Memory {
         if self.binding(page).is_some_and(|binding| binding.immutable) {
             return Err(UpdateError::InUse);
         }
+        self.settle(frame);
         if size == PageSize::Size4K {
             self.rmp.smash(page);
         }
         self.rmp.update(page, size, owner)?;
         trace!("rmp: {frame} {size:?} is now {}", if private { "private" } else { "shared" });
         self.mirror(frame, size);
-        physical::fill_pages(address_of(page), size.pages(), GARBAGE);
+        let can_wait = private && size == PageSize::Size2M && boot_info().ram_has_contents == 0;
+        if !(can_wait && blank::owe(address_of(page))) {
+            physical::fill_pages(address_of(page), size.pages(), GARBAGE);
+        }
         Ok(())
     }
 

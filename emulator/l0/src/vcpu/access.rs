@@ -3,6 +3,7 @@
 use super::Vcpu;
 use super::event::Trap;
 use super::stall::Violation;
+use crate::blank;
 use crate::hw::physical;
 use crate::memory::{Asid, View};
 use crate::place::{Place, address_of};
@@ -92,6 +93,9 @@ impl Vcpu {
         };
         let marked = address >> C_BIT & 1 == 1 || !self.paging();
         let target = Target { address: Gpa(address & ADDRESS_MASK), private: marked || walk || fetch };
+        if marked && !walk && access == Permissions::WRITE && self.zero_blank_block(target.address) {
+            return Ok(());
+        }
         self.resolve(target, access)?;
         let frame = target.address.frame();
         let view = self.view();
@@ -113,7 +117,8 @@ impl Vcpu {
     fn resolve(&self, target: Target, access: Permissions) -> Result<u64, Trap> {
         let memory = self.guest.memory.read();
         let frame = target.address.frame();
-        let checked = match memory.locate(self.view(), frame, PageSize::Size4K) {
+        let place = memory.locate(self.view(), frame, PageSize::Size4K);
+        let checked = match place {
             Some(Place { page, bound, .. }) if target.private => {
                 memory.rmp().check_private(page, bound, self.vmpl, access).map(|_| page)
             }
@@ -123,6 +128,9 @@ impl Vcpu {
         };
         drop(memory);
         let page = checked.map_err(|fault| self.rmp_fault(frame, access, verb(access), fault))?;
+        if let Some(place) = place.filter(|_| blank::is_owed(address_of(page))) {
+            self.guest.memory.write().settle(place.outer);
+        }
         Ok(address_of(page) + target.address.page_offset() as u64)
     }
 
@@ -167,9 +175,14 @@ impl Vcpu {
 
     /// Walks the guest's page tables with a supervisor's rights.
     pub(super) fn translate(&self, address: u64, access: Permissions) -> Result<Target, Trap> {
+        self.walk(address, access).map(|(target, _)| target)
+    }
+
+    /// The same, with the size of the guest's page.
+    pub(super) fn walk(&self, address: u64, access: Permissions) -> Result<(Target, u64), Trap> {
         let state = &self.vmcb.state;
         if !self.paging() {
-            return Ok(Target { address: Gpa(address & 0xffff_ffff), private: true });
+            return Ok((Target { address: Gpa(address & 0xffff_ffff), private: true }, 1 << 32));
         }
         let has = |flag: Cr4Flags| state.cr4 & flag.bits() != 0;
         let (mut shift, entry_size, mut table) =
@@ -201,10 +214,8 @@ impl Vcpu {
                 }
                 let within = (1 << shift) - 1;
                 let private = entry_size == 4 || entry >> C_BIT & 1 == 1;
-                return Ok(Target {
-                    address: Gpa(entry & ADDRESS_MASK & !within | address & within),
-                    private,
-                });
+                let address = Gpa(entry & ADDRESS_MASK & !within | address & within);
+                return Ok((Target { address, private }, 1 << shift));
             }
             table = entry & !0xfff;
             shift -= entries.ilog2();

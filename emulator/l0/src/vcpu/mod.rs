@@ -19,6 +19,7 @@ mod scheduler;
 mod stall;
 mod vmsa;
 mod x2apic;
+mod zeroing;
 
 use crate::hw::{log, svm::Vmcb};
 use crate::launch::Guest;

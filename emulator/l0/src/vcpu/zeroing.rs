@@ -1,0 +1,43 @@
+//! A guest's first write to a block whose garbage was [put off](crate::blank).
+
+use super::Vcpu;
+use crate::blank;
+use crate::place::address_of;
+use snp_abi::{Gpa, HUGE_PAGE_SIZE, PageSize, Permissions};
+use x86_64::registers::rflags::RFlags;
+
+const REP_STOSQ: [u8; 3] = [0xf3, 0x48, 0xab];
+const WORDS: u64 = HUGE_PAGE_SIZE as u64 / 8;
+
+impl Vcpu {
+    /// For a private write to `target` that has faulted. If it is the start of zeroing all of such a block, and the
+    /// RMP allows that, this does the instruction's work there and returns true.
+    pub(super) fn zero_blank_block(&mut self, target: Gpa) -> bool {
+        let state = &self.vmcb.state;
+        let is_zeroing = self.is_64_bit()
+            && state.rax == 0
+            && state.rcx >= WORDS
+            && state.rflags & (RFlags::DIRECTION_FLAG | RFlags::TRAP_FLAG).bits() == 0
+            && (state.rdi | target.0).is_multiple_of(HUGE_PAGE_SIZE as u64)
+            && self.vmcb.control.event == 0
+            && self.fetch().is_ok_and(|bytes| bytes == REP_STOSQ)
+            && self.walk(state.rdi, Permissions::WRITE).is_ok_and(|(found, page_bytes)| {
+                found.address == target && page_bytes >= HUGE_PAGE_SIZE as u64
+            });
+        if !is_zeroing {
+            return false;
+        }
+        let mut memory = self.guest.memory.write();
+        let Some(place) = memory.locate(self.view(), target.frame(), PageSize::Size2M) else { return false };
+        let entry = memory.rmp().check_private(place.page, place.bound, self.vmpl, Permissions::WRITE);
+        if !(entry.is_ok_and(|entry| entry.size == PageSize::Size2M) && blank::settle(address_of(place.page)))
+        {
+            return false;
+        }
+        memory.mirror_block(place.outer);
+        let state = &mut self.vmcb.state;
+        state.rcx -= WORDS;
+        state.rdi = state.rdi.wrapping_add(HUGE_PAGE_SIZE as u64);
+        true
+    }
+}
