@@ -12,21 +12,36 @@
 #define GHCB_MSR           0xC0010130
 #define TERMINATE_GENERAL  0x100
 
+// KernelGSBase is private to each CPU, firmware has no other use for it, and to read it takes no exit.
+#define KEPT_GHCB_MSR  0xC0000102
+
 static inline VOID NoteOwnGhcbs (UINT64 Start, UINT64 Size)
 {
   OWN_GHCBS[0] = Start;
   OWN_GHCBS[1] = Size;
 }
 
+static inline BOOLEAN IsOwnGhcb (UINT64 Address)
+{
+  UINT64  Offset = Address - OWN_GHCBS[0];
+
+  return Offset < OWN_GHCBS[1] && Offset % GHCB_STRIDE == 0;
+}
+
+// Each CPU asks the host once, and again when the GHCBs have moved.
 static inline UINT64 ReadOwnGhcb (VOID)
 {
-  UINT64  Address = AsmReadMsr64 (GHCB_MSR);
-  UINT64  Offset  = Address - OWN_GHCBS[0];
+  UINT64  Address = AsmReadMsr64 (KEPT_GHCB_MSR);
 
-  while (Offset >= OWN_GHCBS[1] || Offset % GHCB_STRIDE != 0) {
+  if (IsOwnGhcb (Address)) {
+    return Address;
+  }
+
+  Address = AsmReadMsr64 (GHCB_MSR);
+  while (!IsOwnGhcb (Address)) {
     AsmWriteMsr64 (GHCB_MSR, TERMINATE_GENERAL);
     AsmVmgExit ();
   }
 
-  return Address;
+  return AsmWriteMsr64 (KEPT_GHCB_MSR, Address);
 }

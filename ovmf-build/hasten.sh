@@ -7,6 +7,18 @@ edit OvmfPkg/PlatformPei/MemDetect.c 's/^ *PlatformQemuInitializeRam \(PlatformI
 
 # Two buffers of 2 MiB are shared 4 KiB at a time in every boot, and few use them. Such a transfer now makes its own.
 edit OvmfPkg/IoMmuDxe/IoMmuBuffer.c '/^ *\{ RESERVED_MEM_BITMAP_2M_MASK,/d'
+# Drivers keep the four small ones, and then each transfer shares a page and takes it back. Their bits make room for eight.
+edit OvmfPkg/IoMmuDxe/IoMmuBuffer.c 's/\{ RESERVED_MEM_BITMAP_4K_MASK, +0, +4,/{ 0xFF << 19, 19, 8,/'
+
+# The first stage ends its validated range within 2 MiB, all of which then goes 4 KiB at a time.
+edit OvmfPkg/Include/Fdf/FvmainCompactScratchEnd.fdf.inc 's/(PcdOvmfSecValidatedEnd =) (.*[^\r])/\1 (\2 + 0x1FFFFF) \& 0xFFE00000/'
+
+# fw_cfg's directory is searched often, with four transfers for each entry.
+edit OvmfPkg/Library/QemuFwCfgLib/QemuFwCfgLib.c '/^ *FileSize += QemuFwCfgRead32/,/ReadBytes \(sizeof \(FName\)/c\
+    UINT32 Entry[2 + sizeof (FName) / 4];\
+    InternalQemuFwCfgReadBytes (sizeof (Entry), Entry);\
+    FileSize = Entry[0], FileSelect = (UINT16)Entry[1], (VOID)FileReserved;\
+    for (UINTN At = 0; At < sizeof (FName); At++) { FName[At] = ((CHAR8 *)(Entry + 2))[At]; }'
 
 # CPUID is an exception and an exit here. These run it at each access to the APIC, to rule out a Pentium, and thrice at each
 # string of port accesses, to rule out SEV without encrypted registers.

@@ -158,6 +158,10 @@ impl<'a> Session<'a> {
         let mut launch = self.launch(false)?;
         // A job has no keyboard, and OVMF would poll for one for a second.
         launch.add("-machine", "i8042=off");
+        // Nor has it a driver for these, and to probe them takes many exits. The user's arguments may need them.
+        if self.machine.qemu_arguments.is_empty() {
+            launch.add("-machine", "sata=off,smbus=off");
+        }
         let input = if self.input.is_some() { " job_input=1" } else { "" };
         let channel = if self.channel.is_some() { " job_channel=1" } else { "" };
         launch.stock(l1, Some(job), &self.stock_arguments(&format!("{input}{channel}")))?;
