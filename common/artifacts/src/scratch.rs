@@ -1,8 +1,8 @@
 //! Temporary folders that even a killed process does not leave for long.
 
 use anyhow::{Context, Result};
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 use tempfile::TempDir;
@@ -11,7 +11,7 @@ const PREFIX: &str = "nsvsm-";
 /// A folder with this file is one of these. It is in use for as long as the folder is locked.
 const MARK: &str = ".nsvsm-scratch";
 
-/// Removed when dropped. Making one removes those beside it whose processes have died.
+/// For its owner alone, and removed when dropped. Making one removes those beside it whose processes have died.
 pub struct Scratch {
     folder: TempDir,
     _lock: File,
@@ -31,6 +31,7 @@ impl Scratch {
             let folder = tempfile::Builder::new()
                 .prefix(&format!("{PREFIX}{name}-"))
                 .rand_bytes(6)
+                .permissions(Permissions::from_mode(0o700))
                 .tempdir_in(parent)?;
             let lock = File::open(&folder)?;
             lock.lock()?;
