@@ -48,7 +48,7 @@ impl Daemon {
         let mut status = ExitStatus::default();
         loop {
             match process::wait(WaitOptions::NOHANG) {
-                Err(Errno::CHILD) => return Ok(status),
+                Err(Errno::CHILD) => return signals.check().map(|()| status),
                 Err(error) => return Err(error).context("cannot wait for QEMU"),
                 // The other child is the process between QEMU's two forks.
                 Ok(Some((_, ended))) if status.success() => status = ExitStatus::from_raw(ended.as_raw()),

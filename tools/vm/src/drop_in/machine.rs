@@ -84,6 +84,7 @@ pub fn refuse_others(arguments: &Arguments) -> Result<()> {
         let before_dot = text.split('.').next().unwrap_or_default();
         let is_refused = match name.as_str() {
             "incoming" | "loadvm" | "readconfig" => true,
+            "action" => list("")?.get("reboot") == Some("reset"),
             "set" => !matches!(before_dot, "device" | "chardev" | "netdev"),
             "global" => {
                 let list = list("")?;

@@ -99,13 +99,21 @@ impl Launch {
         machine::check(machine).context("-machine")?;
         arguments.take(&["no-hpet"]);
         let guest_id = [machine.text("confidential-guest-support"), machine.text("memory-encryption")];
-        let guest = take_object(arguments, &["sev-", "tdx-"], guest_id.into_iter().flatten().next())?;
+        let guest_id = guest_id.into_iter().flatten().next();
+        let guest = take_object(arguments, &["sev-", "tdx-"], guest_id.as_deref())?;
         let mut guest = guest.context("there is no -object sev-snp-guest; QEMU itself runs other VMs")?;
         let kind = guest.get("qom-type").unwrap_or_default();
         ensure!(kind == "sev-snp-guest", "-object {kind} cannot be emulated, only sev-snp-guest");
 
         let mut igvm = Vec::from_iter(guest.path("igvm-file"));
-        if let Some(mut object) = take_object(arguments, &["igvm-cfg"], machine.text("igvm-cfg"))? {
+        let igvm_id = machine.text("igvm-cfg");
+        let igvm_object = take_object(arguments, &["igvm-cfg"], igvm_id.as_deref())?;
+        let is_igvm_ignored = igvm_object.is_some() && igvm_id.is_none();
+        if let Some(mut object) = igvm_object {
+            ensure!(
+                guest.get("id-block").is_none(),
+                "QEMU discards id-block when it loads igvm-cfg's file; sign that with `nsvsm image sign`"
+            );
             igvm.push(object.path("file").context("-object igvm-cfg has no file=")?);
             object.discard(&["qom-type", "id"]);
             object.finish().context("-object igvm-cfg")?;
@@ -122,6 +130,11 @@ impl Launch {
         let memory = machine::memory(arguments, machine)?;
         let memory = parse_memory(memory.as_deref().unwrap_or(DEFAULT_MEMORY));
         let memory = memory.map_err(|problem| anyhow!("-m: {problem}"))?;
+        ensure!(
+            guest_id.is_some(),
+            "without -machine confidential-guest-support=, QEMU starts an ordinary VM"
+        );
+        ensure!(!is_igvm_ignored, "without -machine igvm-cfg=, QEMU ignores -object igvm-cfg");
         Ok(Self { firmware, guest, measured, cpu, vcpus, memory })
     }
 
@@ -171,12 +184,12 @@ impl DirectBoot {
 }
 
 /// Takes the objects whose types start so. Returns the one with the machine's `id`, or else the only one.
-fn take_object(arguments: &mut Arguments, kinds: &[&str], id: Option<String>) -> Result<Option<Properties>> {
+fn take_object(arguments: &mut Arguments, kinds: &[&str], id: Option<&str>) -> Result<Option<Properties>> {
     let mut objects = arguments.take_lists("object", "qom-type", |object| {
         kinds.iter().any(|kind| object.get("qom-type").is_some_and(|found| found.starts_with(kind)))
     })?;
     if let Some(id) = id {
-        objects.retain(|object| object.get("id") == Some(&id));
+        objects.retain(|object| object.get("id") == Some(id));
         ensure!(!objects.is_empty(), "-machine names the object {id}, and there is none of that kind");
     }
     if let [first, second, ..] = objects.as_slice() {

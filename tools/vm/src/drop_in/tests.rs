@@ -8,8 +8,10 @@ fn parse(line: &str) -> Result<CommandLine> {
     CommandLine::parse(&words(line))
 }
 
+const GUEST: &str = "-machine confidential-guest-support=s -object sev-snp-guest,id=s";
+
 fn launch(options: &str) -> Launch {
-    parse(&format!("-object sev-snp-guest {options}")).unwrap().launch.unwrap()
+    parse(&format!("{GUEST} {options}")).unwrap().launch.unwrap()
 }
 
 fn passed(line: &CommandLine) -> Vec<OsString> {
@@ -26,8 +28,9 @@ fn every_spelling_means_the_same_launch() {
         "-M pc-q35-8.2,memory-encryption=s,hpet=off -machine vmport=off -numa node,memdev=ram -object sev-guest,id=unused \
          -object sev-snp-guest,id=s,init-flags=5,igvm-file=a,,b='c,policy=196609,vcek-disabled=yes",
         r#"-machine {"type":"q35","memory":{"size":2147483648},"memory-backend":"ram","vmport":false,"hpet":false}
-           -object {'qom-type':'sev-snp-guest','policy':196609,'vcek-disabled':true}
-           -object {"file":"a,b='c","qom-type":"igvm-cfg"}"#,
+           -machine {"confidential-guest-support":"s","igvm-cfg":"i"}
+           -object {'qom-type':'sev-snp-guest','id':'s','policy':196609,'vcek-disabled':true}
+           -object {"file":"a,b='c","qom-type":"igvm-cfg","id":"i"}"#,
     ]
     .map(|line| parse(&format!("{line} {common}")).unwrap());
     assert_eq!([&old, &json], [&new; 2]);
@@ -41,7 +44,7 @@ fn every_spelling_means_the_same_launch() {
 
 #[test]
 fn the_hosts_part_of_a_launch_reaches_the_emulator() {
-    let object = "-object sev-snp-guest,vcek-disabled=on,guest-visible-workarounds=AQEBAQEBAQEBAQEBAQEBAQ==";
+    let object = format!("{GUEST},vcek-disabled=on,guest-visible-workarounds=AQEBAQEBAQEBAQEBAQEBAQ==");
     let mut host = emulator::Options::default();
     parse(&format!("-bios a {object}")).unwrap().launch.unwrap().guest.configure(&mut host);
     assert_eq!((host.vcek_disabled, host.workarounds), (true, [1; 16]));
@@ -57,7 +60,7 @@ fn flash_is_found_however_it_is_named_and_kept_from_qemu() {
            -blockdev {"driver":"file","node-name":"f","filename":"code"}"#,
         "-machine pflash0=c -pflash vars -blockdev raw,node-name=c,file.driver=file,file.filename=code",
     ] {
-        let line = parse(&format!("-object sev-snp-guest {flash}")).unwrap();
+        let line = parse(&format!("{GUEST} {flash}")).unwrap();
         assert_eq!(passed(&line).len(), 2, "{flash}");
         let expected = Firmware::Ovmf { code: "code".into(), variables: Some("vars".into()) };
         assert_eq!(line.launch.unwrap().firmware, expected, "{flash}");
@@ -75,7 +78,7 @@ fn a_topology_keeps_its_apic_ids_and_loses_its_empty_places() {
         ("dies=2,threads=2", 4, [1, 2, 1, 2]),
         ("maxcpus=3", 3, [1, 1, 3, 1]),
     ] {
-        let line = parse(&format!("-object sev-snp-guest -bios a -smp {given}")).unwrap();
+        let line = parse(&format!("{GUEST} -bios a -smp {given}")).unwrap();
         let slots = sockets * dies * cores * threads;
         let smp = format!(
             "-smp {vcpus},sockets={sockets},dies={dies},modules=1,cores={cores},threads={threads},maxcpus={slots}"
@@ -99,6 +102,19 @@ fn only_options_are_taken_for_our_own() {
     );
     assert_eq!(line, words("-append --seed -seed 2 -S"));
     assert!(Question::among(&words("-append -version -name help")).is_none());
+}
+
+#[test]
+fn a_line_that_qemu_would_launch_otherwise_is_refused() {
+    for (line, message) in [
+        ("-bios a -object sev-snp-guest,id=s".into(), "an ordinary VM"),
+        (format!("{GUEST} -object igvm-cfg,id=i,file=a"), "ignores -object igvm-cfg"),
+        (format!("{GUEST},id-block=A -machine igvm-cfg=i -object igvm-cfg,id=i,file=a"), "discards id-block"),
+        (format!("{GUEST} -bios a -action reboot=reset"), "-action reboot=reset: it cannot"),
+    ] {
+        let error = format!("{:#}", parse(&line).unwrap_err());
+        assert!(error.contains(message), "{line}: {error}");
+    }
 }
 
 #[test]
