@@ -1,6 +1,6 @@
 //! A self-test's results as JUnit XML.
 
-use super::results::{Results, Suite, Test};
+use super::results::{Claim, Results, Suite, Test};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use selftest::Verdict;
@@ -17,16 +17,23 @@ pub fn file(results: &Results) -> io::Result<Vec<u8>> {
         (Suite::Hardware, None) => "selftest --hardware (unproven)",
     };
     let counts = results.counts();
+    // A service looks only at the cases, so a run that fails after all have passed needs one.
+    let late = results.error.as_ref().filter(|_| counts.failed + counts.errors == 0).map(|error| Test {
+        subject: Claim { id: "run".into(), claim: "The run ends well" },
+        verdict: Verdict::Error(error.clone()),
+        seconds: 0.0,
+    });
+    let added = late.iter().len();
     let seconds: f64 = results.tests.iter().map(|test| test.seconds).sum();
     let summary = [
         ("name", name),
-        ("tests", &results.tests.len().to_string()),
+        ("tests", &(results.tests.len() + added).to_string()),
         ("failures", &counts.failed.to_string()),
-        ("errors", &counts.errors.to_string()),
+        ("errors", &(counts.errors + added).to_string()),
         ("time", &format!("{seconds:.3}")),
     ];
     let suite = |xml: &mut Xml| {
-        results.tests.iter().try_for_each(|test| case(xml, name, test))?;
+        results.tests.iter().chain(&late).try_for_each(|test| case(xml, name, test))?;
         results.error.iter().try_for_each(|error| {
             xml.create_element("system-err").write_text_content(BytesText::new(&legal(error))).map(drop)
         })
