@@ -34,7 +34,8 @@ impl TokenUri {
     /// `None` if `name` is not meant as a URI. An attribute may stand on either side of the `?`, as in other tools.
     pub fn parse(name: &OsStr) -> Result<Option<Self>> {
         let name = name.as_bytes();
-        let has_pin = name.to_ascii_lowercase().windows(9).any(|word| word == b"pin-value");
+        let names_pin = |text: &[u8]| text.to_ascii_lowercase().windows(9).any(|word| word == b"pin-value");
+        let has_pin = names_pin(name);
         if !name.get(..SCHEME.len()).is_some_and(|start| start.eq_ignore_ascii_case(SCHEME)) {
             ensure!(!has_pin, "a PKCS#11 URI starts with pkcs11:");
             return Ok(None);
@@ -56,7 +57,10 @@ impl TokenUri {
             };
             // After the wrong separator, a PIN would be quoted as part of a path, or be tried with more than itself.
             let stray = value.iter().find(|byte| b";&?".contains(byte) && value.contains(&b'='));
-            ensure!(stray.is_none(), "separate the URI's attributes with ; before its ? and with & after it");
+            ensure!(
+                stray.is_none() && !names_pin(value),
+                "separate the URI's attributes with ; before its ? and with & after it"
+            );
             let is_escape =
                 |rest: &[u8]| rest.get(..2).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
             let is_encoded = value.split(|&byte| byte == b'%').skip(1).all(is_escape);
