@@ -223,7 +223,9 @@ impl<'a> Session<'a> {
 
     /// The user's come last, and so count.
     fn stock_arguments(&self, of_job: &str) -> String {
-        format!("{} {}{of_job} {}", self.pool, StockL1::acceptance_arguments(&self.append), self.append)
+        let has_devices = !(self.machine.disks.is_empty() && self.machine.qemu_arguments.is_empty());
+        let acceptance = StockL1::acceptance_arguments(&self.append, has_devices);
+        format!("{} {acceptance}{of_job} {}", self.pool, self.append)
     }
 
     fn console_launch(&self, boot: &Boot, lasting: bool) -> Result<(Launch, Port)> {

@@ -12,25 +12,31 @@ fi
 /bin/busybox --install -s /bin
 export PATH=/bin HOME=/work LD_LIBRARY_PATH=/lib
 mount -t devtmpfs dev /dev
-mount -t proc proc /proc
 mount -t sysfs sys /sys
+
+load_modules() {
+    # sev-guest does not load without SEV-SNP, which is no error here.
+    while read -r module; do
+        insmod "/lib/modules/$module.ko"
+    done </etc/modules
+    mount -t configfs config /sys/kernel/config
+
+    # Under Secure Boot the kernel refuses our unsigned modules, so none can tell, and there are only the variables.
+    if [ -c /dev/sev-guest ] && { ! read -r has_vtpm </sys/class/misc/nested-svsm/has_vtpm || [ "$has_vtpm" = 1 ]; }; then
+        insmod /lib/modules/nested_svsm_tpm.ko
+        mount -t securityfs security /sys/kernel/security
+        insmod /lib/modules/efivarfs.ko && mount -t efivarfs efivars /sys/firmware/efi/efivars
+    fi
+} 2>/dev/kmsg
+
+# A second CPU goes on meanwhile.
+load_modules &
+loader=$!
+mount -t proc proc /proc
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
-
-# sev-guest does not load without SEV-SNP, which is no error here.
-while read -r module; do
-    insmod "/lib/modules/$module.ko" 2>/dev/kmsg
-done </etc/modules
-mount -t configfs config /sys/kernel/config
-
-# Under Secure Boot the kernel refuses our unsigned modules, so none can tell, and there are only the variables.
-if [ -c /dev/sev-guest ] && { ! read -r has_vtpm </sys/class/misc/nested-svsm/has_vtpm || [ "$has_vtpm" = 1 ]; }; then
-    insmod /lib/modules/nested_svsm_tpm.ko
-    mount -t securityfs security /sys/kernel/security
-    insmod /lib/modules/efivarfs.ko && mount -t efivarfs efivars /sys/firmware/efi/efivars
-fi 2>/dev/kmsg
 
 # Prints the device of a virtio port, once the host has announced it.
 port() {
@@ -56,8 +62,8 @@ kill_all_but() {
 } 2>/dev/null
 
 run_job() {
-    local log out err input copiers status device
-    log=$(port log) out=$(port stdout) err=$(port stderr)
+    local log out err result input copiers command status device
+    log=$(port log) out=$(port stdout) err=$(port stderr) result=$(port status)
     dmesg | tee /run/logged >"$log"
 
     # A port can be open only once, but the command may open /dev/stdout again.
@@ -68,7 +74,9 @@ run_job() {
     copiers="$copiers $!"
     if [ -n "${job_input:-}" ]; then input=$(port stdin); else input=/dev/null; fi
     if [ -n "${job_channel:-}" ]; then ln -s "$(port channel)" /dev/channel; fi
-    setsid sh -c "$(cat /job/command)" <"$input" >/run/stdout 2>/run/stderr &
+    command=$(cat /job/command)
+    wait $loader
+    setsid sh -c "$command" <"$input" >/run/stdout 2>/run/stderr &
     wait $!
     status=$?
     # What the command left running would keep its output open.
@@ -78,20 +86,21 @@ run_job() {
     # TPM2_Shutdown, which the kernel sends only when it powers off. Without it the TPM counts a failed authorization.
     [ ! -c /dev/tpmrm0 ] || printf '\200\001\000\000\000\014\000\000\001\105\000\000' >/dev/tpmrm0
 
-    dmesg | grep -Fxvf /run/logged >"$log"
+    dmesg | grep -Fxvf /run/logged >"$log" &
     sync
     mkdir /run/debug && mount -t debugfs debug /run/debug
+    wait
     for device in "$log" "$out" "$err"; do
         status="$status $(sed -n 's/^bytes_sent: //p' "/run/debug/virtio-ports/${device##*/}")"
     done
-    echo "$status" >"$(port status)"
+    echo "$status" >"$result"
     # The host ends the VM when it has all of that.
     while :; do sleep 1000; done
 }
 
 if [ -e /job/command ]; then
     cd /work && run_job
-elif [ -n "${device:=$(tr ' ' '\n' </proc/cmdline | sed -n 's/^root=//p' | tail -n 1)}" ]; then
+elif wait $loader; [ -n "${device:=$(tr ' ' '\n' </proc/cmdline | sed -n 's/^root=//p' | tail -n 1)}" ]; then
     mkdir /root-disk
     mount "$device" /root-disk || exit
     mount --move /dev /root-disk/dev

@@ -46,11 +46,13 @@ impl StockL1 {
     /// Linux crashes when it accepts memory next to RAM that was taken from it, and the firmware guards only the
     /// pool's start. So a user who takes more gets all low RAM accepted at once.
     ///
-    /// Linux touches all its bounce buffers at once, so they keep to 64 MiB instead of 6% of RAM. It would ignore the
-    /// exact number, which is its default, and rounds this one up.
-    pub(crate) fn acceptance_arguments(append: &str) -> &'static str {
+    /// Linux touches all its bounce buffers at once, and by default they are 6% of RAM. Without `has_devices` only a job's
+    /// ports use them, whose queues hold under 32 MiB.
+    pub(crate) fn acceptance_arguments(append: &str, has_devices: bool) -> String {
         let takes_ram = ["mem=", "memmap="].iter().any(|name| append.contains(name));
-        if takes_ram { "swiotlb=32640" } else { "swiotlb=32640 accept_memory=lazy" }
+        let wanted = [(!takes_ram, "accept_memory=lazy"), (!has_devices, "swiotlb=16384")];
+        Vec::from_iter(wanted.into_iter().filter_map(|(is_wanted, argument)| is_wanted.then_some(argument)))
+            .join(" ")
     }
 
     /// How much RAM L1 needs to run one guest of either kind that has `guest_memory` bytes. L1 then keeps 512 MiB
