@@ -2,7 +2,8 @@
 //!
 //! Most memory that a guest validates is zeroed at once and then lies unused. To fill it with garbage and then with
 //! zeros would cost most of a boot. So the garbage is put off while the guest only reads, and one instruction that
-//! zeroes all of such a block has nothing to do. The guest cannot tell.
+//! zeroes all of such a block has nothing to do. L0 does not see devices, so one must not write memory that the guest has
+//! neither touched nor asked to share.
 
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use snp_abi::HUGE_PAGE_SIZE;

@@ -158,6 +158,10 @@ impl Memory {
         }
         let owner = private.then_some(frame);
         let Some(page) = self.backing(frame) else { return Ok(()) };
+        if !private {
+            // A device may write it from now on.
+            blank::touch(address_of(page));
+        }
         if self.rmp.entry(page).map(|entry| entry.frame) == owner {
             return Ok(());
         }
@@ -198,10 +202,13 @@ impl Memory {
         run: impl Fn(&mut Rmp) -> Result<Completion<T>, Fault>,
     ) -> Result<Completion<T>, Fault> {
         loop {
+            let before = self.rmp.entry(place.page);
             match run(&mut self.rmp) {
                 Err(Fault::SizeMismatch) if place.bound == place.outer => self.rmp.smash(place.page),
                 Ok(Ok(value)) => {
-                    self.mirror(place.outer, size);
+                    if self.rmp.entry(place.page) != before {
+                        self.mirror(place.outer, size);
+                    }
                     return Ok(Ok(value));
                 }
                 refusal => return refusal,
