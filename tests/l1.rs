@@ -65,6 +65,7 @@ fn two_vcpus_in_6_gib_use_high_memory_and_a_disk_until_the_guests_module_refuses
         seq 500000 >numbers; echo lines=$(taskset 2 sort -u numbers | wc -l)
         echo disk=$(tr -cd d </dev/vda | wc -c); printf written >/dev/vda
         awk '/zone +Normal/ { normal = 1 } normal && /nr_zone_.*active_anon/ { used += $2 } END { print \"high=\" used }' /proc/zoneinfo
+        awk '/zone +DMA32/ { low = 1 } low && /nr_unaccepted/ { print \"unaccepted_low=\" $2; exit }' /proc/zoneinfo
 
         sync; insmod nested_guest.ko; cd /sys/bus/virtio/drivers/virtio_blk
         for device in virtio*; do
@@ -79,6 +80,7 @@ fn two_vcpus_in_6_gib_use_high_memory_and_a_disk_until_the_guests_module_refuses
     assert_eq!(run.value("rings"), "refused,taken");
     assert_eq!([run.value("lines"), run.value("disk")], ["500000", "1048576"]);
     assert_ne!(run.value("high").parse::<u64>().unwrap(), 0);
+    assert_ne!(run.value("unaccepted_low"), "0");
     assert!(folder.read("disk").starts_with(b"writtend"));
 }
 

@@ -15,6 +15,6 @@ mod step;
 
 pub use cases::{CASES, Case};
 pub use guest::Guest;
-pub use program::{Flag, Program};
+pub use program::{Flag, Program, header};
 pub use report::Report;
 pub use step::{Outcome, Step};

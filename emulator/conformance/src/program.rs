@@ -265,6 +265,7 @@ impl Program {
     }
 }
 
+/// The fields that every request in a GHCB page has.
 pub fn header(code: ExitCode, [info1, info2]: [u64; 2]) -> [(Field, u64); 3] {
     [(Field::ExitCode, code.0), (Field::ExitInfo1, info1), (Field::ExitInfo2, info2)]
 }

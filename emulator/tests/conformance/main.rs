@@ -6,6 +6,7 @@
 mod messages;
 mod run;
 
+mod blank;
 mod cases;
 mod chips;
 mod faults;

@@ -87,6 +87,21 @@ fn an_unchanged_page_is_an_error_unless_the_caller_ignores_it() {
 }
 
 #[test]
+fn a_caller_that_ignores_the_state_has_the_host_asked_for_an_invalid_2_mib_page() {
+    let vm = Vm::default();
+    let l1 = vm.cpu(0);
+    vm.hardware().smash(1024);
+    let unsure = entry(1024, Size2M, true) | PvalidateEntry::IGNORE_UNCHANGED;
+    assert_eq!(pvalidate_list(l1, 0, &[unsure]), (SvsmStatus::SUCCESS, 1));
+    assert_eq!(vm.hardware().entry(1535).unwrap().size, Size2M);
+    assert_eq!(l1.read(data_word(1535)), Some(0u64));
+    // A second request would cost the page its contents.
+    l1.write(data_word(1535), &7u64);
+    assert_eq!(pvalidate_list(l1, 0, &[unsure]), (SvsmStatus::SUCCESS, 1));
+    assert_eq!(l1.read(data_word(1535)), Some(7u64));
+}
+
+#[test]
 fn stale_reserved_bits_of_an_older_linux_are_ignored() {
     let vm = Vm::default();
     let stale = entry(200, Size4K, true) | PvalidateEntry(0xff0);

@@ -90,6 +90,12 @@ mod tests {
     }
 
     #[test]
+    fn a_user_who_takes_ram_away_gets_it_accepted_at_once() {
+        let is_lazy = |append| StockL1::acceptance_arguments(append, true) == "accept_memory=lazy";
+        assert_eq!(["quiet", "memmap=2M%700M-1+0x4e53", "mem=1G"].map(is_lazy), [true, false, false]);
+    }
+
+    #[test]
     fn the_memory_for_a_guest_has_one_piece_that_holds_it() {
         for mib in (128..10_000).step_by(2) {
             let largest = sizes(StockL1::memory_for(mib * MIB)).into_iter().max().unwrap();
