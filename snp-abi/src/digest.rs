@@ -50,19 +50,25 @@ impl Default for LaunchDigest {
     }
 }
 
-impl LaunchDigest {
-    /// Adds one 4 KiB page. A 2 MiB page counts as its 512 parts.
-    pub fn extend(&mut self, page_type: PageType, gpa: Gpa, contents: &Page) {
-        let mut info = PageInfo {
-            digest: self.0,
-            length: size_of::<PageInfo>() as u16,
-            page_type,
-            gpa,
-            ..PageInfo::default()
-        };
+impl PageInfo {
+    /// For one 4 KiB page, in any launch. A 2 MiB page counts as its 512 parts.
+    pub fn new(page_type: PageType, gpa: Gpa, contents: &Page) -> Self {
+        let mut info = Self { length: size_of::<Self>() as u16, page_type, gpa, ..Self::default() };
         if page_type.measures_contents() {
             info.contents = Sha384::digest(contents).into();
         }
-        self.0 = Sha384::digest(info.as_bytes()).into();
+        info
+    }
+}
+
+impl LaunchDigest {
+    /// Adds one 4 KiB page.
+    pub fn extend(&mut self, page_type: PageType, gpa: Gpa, contents: &Page) {
+        *self = self.with(PageInfo::new(page_type, gpa, contents));
+    }
+
+    /// The digest after a page whose contents are hashed already.
+    pub fn with(self, page: PageInfo) -> Self {
+        Self(Sha384::digest(PageInfo { digest: self.0, ..page }.as_bytes()).into())
     }
 }

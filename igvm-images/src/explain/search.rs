@@ -1,10 +1,8 @@
 //! What the searches for both kinds of file share: the values to try, and a cheap way to add VMSAs to a digest.
 
 use crate::{CpuSignature, PlannedPage};
-use sha2::{Digest, Sha384};
 use snp_abi::digest::{LaunchDigest, Measurement, PageInfo, PageType};
 use snp_abi::vmsa::{LAUNCH_VMSA_GPA, SevFeatures, Vmsa};
-use zerocopy::IntoBytes;
 
 /// Every number of vCPUs up to this one is tried.
 pub(super) const MAX_VCPUS: u16 = 512;
@@ -86,17 +84,11 @@ pub(super) struct HashedVmsa(PageInfo);
 
 impl HashedVmsa {
     pub fn new(vmsa: &Vmsa) -> Self {
-        Self(PageInfo {
-            contents: Sha384::digest(vmsa.as_bytes()).into(),
-            length: size_of::<PageInfo>() as u16,
-            page_type: PageType::VMSA,
-            gpa: LAUNCH_VMSA_GPA,
-            ..PageInfo::default()
-        })
+        Self(PageInfo::new(PageType::VMSA, LAUNCH_VMSA_GPA, zerocopy::transmute_ref!(vmsa)))
     }
 
     /// The digest once it is added to `digest`.
     pub fn after(&self, digest: Measurement) -> Measurement {
-        Sha384::digest(PageInfo { digest, ..self.0 }.as_bytes()).into()
+        LaunchDigest(digest).with(self.0).0
     }
 }

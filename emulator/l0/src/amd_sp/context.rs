@@ -4,16 +4,16 @@ use crate::hw::{cpu::random, launcher::boot_info, physical};
 use hkdf::Hkdf;
 use p384::ecdsa::{self, SigningKey, signature::Signer};
 use sha2::Sha384;
-use snp_abi::Frame;
 use snp_abi::cpuid::CpuidPage;
-use snp_abi::digest::{LaunchDigest, PageType};
+use snp_abi::digest::{LaunchDigest, PageInfo, PageType};
 use snp_abi::firmware::Status;
 use snp_abi::message::{
     KeyFields, KeyRequest, KeyResponse, Message, MessageError, MessageType, ReportRequest, ReportResponse,
 };
 use snp_abi::report::{AttestationReport, REPORT_SIZE, Signature, VMPL_HOST};
 use snp_abi::secrets::{SecretsPage, Vmpck};
-use spin::Once;
+use snp_abi::{Frame, Gpa, Page};
+use spin::{Mutex, Once};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// In ROOT_KEY_SELECT, below KEY_SEL.
@@ -31,6 +31,15 @@ pub struct Context {
     sequence: [u64; 4],
     /// The root key that belongs to this launch alone.
     vmrk: [u8; 32],
+}
+
+/// Half of a firmware's pages are padding, so the last one's hash is kept.
+fn hashed(page_type: PageType, contents: Page) -> PageInfo {
+    static LAST: Mutex<Option<(PageInfo, Page)>> = Mutex::new(None);
+    match &mut *LAST.lock() {
+        Some((info, last)) if info.page_type == page_type && *last == contents => *info,
+        last => last.insert((PageInfo::new(page_type, Gpa(0), &contents), contents)).0,
+    }
 }
 
 fn vcek() -> &'static SigningKey {
@@ -73,9 +82,9 @@ impl Context {
             }
             _ => {}
         }
-        let mut digest = LaunchDigest(self.report.measurement);
-        digest.extend(page_type, frame.start(), &physical::read_value(address));
-        self.report.measurement = digest.0;
+        let page = hashed(page_type, physical::read_value(address));
+        self.report.measurement =
+            LaunchDigest(self.report.measurement).with(PageInfo { gpa: frame.start(), ..page }).0;
         Ok(())
     }
 
