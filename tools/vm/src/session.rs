@@ -164,7 +164,12 @@ impl<'a> Session<'a> {
         }
         let input = if self.input.is_some() { " job_input=1" } else { "" };
         let channel = if self.channel.is_some() { " job_channel=1" } else { "" };
-        launch.stock(l1, Some(job), &self.stock_arguments(&format!("{input}{channel}")))?;
+        // Init waits for the ports, so Linux need not.
+        launch.stock(
+            l1,
+            Some(job),
+            &self.stock_arguments(&format!(" driver_async_probe=virtio_console{input}{channel}")),
+        )?;
         let serial = launch.serial(TO_FILE)?;
         launch.add("-device", format!("virtio-serial-pci,max_ports=7,ioeventfd=off,{VIRTIO}"));
         let kernel_log = launch.port("log")?;
