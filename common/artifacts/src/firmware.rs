@@ -5,6 +5,7 @@ use crate::{Cache, Key, step, tool};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::{env, fs};
 
 const BUILD_SCRIPT: &str = "scripts/cargo-firmware";
@@ -27,7 +28,10 @@ pub fn source_root() -> Result<&'static Path> {
 /// sources differ from those of every cached build.
 pub fn bare_metal_elf(cache: &Cache, package: &str, binary: &str) -> Result<Vec<u8>> {
     let root = source_root()?;
-    let entry = cache.entry(&format!("elf-{binary}"), &sources_key(root)?.with(package), |entry| {
+    static SOURCES: OnceLock<Key> = OnceLock::new();
+    let sources = SOURCES.get().cloned().map_or_else(|| sources_key(root), Ok)?;
+    let key = SOURCES.get_or_init(|| sources).clone().with(package);
+    let entry = cache.entry(&format!("elf-{binary}"), &key, |entry| {
         let elf = step(&format!("Building {binary}"), || build(cache, root, package, binary))?;
         fs::copy(&elf, entry.join(binary)).with_context(|| format!("cannot copy {}", elf.display()))?;
         Ok(())
