@@ -3,6 +3,7 @@
 use super::launcher::boot_info;
 use crate::blank;
 use core::arch::asm;
+use core::ops::Range;
 use emulator::abi::PHYSICAL_BITS;
 use snp_abi::{HUGE_PAGE_SIZE, PAGE_SIZE};
 use zerocopy::{FromBytes, IntoBytes};
@@ -74,6 +75,21 @@ pub fn fill_pages(address: u64, pages: u64, word: u64) {
 pub fn set_bits(address: u64, bits: u8) {
     // SAFETY: the byte is checked.
     unsafe { asm!("lock or [{}], {}", in(reg) checked(address, 1), in(reg_byte) bits, options(nostack)) };
+}
+
+/// Has the host supply both ends of low RAM, where firmware and Linux begin. That takes it a while, so this is for a CPU
+/// with nothing else to do.
+pub fn fault_in() {
+    const BOTTOM: u64 = 80 << 20;
+    const TOP: u64 = 192 << 20;
+    let ram = boot_info().slots.iter().map(|slot| slot.host.end());
+    let end = ram.filter(|end| *end < 1 << 32).max().unwrap_or_default();
+    let top = end.saturating_sub(TOP)..end;
+    let blocks = |range: Range<u64>| (range.start as usize..range.end as usize).step_by(HUGE_PAGE_SIZE);
+    for address in blocks(HUGE_PAGE_SIZE as u64..BOTTOM.min(top.start)).chain(blocks(top).rev()) {
+        // SAFETY: the byte is the guest's RAM, and keeps its value.
+        unsafe { asm!("lock or byte ptr [{}], 0", in(reg) address, options(nostack)) };
+    }
 }
 
 /// One access of `size` bytes: 1, 2, 4 or 8.

@@ -103,6 +103,7 @@ extern "C" fn enter(arrival: usize) -> ! {
     // The others spin while they wait, so they are started only after the launch.
     let guest = crate::launched();
     let Some(index) = topology::join(arrival) else {
+        super::physical::fault_in();
         loop {
             x86_64::instructions::hlt();
         }
