@@ -20,6 +20,9 @@ edit OvmfPkg/Library/QemuFwCfgLib/QemuFwCfgLib.c '/^ *FileSize += QemuFwCfgRead3
     FileSize = Entry[0], FileSelect = (UINT16)Entry[1], (VOID)FileReserved;\
     for (UINTN At = 0; At < sizeof (FName); At++) { FName[At] = ((CHAR8 *)(Entry + 2))[At]; }'
 
+# Each tick of the timer is a dozen exits. The console is polled only every 20 ms anyway.
+edit OvmfPkg/LocalApicTimerDxe/LocalApicTimerDxe.h 's/(DEFAULT_TIMER_TICK_DURATION +)100000/\1200000/'
+
 # CPUID is an exception and an exit here. These run it at each access to the APIC, to rule out a Pentium, and thrice at each
 # string of port accesses, to rule out SEV without encrypted registers.
 edit UefiCpuPkg/Library/BaseXApicX2ApicLib/BaseXApicX2ApicLib.c '/^LocalApicBaseAddressMsrSupported \(/,/^\{/s/^\{/{ return TRUE;/'
