@@ -44,13 +44,14 @@ impl StockL1 {
     /// The kernel arguments with which L1 accepts memory only when it first uses it, to go before the user's `append`.
     ///
     /// Linux crashes when it accepts memory next to RAM that was taken from it, and the firmware guards only the
-    /// pool's start. So a user who takes more gets all low RAM accepted at once.
+    /// pool's start. So a user who takes more gets all low RAM accepted at once. Until it has set its watermarks,
+    /// Linux accepts 4 MiB at every allocation of pages, and larger slabs make fewer of those.
     ///
     /// Linux touches all its bounce buffers at once, and by default they are 6% of RAM. Without `has_devices` only a job's
     /// ports use them, whose queues hold under 32 MiB.
     pub(crate) fn acceptance_arguments(append: &str, has_devices: bool) -> String {
         let takes_ram = ["mem=", "memmap="].iter().any(|name| append.contains(name));
-        let wanted = [(!takes_ram, "accept_memory=lazy"), (!has_devices, "swiotlb=16384")];
+        let wanted = [(!takes_ram, "accept_memory=lazy slab_min_order=3"), (!has_devices, "swiotlb=16384")];
         Vec::from_iter(wanted.into_iter().filter_map(|(is_wanted, argument)| is_wanted.then_some(argument)))
             .join(" ")
     }
@@ -91,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_user_who_takes_ram_away_gets_it_accepted_at_once() {
-        let is_lazy = |append| StockL1::acceptance_arguments(append, true) == "accept_memory=lazy";
+        let is_lazy = |append| StockL1::acceptance_arguments(append, true).contains("accept_memory=lazy");
         assert_eq!(["quiet", "memmap=2M%700M-1+0x4e53", "mem=1G"].map(is_lazy), [true, false, false]);
     }
 
