@@ -113,7 +113,9 @@ fn a_recipe_a_plan_and_a_confine_policy_take_every_spelling_of_a_number() {
 #[test]
 fn qemus_options_keep_qemus_meaning() {
     let parse = |line: &str| {
-        let line = format!("-bios a -machine memory-backend=ram -object sev-snp-guest,{line}");
+        let line = format!(
+            "-bios a -machine memory-backend=ram,memory-encryption=s -object sev-snp-guest,id=s,{line}"
+        );
         vm::drop_in::CommandLine::parse(&Vec::from_iter(line.split(' ').map(OsString::from)))
             .unwrap()
             .launch

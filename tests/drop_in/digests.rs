@@ -14,7 +14,10 @@ fn no_option_that_changes_the_digest_is_dropped() {
     fs::copy(judge.folder.path("tiny.fd"), judge.folder.path("share/other.fd")).unwrap();
     let (_, foreign) = signed(&terminating_image(Termination::GENERAL));
     let launch = |line: &str| {
-        let line = line.replace("SNP", &format!("-object sev-snp-guest,{foreign}"));
+        let line = line.replace(
+            "SNP",
+            &format!("-machine confidential-guest-support=s -object sev-snp-guest,id=s,{foreign}"),
+        );
         judge.nsvsm(&format!("qemu -display none -nodefaults {line}"))
     };
 

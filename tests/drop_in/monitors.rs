@@ -13,8 +13,8 @@ use std::mem::MaybeUninit;
 use std::net::{Shutdown, TcpListener};
 use std::os::fd::AsFd;
 
-const VM: &str =
-    "./nsvsm-qemu -display none -nodefaults -object sev-snp-guest,id=s -object igvm-cfg,id=i,file=image";
+const VM: &str = "./nsvsm-qemu -display none -nodefaults -machine confidential-guest-support=s,igvm-cfg=i \
+                  -object sev-snp-guest,id=s -object igvm-cfg,id=i,file=image";
 
 fn shell(folder: &Folder, script: &str) -> Finished {
     folder.run("timeout", &["-s", "KILL", "300", "sh", "-c", script])
@@ -174,8 +174,8 @@ fn the_variables_lie_below_the_code() {
     let ovmf = vm::Parts::open().unwrap().ovmf().unwrap();
     folder.write("code", &ovmf[1 << 20..]);
     folder.write("variables", [0x5a; 0x2000]);
-    let line =
-        "./nsvsm-qemu -S -display none -nodefaults -object sev-snp-guest -pflash code -pflash variables";
+    let line = "./nsvsm-qemu -S -display none -nodefaults -machine confidential-guest-support=s \
+         -object sev-snp-guest,id=s -pflash code -pflash variables";
     let script = format!("printf 'xp /2wx 0xffcffffc\\nquit\\n' | {line} -monitor stdio");
     shell(&folder, &script).exits(0).prints("0x5a5a5a5a 0x00000000");
 }

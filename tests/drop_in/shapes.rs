@@ -85,10 +85,12 @@ fn coconuts_boots_the_svsm_with_an_id_block_and_host_data() {
     let Some(guest) = Guest::new() else { return };
     let folder = &guest.judge.folder;
     let image = Parts::open().unwrap().svsm_image().unwrap();
-    folder.write("svsm.igvm", &image);
-    let (identity, properties) = signed(&image);
+    let (identity, _) = signed(&image);
+    let mut plan = igvm_images::Plan::from_igvm(&image).unwrap();
+    plan.id_block = Some(identity.to_igvm());
+    folder.write("svsm.igvm", plan.to_igvm().unwrap());
     let mut launcher = guest.launcher(include_str!("coconut.sh"));
-    launcher.env("GUEST", format!("{properties},host-data={}", STANDARD.encode([9; 32])));
+    launcher.env("GUEST", format!("host-data={}", STANDARD.encode([9; 32])));
     Finished::from(launcher.output().unwrap()).exits(0);
 
     let report = guest.report();
