@@ -93,6 +93,7 @@ struct nsvsm_claim {
 extern u64 nsvsm_pool_end;
 
 void nsvsm_pool_init(void);
+int nsvsm_pool_accept_free(void);
 int nsvsm_pool_claim_room(const struct nsvsm_room *room, struct nsvsm_claim **found, unsigned int most);
 struct nsvsm_claim *nsvsm_pool_claim(u64 start, u64 size);
 struct nsvsm_claim *nsvsm_pool_claim_anywhere(u64 size);

@@ -65,6 +65,17 @@ static bool is_free(u64 huge_page)
 	return in_pool(huge_page, SZ_2M) && !is_claimed(huge_page, SZ_2M);
 }
 
+/* For the self-test, which uses the pool without claiming it. */
+int nsvsm_pool_accept_free(void)
+{
+	guard(mutex)(&claims_lock);
+	for (u64 start = 0; start < LOW_LIMIT; start += SZ_2M)
+		if (is_free(start) && nsvsm_accept(start, SZ_2M))
+			return -ENOMEM;
+	return 0;
+}
+EXPORT_SYMBOL_GPL(nsvsm_pool_accept_free);
+
 /* Whole 2 MiB pages that nobody has claimed. None spans 4 GiB, since the devices lie just below. */
 struct gap {
 	u64 start, end;

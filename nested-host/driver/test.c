@@ -150,7 +150,7 @@ static int test_open(struct inode *inode, struct file *file)
 {
 	if (!capable(CAP_SYS_RAWIO))
 		return -EPERM;
-	return nsvsm_under_svsm() ? 0 : -ENODEV;
+	return nsvsm_under_svsm() ? nsvsm_pool_accept_free() : -ENODEV;
 }
 
 static const struct file_operations test_fops = {
