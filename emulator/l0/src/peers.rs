@@ -31,8 +31,10 @@ pub type Mail = [Letter; 4];
 struct Peer {
     /// Zero outside the guest. Inside, a number that no other run had, with the VMPL in bits 1:0.
     run: AtomicU64,
+    /// The same for a plane's VMSA, which stays loaded between runs.
+    loaded: AtomicU64,
     has_mail: AtomicBool,
-    /// One bit for each CPU that sleeps until `run` changes.
+    /// One bit for each CPU that sleeps until one of those changes.
     watchers: AtomicU32,
     mail: Mutex<Option<Mail>>,
     /// One bit for each plane that exists.
@@ -69,6 +71,7 @@ const SPINS: u32 = 5000;
 static PEERS: [Peer; MAX_CPUS] = [const {
     Peer {
         run: AtomicU64::new(0),
+        loaded: AtomicU64::new(0),
         has_mail: AtomicBool::new(false),
         watchers: AtomicU32::new(0),
         mail: Mutex::new(None),
@@ -105,6 +108,23 @@ pub fn flush(vmpls: [bool; 4]) {
     }
     for (peer, run) in PEERS[..count()].iter().zip(runs) {
         peer.wait_until(|| run == 0 || peer.run.load(SeqCst) != run);
+    }
+}
+
+/// `serial` is never 0, and new each time.
+pub fn set_loaded(index: usize, plane: Option<(u64, Vmpl)>) {
+    PEERS[index].loaded.store(plane.map_or(0, |(serial, vmpl)| serial << 2 | vmpl as u64), SeqCst);
+    PEERS[index].wake_watchers();
+}
+
+/// Waits until the CPU `index`, which has been told to, has left the VMSA of `plane`. The caller's own mail ends the
+/// wait, since that CPU may be waiting for it in turn.
+pub fn await_unload(index: usize, plane: Vmpl) {
+    let peer = &PEERS[index];
+    let loaded = peer.loaded.load(SeqCst);
+    if loaded != 0 && loaded % 4 == plane as u64 {
+        let own = topology::own_index();
+        peer.wait_until(|| peer.loaded.load(SeqCst) != loaded || has_mail(own));
     }
 }
 

@@ -162,3 +162,19 @@ fn a_first_vmsa_at_a_real_address_takes_up_that_page() {
     program.rmpadjust(address, Vmpl1, Permissions::READ, false).gives(RmpStatus::FAIL_INUSE.0);
     check(&guest.finishes_at(Vmpl0));
 }
+
+/// OVMF does this each time that it starts a vCPU again, and gives up on one whose VMSA is in use.
+#[test]
+fn a_destroyed_vcpus_vmsa_is_free_at_once() {
+    let mut guest = Guest::new();
+    let mut other = guest.add_vcpu();
+    other.raise(Flag(0));
+    other.spin().never_completes();
+    let first = &mut guest.programs[0];
+    first.await_flag(Flag(0));
+    let destroy = snp_abi::ghcb::ApRequest::DESTROY.exit_info(1, Vmpl0);
+    first.request(ExitCode::AP_CREATION, [destroy, other.vmsa], &[]);
+    first.rmpadjust(other.vmsa, Vmpl1, Permissions::empty(), false).gives(0u64);
+    guest.further.push(other);
+    check(&guest.finishes_at(Vmpl0));
+}

@@ -135,6 +135,10 @@ impl Server for Vcpu {
                 letter.wakes |= is_ready;
             }
         });
+        // As in KVM since its commit 309d28576f0a. OVMF makes the VMSA an ordinary page next, which fails while it runs.
+        if action == ApRequest::DESTROY && offered.is_ok() && target != self.index {
+            peers::await_unload(target, vmpl);
+        }
         Ok(offered.map(drop)?)
     }
 

@@ -86,6 +86,7 @@ impl Vcpu {
             }
             None => self.fail(format_args!("the plane of {vmpl} was woken, and has no VMSA")),
         };
+        peers::set_loaded(self.index, Some((self.runs + 1, vmpl)));
         let frame = vmsa.outer;
         self.plane().is_held = false;
         let found = self.vmcb.state.sev_features.0;
@@ -113,6 +114,7 @@ impl Vcpu {
         state.vintr_ctrl = (control.interrupt_state & 1) << SHADOW_BIT;
         physical::write(address_of(vmsa.page), &state.as_bytes()[..USED_BYTES]);
         self.guest.memory.write().leave_vmsa(vmsa);
+        peers::set_loaded(self.index, None);
     }
 
     /// Hardware writes this at every exit, and another vCPU may be watching.
