@@ -1,6 +1,6 @@
 //! What a command has found, as text for people or as JSON for programs. docs/reference/json.md has the formats.
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::{Serialize, Serializer};
 use snp_abi::Gpa;
 use std::fmt::{self, Display};
@@ -42,6 +42,11 @@ impl Format {
         if self.json { out.write_all(found.to_json()?.as_bytes()) } else { write!(out, "{found}") }?;
         out.flush()
     }
+}
+
+/// An option's value, as the user types it.
+pub fn value_name(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 /// An address, a policy or a register. In JSON it is a string, since many readers round a number of 64 bits.

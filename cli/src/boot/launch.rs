@@ -3,6 +3,7 @@
 use super::pipeline::{ResultFile, refused_launch};
 use super::profile::{HostName, Profile};
 use super::{Arguments, Firmware, open_parts, quote, stock_l1};
+use crate::document::value_name;
 use crate::failure::{Failure, OrBadInput, Outcome, bad_input, exit_with};
 use crate::files::{self, Log, Output, Relay, StateFile};
 use igvm_images::SecureBootKeys;
@@ -47,7 +48,7 @@ pub fn run(mut arguments: Arguments) -> Outcome {
         open_parts()?;
         result.clear()?;
     }
-    result.host = if arguments.hardware { "hardware".into() } else { arguments.host.name() };
+    result.host = if arguments.hardware { "hardware".into() } else { value_name(arguments.host) };
     result.emulated = !arguments.hardware;
 
     let mut remains = Remains::default();

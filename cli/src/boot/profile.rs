@@ -31,12 +31,6 @@ pub enum HostName {
     Plain,
 }
 
-impl HostName {
-    pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-    }
-}
-
 impl ValueEnum for HostName {
     fn value_variants<'a>() -> &'a [Self] {
         &[Self::Emulated(Profile::Standard), Self::Emulated(Profile::Nested), Self::Plain]

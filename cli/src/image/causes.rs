@@ -1,7 +1,7 @@
 //! What `--explain` finds, in words and as options.
 
 use super::launch::LaunchOptions;
-use clap::ValueEnum;
+use crate::document::value_name;
 use igvm_images::{Cause, Found, Launch, Loader, OvmfLaunch, VmmType, ZeroPages};
 use serde::Serialize;
 use snp_abi::vmsa::SevFeatures;
@@ -12,11 +12,6 @@ pub struct Finding {
     pub kind: &'static str,
     pub value: String,
     pub text: String,
-}
-
-/// An option's value, as the user types it.
-fn name(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 pub fn describe(cause: Cause) -> Finding {
@@ -56,11 +51,11 @@ pub fn describe(cause: Cause) -> Finding {
         }
         Cause::Loader(loader) => {
             let whose = if loader == Loader::Qemu { "QEMU's" } else { "the file's" };
-            ("load-order", name(loader), format!("the pages were measured in {whose} order"))
+            ("load-order", value_name(loader), format!("the pages were measured in {whose} order"))
         }
         Cause::ZeroPages(kind) => {
             let how = if kind == ZeroPages::Native { "with the type ZERO" } else { "as normal pages" };
-            ("zero-pages", name(kind), format!("the pages without data were measured {how}"))
+            ("zero-pages", value_name(kind), format!("the pages without data were measured {how}"))
         }
         Cause::ExtraVmsas(count) => {
             let text = format!(
@@ -85,7 +80,7 @@ pub fn options(found: &Found, given: &LaunchOptions) -> Option<Vec<String>> {
     let path = |path: &Path| path.display().to_string();
     let options = match found.launch? {
         Launch::Igvm(loader, zero_pages) => {
-            vec![("--loader", Some(name(loader))), ("--zero-pages", Some(name(zero_pages)))]
+            vec![("--loader", Some(value_name(loader))), ("--zero-pages", Some(value_name(zero_pages)))]
         }
         Launch::Ovmf(OvmfLaunch { vcpus, signature, guest_features, vmm, kernel }) => {
             let model = if signature.model_name().is_some() { "--vcpu-type" } else { "--vcpu-sig" };
