@@ -124,8 +124,6 @@ pub struct BootInfo {
     pub unix_seconds: u64,
     /// Bits of the GHCB's hypervisor features not to announce.
     pub withheld_features: u64,
-    /// Whether RAM may start with other than zeros. QEMU writes this.
-    pub ram_has_contents: u64,
     /// Whether the host has the `nested` profile.
     pub nested: u64,
     /// Whether to serve the requests of [`dishonest`].

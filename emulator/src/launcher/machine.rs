@@ -16,7 +16,6 @@ use snp_abi::{Gpa, HUGE_PAGE_SIZE};
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
-use std::mem::offset_of;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -76,8 +75,6 @@ pub struct Options {
 pub struct Machine {
     arguments: Vec<OsString>,
     dimm: PathBuf,
-    /// Where QEMU has the [`BootInfo`].
-    boot_info: u64,
     vcpus: u32,
 }
 
@@ -96,12 +93,7 @@ impl Launch<'_> {
         let info = self.boot_info(&mut dimm, &slots::identity(&ram))?;
         dimm.write(BOOT_INFO_OFFSET, info.as_bytes())?;
         let arguments = self.arguments(&rom_path, &dimm_path, info.dimm);
-        Ok(Machine {
-            arguments,
-            dimm: dimm_path,
-            boot_info: info.dimm.start + BOOT_INFO_OFFSET,
-            vcpus: self.vcpus,
-        })
+        Ok(Machine { arguments, dimm: dimm_path, vcpus: self.vcpus })
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -253,12 +245,6 @@ impl Machine {
     /// `further` arguments such as devices. Virtio devices need `disable-legacy=on,iommu_platform=on`, as on hardware.
     pub fn qemu_arguments(&self, further: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
         let mut arguments: Vec<_> = self.arguments.iter().cloned().chain(further).collect();
-        let fills_ram =
-            |word: &OsString| ["mem-path", "loader"].iter().any(|name| word.to_string_lossy().contains(name));
-        if arguments[self.arguments.len()..].iter().any(fills_ram) {
-            let flag = self.boot_info + offset_of!(BootInfo, ram_has_contents) as u64;
-            arguments.extend(["-device".into(), format!("loader,addr={flag:#x},data=1,data-len=1").into()]);
-        }
         let socket = stand_in::arguments(&arguments).filter(|_| self.vcpus > 1);
         arguments.extend(socket.into_iter().flatten().map(OsString::from));
         arguments

@@ -1,12 +1,13 @@
 //! Fresh large pages, whose garbage the emulator puts off.
 
 use crate::run::check;
-use conformance::layout::{INNER, shared};
+use conformance::layout::{FREE, INNER, shared};
 use conformance::{Guest, Program, header};
 use snp_abi::PageSize::{Size2M, Size4K};
 use snp_abi::Vmpl::Vmpl0;
-use snp_abi::ghcb::{ExitCode, PageOperation, PageStateEntry};
+use snp_abi::ghcb::{ExitCode, Field, PageOperation, PageStateEntry};
 use snp_abi::{Gpa, HUGE_PAGE_SIZE};
+use std::os::unix::fs::FileExt;
 use zerocopy::IntoBytes;
 
 const GARBAGE: u64 = 0xcccc_cccc_cccc_cccc;
@@ -70,4 +71,33 @@ fn a_fresh_page_holds_garbage_wherever_it_was_not_written() {
     program.step(&FILL, [0, WORDS, zeroed]);
     program.load(zeroed + 0x1000).gives(0u64);
     check(&guest.finishes_at(Vmpl0));
+}
+
+#[test]
+fn zeroing_a_fresh_page_erases_what_a_device_wrote_there() {
+    let mut guest = Guest::new();
+    let program = &mut guest.programs[0];
+    let targets = [INNER, INNER + 2 * SIZE - 8, INNER + 2 * SIZE + 0x1000];
+    for target in targets {
+        let page = target - target % SIZE;
+        let is_accepted_first = page == INNER;
+        if is_accepted_first {
+            accept(program, page);
+        }
+        // fw_cfg's signature, by DMA.
+        program.store(shared(FREE), (0xa_u64 << 32 | 4).swap_bytes());
+        program.store(shared(FREE + 8), target.swap_bytes());
+        let request = (FREE as u32).swap_bytes().into();
+        program.request(ExitCode::IOIO, [0x518 << 16 | 1 << 6, 0], &[(Field::Rax, request)]);
+        if !is_accepted_first {
+            accept(program, page);
+        }
+    }
+    for target in &targets[..2] {
+        program.step(&FILL, [0, WORDS, target - target % SIZE]);
+        program.load(*target).gives(0u64);
+    }
+    let mut untouched = [0; 4];
+    check(&guest.finishes_at(Vmpl0)).ram.read_exact_at(&mut untouched, targets[2]).unwrap();
+    assert_eq!(&untouched, b"QEMU");
 }

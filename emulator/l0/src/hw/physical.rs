@@ -1,7 +1,6 @@
 //! QEMU's physical address space outside L0's own memory: guest memory, launch data and device registers.
 
 use super::launcher::boot_info;
-use crate::blank;
 use core::arch::asm;
 use core::ops::Range;
 use emulator::abi::PHYSICAL_BITS;
@@ -13,7 +12,6 @@ fn checked(address: u64, length: usize) -> *mut u8 {
     let info = boot_info();
     let end = address + length as u64;
     assert!(end <= 1 << PHYSICAL_BITS && (end <= info.dimm.start || address >= info.heap.end()));
-    (address..end).step_by(HUGE_PAGE_SIZE).chain(end.checked_sub(1)).for_each(blank::touch);
     address as *mut u8
 }
 
@@ -69,6 +67,31 @@ pub fn fill_pages(address: u64, pages: u64, word: u64) {
             options(nostack),
         );
     }
+}
+
+/// Whether the 2 MiB at `address` are all zeros. Reading costs far less than writing, and the host need supply no page.
+pub fn is_zero_block(address: u64) -> bool {
+    let start = checked(address, HUGE_PAGE_SIZE);
+    let mut bits = 0u64;
+    // SAFETY: the loop reads the checked range, which is a multiple of its 1024 bytes.
+    unsafe {
+        asm!(
+            "2:",
+            ".set .Lwithin, 0",
+            ".rept 128",
+            "or {bits}, [{next} + .Lwithin]",
+            ".set .Lwithin, .Lwithin + 8",
+            ".endr",
+            "add {next}, 1024",
+            "cmp {next}, {end}",
+            "jb 2b",
+            next = inout(reg) start => _,
+            end = in(reg) start.wrapping_add(HUGE_PAGE_SIZE),
+            bits = inout(reg) bits,
+            options(nostack, readonly),
+        );
+    }
+    bits == 0
 }
 
 /// Sets bits of a byte that other CPUs may change too.

@@ -103,7 +103,6 @@ impl Memory {
                     rights - Permissions::WRITE,
                 );
             }
-            blank::touch(address);
             Leaf::new(address, rights)
         })
     }
@@ -158,10 +157,6 @@ impl Memory {
         }
         let owner = private.then_some(frame);
         let Some(page) = self.backing(frame) else { return Ok(()) };
-        if !private {
-            // A device may write it from now on.
-            blank::touch(address_of(page));
-        }
         if self.rmp.entry(page).map(|entry| entry.frame) == owner {
             return Ok(());
         }
@@ -175,7 +170,7 @@ impl Memory {
         self.rmp.update(page, size, owner)?;
         trace!("rmp: {frame} {size:?} is now {}", if private { "private" } else { "shared" });
         self.mirror(frame, size);
-        let can_wait = private && size == PageSize::Size2M && boot_info().ram_has_contents == 0;
+        let can_wait = private && size == PageSize::Size2M;
         if !(can_wait && blank::owe(address_of(page))) {
             physical::fill_pages(address_of(page), size.pages(), GARBAGE);
         }

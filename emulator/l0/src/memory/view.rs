@@ -2,7 +2,6 @@
 
 use super::npt::{Leaf, Tables};
 use super::{Binding, Memory, SpaceId};
-use crate::blank;
 use crate::place::{Place, address_of};
 use snp_abi::{Frame, PageSize, Permissions, Vmpl};
 
@@ -35,7 +34,6 @@ impl Memory {
             if let Some(Place { page, .. }) = self.locate(view, frame, PageSize::Size4K)
                 && self.rmp.check_shared(page).is_ok()
             {
-                blank::touch(address_of(page));
                 let leaf = Leaf::new(address_of(page), Permissions::READ | Permissions::WRITE);
                 self.tables(view).shared.set(frame, PageSize::Size4K, leaf);
             }
