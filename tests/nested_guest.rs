@@ -272,7 +272,8 @@ fn many_guests_run_at_once_and_cycles_leak_nothing() {
         for file in *.json; do echo $file=$(tr -d ' \n' <$file); done
         nsvsm guest stop $(guests | cut -d' ' -f1); echo stopped=$? $(guests | wc -l)
 
-        free() {{ sed -n 's/^MemAvailable: *\(.*\) kB/\1/p' /proc/meminfo; }}
+        # MemAvailable leaves out the free pages that each CPU keeps at hand, which drift by megabytes.
+        free() {{ awk '/^MemAvailable/ {{ k += $2 }} / count:/ {{ k += 4 * $2 }} END {{ print k }}' /proc/meminfo /proc/zoneinfo; }}
         cycle=0 before=$(free)
         while [ $cycle -lt {cycles} ] && nsvsm guest run g$((cycle % 64)).igvm --nonce {exit}; do
             cycle=$((cycle + 1))
@@ -292,7 +293,7 @@ fn many_guests_run_at_once_and_cycles_leak_nothing() {
     // Linux's caches move this by a little. A context page lost in each of 1,000 cycles would be 8,000.
     let lost: i64 = run.value("lost-kib").parse().unwrap();
     println!("L1's available memory fell by {lost} KiB in {cycles} cycles");
-    assert!(lost < 4000);
+    assert!(lost < 2000);
     // The driver's one user is the test module.
     assert_eq!([run.value("residue"), run.value("driver")], ["0", "0 1 0"]);
 
