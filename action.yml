@@ -54,7 +54,7 @@ runs:
         INPUT_PACKAGE: ${{ inputs.package }}
         INPUT_SHA256: ${{ inputs.sha256 }}
     - if: steps.install.outputs.key != ''
-      uses: actions/cache@v4
+      uses: actions/cache@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
       with:
         key: ${{ steps.install.outputs.key }}
         path: |
