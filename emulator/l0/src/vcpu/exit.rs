@@ -51,15 +51,16 @@ impl Vcpu {
         self.status.rip = self.vmcb.state.rip;
     }
 
-    /// Makes up the exit of the next instruction, if that is a VMGEXIT or a read of the GHCB MSR. A real exit
-    /// costs far more, since QEMU empties its caches on the way in and out.
+    /// Makes up the exit of the next instruction, if that is a VMGEXIT, a read of the GHCB MSR or a TLBSYNC. A real
+    /// exit costs far more, since QEMU empties its caches on the way in and out.
     pub(super) fn foresee_exit(&mut self) -> bool {
         let state = &self.vmcb.state;
         let has_event = self.vmcb.control.event != 0;
         let steps = state.rflags & RFlags::TRAP_FLAG.bits() != 0;
         // Looking into the next page could raise a fault that the guest would never have had.
         let is_within_page = state.rip as usize % PAGE_SIZE <= PAGE_SIZE - 4;
-        if state.rcx as u32 != MSR_GHCB
+        let names_ghcb = state.rcx as u32 == MSR_GHCB;
+        if !(names_ghcb || self.flush_pending)
             || state.cpl != 0
             || !self.is_64_bit()
             || has_event
@@ -70,7 +71,8 @@ impl Vcpu {
         }
         let code = match self.fetch() {
             Ok([0xf2 | 0xf3, 0x0f, 0x01, 0xd9]) => ExitCode::VMMCALL,
-            Ok([0x0f, 0x32, ..]) => ExitCode::MSR,
+            Ok([0x0f, 0x32, ..]) if names_ghcb => ExitCode::MSR,
+            Ok([0x0f, 0x01, 0xff, _]) => exit::UNDEFINED_OPCODE,
             _ => return false,
         };
         self.vmcb.control.exit_code = code.0;

@@ -52,6 +52,7 @@ impl Vcpu {
     /// Other CPUs may keep their translations until the TLBSYNC, so here they do.
     fn invlpgb(&mut self) -> Result<(), Trap> {
         self.flush_pending = true;
+        self.amid_request = true;
         Ok(())
     }
 

@@ -55,7 +55,7 @@ pub struct Vcpu {
     block: RunBlock,
     /// An INVLPGB has not had its TLBSYNC yet.
     flush_pending: bool,
-    /// The last instruction wrote the GHCB MSR, or may have been a VMGEXIT.
+    /// The last instruction wrote the GHCB MSR, was an INVLPGB, or may have been a VMGEXIT.
     amid_request: bool,
     runs: u64,
     dice: faults::Dice,
