@@ -10,7 +10,8 @@ use std::thread;
 const SERIES: &str = "6.12";
 
 /// `sev-guest` needs AES-GCM without depending on its modules. Dependencies are added.
-const MODULES: [&str; 5] = ["gcm", "ghash-generic", "sev-guest", "virtio_blk", "tun"];
+const MODULES: [&str; 5] = ["gcm", "ghash-generic", REPORT_MODULE, "virtio_blk", "tun"];
+const REPORT_MODULE: &str = "sev-guest";
 
 /// Those of a nested Linux guest.
 const GUEST_MODULES: [&str; 7] = [
@@ -91,9 +92,12 @@ impl Debian {
         self.folder.join("busybox")
     }
 
-    /// The names of the modules, one a line, each after those that it depends on.
-    pub fn load_order(&self) -> Result<String> {
-        Ok(fs::read_to_string(self.folder.join("modules"))?)
+    /// Two lists of names that two CPUs can load at once, with each module after those that it needs.
+    pub fn load_order(&self) -> Result<[String; 2]> {
+        let names = fs::read_to_string(self.folder.join("modules"))?.replace('\n', " ");
+        let (first, rest) =
+            names.split_once(REPORT_MODULE).context("the kernel has no driver for reports")?;
+        Ok([format!("{first}{REPORT_MODULE}"), rest.to_owned()])
     }
 
     /// The modules of a set, by its folder, each after those that it depends on.

@@ -16,9 +16,10 @@ mount -t sysfs sys /sys
 
 load_modules() {
     # sev-guest does not load without SEV-SNP, which is no error here.
-    while read -r module; do
-        insmod "/lib/modules/$module.ko"
+    while read -r chain; do
+        for module in $chain; do insmod "/lib/modules/$module.ko"; done &
     done </etc/modules
+    wait
     mount -t configfs config /sys/kernel/config
 
     # Under Secure Boot the kernel refuses our unsigned modules, so none can tell, and there are only the variables.

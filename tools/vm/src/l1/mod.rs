@@ -139,7 +139,8 @@ impl StockL1 {
         archive.add_nsvsm(&self.nsvsm)?;
         archive.add(&format!("{PACKAGED}/elf/proxy-kernel"), &self.proxy_kernel)?;
         archive.add(&format!("{PACKAGED}/elf/linux-loader"), &self.linux_loader)?;
-        archive.add("etc/modules", format!("{}\n{DRIVER}\n", self.debian.load_order()?).as_bytes())?;
+        let [reports, devices] = self.debian.load_order()?;
+        archive.add("etc/modules", format!("{reports}\n{devices} {DRIVER}\n").as_bytes())?;
         let modules = [
             modules_in(&self.debian.folder)?,
             self.debian.modules_of("variables")?,
