@@ -262,6 +262,9 @@ fn many_guests_run_at_once_and_cycles_leak_nothing() {
     let exit = nonce(Action::Exit, 0);
     let script = format!(
         r#"
+        # sev-guest's mapping names freed code as its caller, and so can bear a name of the driver that was loaded there.
+        mappings() {{ grep -c nsvsm /proc/vmallocinfo; }}
+        at_first=$(mappings)
         for image in *.igvm; do
             name=${{image%.igvm}}
             nsvsm guest run $image --nonce {mark} --evidence $name.json >$name.txt 2>&1 &
@@ -281,7 +284,7 @@ fn many_guests_run_at_once_and_cycles_leak_nothing() {
         echo lost-kib=$((before - $(free)))
         echo cycles=$cycle $(nsvsm guest status | sed -n 's/^Guests  *//p')
         echo residue=$(peek {pool} $((128 << 20)) | cmp -n $((128 << 20)) - /dev/zero; echo $?)
-        echo driver=$(grep -c nsvsm /proc/vmallocinfo) $(cat /sys/module/nested_svsm/refcnt) $(dmesg | grep -c leaking)
+        echo driver=$(($(mappings) - at_first)) $(cat /sys/module/nested_svsm/refcnt) $(dmesg | grep -c leaking)
         "#,
         pool = POOL.start,
     );
