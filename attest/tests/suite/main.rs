@@ -12,7 +12,6 @@ mod judges;
 #[cfg(feature = "fetch")]
 mod kds;
 mod keyed;
-mod mutants;
 mod peers;
 mod platform;
 mod policy;

@@ -16,6 +16,8 @@ mod process;
 mod source;
 mod store;
 mod tar;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod verity;
 

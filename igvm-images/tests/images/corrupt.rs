@@ -53,35 +53,31 @@ fn a_file_may_ask_for_256_parameters() {
     assert_eq!(error(&samples::with_parameters(257)), Error::TooManyParameters);
 }
 
+/// Each input gets a right checksum, or hardly any would come far.
 #[test]
-fn headers_with_a_right_checksum_and_wrong_contents_never_panic() {
-    let mut random = ChaCha8Rng::seed_from_u64(1);
-    let file = generated(2);
-    let signer = Signer::new(SigningKey::random(&mut random));
-    let mut read = 0;
-    let mut refused = 0;
-    for round in 0..3000 {
-        let damaged = edited(&file, |bytes| {
-            let offset = 8 + random.next_u32() as usize % (headers_end(&file) - 8);
-            bytes[offset] = [0, 0xff, 0x80, random.next_u32() as u8][round % 4];
-        });
-        let info = FileInfo::read(&damaged);
-        let Ok(mut plan) = Plan::from_igvm(&damaged) else {
-            refused += 1;
-            continue;
-        };
-        read += 1;
-        assert!(info.is_ok() && !plan.kvm_problems().is_empty());
-        assert!(!Launches::read(&damaged, ZeroPages::Normal).unwrap().qemu_problems().is_empty());
-        if round % 25 == 0
-            && plan.pages.len() < 1000
-            && let Ok(signed) = signer.sign(&damaged)
-        {
-            assert_eq!(Plan::from_igvm(&signed).unwrap().pages, plan.pages, "round {round}");
+fn fuzz_igvm() {
+    let signer = Signer::new(SigningKey::random(&mut ChaCha8Rng::seed_from_u64(1)));
+    let small = samples::with_parameters(3);
+    let seeds = [generated(2), signer.sign(&small).unwrap(), small];
+    fuzzing::files(&seeds, |input| {
+        let has_headers = input.len() >= 24 && (24..=input.len()).contains(&headers_end(input));
+        let file = if has_headers { edited(input, |_| ()) } else { input.into() };
+        let info = FileInfo::read(&file);
+        let Ok(mut plan) = Plan::from_igvm(&file) else { return false };
+        assert!(info.is_ok());
+        // A few bytes can ask for gigabytes of zeros, which take seconds to measure.
+        if plan.pages.len() < 1000 {
+            let launches = Launches::read(&file, ZeroPages::Normal).unwrap();
+            let _ = (plan.kvm_problems(), launches.qemu_problems());
+            if input.len() % 16 == 0
+                && let Ok(signed) = signer.sign(&file)
+            {
+                assert_eq!(Plan::from_igvm(&signed).unwrap().pages, plan.pages);
+            }
         }
         let _ = plan.fill_parameters(1, &[]);
-    }
-    assert!(read > 300 && refused > 300, "{read} read, {refused} refused");
+        true
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The broker over real TLS on loopback, with a test chip's evidence.
 
+mod fuzz;
 mod guest;
 mod hostile;
 mod judges;

@@ -1,7 +1,7 @@
-//! The bodies of the fuzz targets, and their seeds. `fuzz/run` drives them with libFuzzer, and `mutants`
-//! with blind mutations.
+//! The fuzz targets of the verifier.
 //!
-//! A body panics if a parser does, if a message could harm a terminal, or if a forgery is accepted.
+//! A body returns whether its input was read and verified. It panics if a parser does, if a message could harm a terminal, or if a
+//! forgery is accepted.
 
 pub mod corim;
 pub mod peers;
@@ -11,21 +11,30 @@ use nsvsm_attest::{Evidence, InputError, Policy, Tpm, Unverified, Verified, Veri
 use seeds::{COMMAND_LINE, INITRD, KERNEL, STATEMENTS, WORLD};
 use std::fmt::Display;
 
-pub struct Target {
-    pub name: &'static str,
-    /// Returns whether the input was read and verified.
-    pub run: fn(&[u8]) -> bool,
-    /// Inputs for which `run` returns `true`.
-    pub seeds: fn() -> Vec<Vec<u8>>,
+#[test]
+fn fuzz_report() {
+    fuzzing::files(&seeds::reports(), report);
 }
 
-pub const TARGETS: [Target; 5] = [
-    Target { name: "report", run: report, seeds: seeds::reports },
-    Target { name: "certificates", run: certificates, seeds: seeds::certificates },
-    Target { name: "evidence", run: evidence, seeds: seeds::evidence },
-    Target { name: "policy", run: policy, seeds: seeds::policies },
-    Target { name: "log", run: log, seeds: seeds::logs },
-];
+#[test]
+fn fuzz_certificates() {
+    fuzzing::files(&seeds::certificates(), certificates);
+}
+
+#[test]
+fn fuzz_evidence() {
+    fuzzing::files(&seeds::evidence(), evidence);
+}
+
+#[test]
+fn fuzz_policy() {
+    fuzzing::files(&seeds::policies(), policy);
+}
+
+#[test]
+fn fuzz_log() {
+    fuzzing::files(&seeds::logs(), log);
+}
 
 fn any_guest() -> Policy {
     Policy::default().any_measurement().any_challenge()

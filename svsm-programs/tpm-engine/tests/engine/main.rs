@@ -5,8 +5,6 @@ mod sys;
 mod tpm;
 
 use libc::{SIGILL, SIGSEGV};
-use rand_chacha::ChaCha8Rng;
-use rand_core::{RngCore, SeedableRng};
 use sha2::{Digest, Sha256};
 use snp_abi::program::{BASE, MAX_STATE, Operation};
 use snp_abi::tpm::{EndorsementManifest, MAX_COMMAND, QUOTING_KEY};
@@ -191,10 +189,17 @@ fn every_curve_and_size_of_key_fits_the_heap_and_the_stack() {
 }
 
 #[test]
-fn random_commands_get_answers() {
-    let mut random = ChaCha8Rng::seed_from_u64(1);
-    let mut below = |limit: usize| random.next_u32() as usize % limit;
-    let mut tpm = Tpm::boot(&[]);
+fn fuzz_tpm() {
+    let mut first = Tpm::boot(&[]);
+    assert!(
+        first.send(&[]).is_err() && first.send(&command(SELF_TEST, &[], None, &[0; MAX_COMMAND])).is_err()
+    );
+    fuzzing::scripts(100, 300, |choices| send_commands(Tpm::boot(&first.state), choices));
+}
+
+/// Each must get an answer, and the state must open afterwards.
+fn send_commands(mut tpm: Tpm, choices: &fuzzing::Choices<'_>) -> u64 {
+    let below = |limit| choices.index(limit);
     let (key, _) = tpm.create_primary(OWNER, &QUOTING_KEY);
     let handles = [OWNER, NULL, ENDORSEMENT, PLATFORM, INDEX, key, 0, 0x0200_0000];
     let valid = [
@@ -205,16 +210,16 @@ fn random_commands_get_answers() {
         command(QUOTE, &[key], Some(b""), &[0, 0, 0, 0x10, 0, 0, 0, 1, 0, 0x0b, 3, 1, 0, 0]),
         command(GET_CAPABILITY, &[], None, &[0, 0, 0, 6, 0, 0, 1, 0, 0, 0, 0, 9]),
     ];
-    assert!(tpm.send(&[]).is_err() && tpm.send(&command(SELF_TEST, &[], None, &[0; MAX_COMMAND])).is_err());
     let mut successes = 0;
-    for _ in 0..10_000 {
+    while !choices.is_spent() {
         let mut bytes = if below(4) == 0 {
             valid[below(valid.len())].clone()
         } else {
             let handles = Vec::from_iter((0..below(3)).map(|_| handles[below(handles.len())]));
-            let longest = [4, 16, MAX_COMMAND - 64][below(3)];
-            let parameters =
-                Vec::from_iter((0..below(longest)).map(|_| [0, 0, 1, below(256) as u8][below(4)]));
+            let mut parameters =
+                Vec::from_iter((0..below(16)).map(|_| choices.pick(&[0, 0, 1, choices.byte()])));
+            parameters
+                .resize(choices.pick(&[parameters.len(), parameters.len(), below(MAX_COMMAND - 64)]), 0);
             command(0x11f + below(0x80) as u32, &handles, [None, Some(&b""[..])][below(2)], &parameters)
         };
         for _ in 0..below(3) {
@@ -223,10 +228,10 @@ fn random_commands_get_answers() {
         }
         let response = tpm.send(&bytes);
         assert_ne!(response, Err(TPM_RC_FAILURE), "{bytes:02x?}");
-        successes += usize::from(response.is_ok());
+        successes += u64::from(response.is_ok());
     }
-    assert!(successes > 300, "only {successes} commands were valid");
     Tpm::boot(&tpm.state);
+    successes
 }
 
 #[test]

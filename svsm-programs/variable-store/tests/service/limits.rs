@@ -1,8 +1,6 @@
 //! Full stores and malformed requests.
 
 use crate::client::*;
-use rand_chacha::ChaCha8Rng;
-use rand_core::{RngCore, SeedableRng};
 use uefi::Status;
 
 #[test]
@@ -41,7 +39,7 @@ fn the_longest_names_fill_a_state_that_opens() {
 }
 
 #[test]
-fn malformed_requests_leave_a_store_that_works() {
+fn fuzz_variables() {
     let id = (SHIM, "A");
     let lists = update(&[list(X509, &[b"one"]), list(SHA384, &[&[1; 48], &[2; 48]])].concat());
     let samples = [
@@ -58,11 +56,10 @@ fn malformed_requests_leave_a_store_that_works() {
         policy_call(2, &[0]),
         policy_call(3, &policy((SHIM, "C#"), 1, id)),
     ];
-    let mut random = ChaCha8Rng::seed_from_u64(1);
-    let mut below = |bound: usize| random.next_u32() as usize % bound;
-    for _ in 0..100 {
+    fuzzing::scripts(400, 400, |choices| {
+        let below = |bound| choices.index(bound);
         let mut vm = Vm::new();
-        for _ in 0..1000 {
+        while !choices.is_spent() {
             let mut request = samples[below(samples.len())].clone();
             for _ in 0..below(4) {
                 let extreme =
@@ -80,10 +77,10 @@ fn malformed_requests_leave_a_store_that_works() {
             }
             vm.send(&request);
         }
-        assert!(vm.stores > 0);
         assert_eq!(vm.get((GLOBAL, "SecureBoot")).unwrap(), [0]);
         let mut next = vm.reboot();
         assert_eq!(next.state, vm.state);
         assert_eq!(next.get((DATABASES, "db")), vm.get((DATABASES, "db")));
-    }
+        vm.stores as u64
+    });
 }
