@@ -143,6 +143,20 @@ fn a_child_that_did_not_bind_its_parents_key_is_refused() {
 }
 
 #[test]
+fn a_keyed_leaf_must_answer_the_challenge_itself() {
+    // The anchor is fresh, and the guest's report is an old one, which binds the same SVSM.
+    let old = AttestationReport { report_data: bind_parent(BOOT.public_key(), &[9; 64]), ..child() };
+    let own = Evidence::report(&CHIP.sign(&old), CHIP.certificates());
+    let replayed = anchor().with_keyed_guest(&own.links()[0], &BOOT.endorse(&old), &[9; 64]);
+    assert_eq!(verdict(&replayed), [ReportData]);
+
+    let levels = [Expected::new(LinkKind::Anchor, SVSM), Expected::new(LinkKind::KeyedGuest, GUEST)];
+    let any = Policy::parse(Policy::write(&levels, None).as_bytes()).unwrap();
+    let asked = |data| failed(verifier().verify(&replayed, &any.clone().expect_report_data(data)));
+    assert_eq!((asked([9; 64]), asked(NONCE)), (vec![], vec![ReportData]));
+}
+
+#[test]
 fn a_vmpl_guest_that_poses_as_an_svsm_is_refused() {
     // It can get a report over any data, but only under the SVSM's key and never at VMPL0.
     let posing = three_links(binding(), |report| BOOT.sign(&AttestationReport { vmpl: 2, ..report }));
