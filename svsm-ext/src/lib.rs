@@ -47,6 +47,8 @@ mod platform;
 mod protocol;
 mod seats;
 mod serve;
+#[cfg(feature = "snapshot")]
+mod snapshot;
 mod state;
 mod vcpu;
 mod window;
@@ -56,4 +58,6 @@ pub use platform::{
     Fault, MAX_CERTIFICATES, NestedSnp, Platform, Programs, Request, RmpError, Service, Unavailable,
 };
 pub use serve::Next;
+#[cfg(feature = "snapshot")]
+pub use snapshot::Snapshot;
 pub use state::Svsm;

@@ -17,7 +17,7 @@ const PATIENCE: u32 = 1024;
 pub const RETIRED: SvsmStatus = SvsmStatus::PROTOCOL_ERROR;
 
 /// The numbers are those of the first page still to do.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Access {
     Granting(u64),
     Open,
@@ -25,12 +25,14 @@ enum Access {
 }
 
 /// The one guest whose pages may be open to a VMPL.
+#[derive(Clone, Hash)]
 struct Resident {
     context: Frame,
     window: Window,
     access: Access,
 }
 
+#[derive(Clone, Hash)]
 pub struct SpareVmpl {
     vmpl: Vmpl,
     guests: u32,
@@ -179,6 +181,7 @@ impl SpareVmpl {
     }
 }
 
+#[derive(Clone, Hash)]
 pub struct SpareVmpls {
     vmpls: Vec<SpareVmpl>,
     /// The number of contexts, with a VMPL or not.
@@ -188,6 +191,12 @@ pub struct SpareVmpls {
 impl SpareVmpls {
     pub const fn new(vmpls: Vec<SpareVmpl>) -> Self {
         Self { vmpls, guests: 0 }
+    }
+
+    #[cfg(feature = "snapshot")]
+    pub fn without_refusals(mut self) -> Self {
+        self.vmpls.iter_mut().for_each(|spare| spare.refusals = 0);
+        self
     }
 
     pub const fn guests(&self) -> u32 {

@@ -4,13 +4,14 @@ use alloc::vec::Vec;
 use snp_abi::Frame;
 use snp_abi::svsm::SvsmStatus;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Binding {
     pub context: Frame,
     /// The host has had a VMSA of this guest for this CPU.
     pub has_plane: bool,
 }
 
+#[derive(Clone, Hash)]
 pub struct Seat {
     apic_id: u32,
     /// The host has had a VMSA of L1's for this CPU. KVM ends the VM at a Run VMPL to a plane that never had one.
@@ -28,6 +29,7 @@ impl Seat {
     }
 }
 
+#[derive(Clone, Hash)]
 pub struct Seats(pub Vec<Seat>);
 
 impl Seats {

@@ -26,7 +26,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 pub struct Svsm {
     pub(crate) settings: Settings,
     pub(crate) chip: Chip,
-    shared: SpinMutex<Shared>,
+    pub(crate) shared: SpinMutex<Shared>,
     /// It may be taken under the other lock, and never the other way round.
     pub(crate) seats: SpinMutex<Seats>,
 }
@@ -39,10 +39,10 @@ pub struct Settings {
     pub memory: Range<Gpa>,
 }
 
-struct Shared {
-    table: Table,
-    l1_vcpus: Vec<Vcpu>,
-    vmpls: SpareVmpls,
+pub struct Shared {
+    pub table: Table,
+    pub l1_vcpus: Vec<Vcpu>,
+    pub vmpls: SpareVmpls,
     /// The working copy of the one context that the lock's holder has loaded.
     context: Box<Guest>,
 }

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 const CR0_PROTECTED_MODE: u64 = 1;
 const RFLAGS_TRAP: u64 = 1 << 8;
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct VcpuFlags(u32);
 
@@ -35,7 +35,7 @@ bitflags::bitflags! {
 }
 
 /// One slot of a vCPU table. A free slot is all zeros: no VMSA lies on a 2 MiB boundary.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Vcpu {
     pub vmsa: Gpa,

@@ -2,10 +2,10 @@
 
 use snp_abi::nested::{MAX_WINDOW_RANGES, WindowRange};
 use snp_abi::{Frame, Gpa};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{ByteEq, ByteHash, FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Ranges in the form of a memory map page: ascending, with gaps between them, and zeros after the last.
-#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, ByteEq, ByteHash, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct Window([WindowRange; MAX_WINDOW_RANGES]);
 

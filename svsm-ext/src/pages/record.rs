@@ -37,7 +37,7 @@ pub enum State {
 }
 
 /// A [`State`], and for a page of a window its [`PageAccess`] and whether L1 gave it up invalid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct Record(u8);
 

@@ -20,17 +20,20 @@ const MAX_SPARE: usize = 1024;
 
 type Leaf = [Record; CHUNK_PAGES as usize];
 
+#[derive(Clone, Hash)]
 enum Chunk {
     Uniform(Record),
     Heap(Box<Leaf>),
     Deposited(Frame),
 }
 
+#[derive(Clone, Hash)]
 struct Region {
     first_chunk: u64,
     chunks: Vec<Chunk>,
 }
 
+#[derive(Clone, Hash)]
 pub struct Table {
     /// Ascending.
     regions: Vec<Region>,
