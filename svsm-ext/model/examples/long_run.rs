@@ -1,17 +1,13 @@
-//! The long form of the model's tests: `long_run STEPS DEPTH [FIRST_SEED]`.
+//! One process of `scripts/soak-model`: `long_run STEPS FIRST_SEED`.
 
 use std::process::ExitCode;
-use svsm_model::{explore, search};
+use svsm_model::explore;
 
 fn main() -> ExitCode {
     let arguments: Result<Vec<u64>, _> = std::env::args().skip(1).map(|argument| argument.parse()).collect();
-    let (steps, depth, first) = match arguments.as_deref() {
-        Ok(&[steps, depth @ ..=8]) => (steps, depth, 0),
-        Ok(&[steps, depth @ ..=8, first]) => (steps, depth, first),
-        _ => {
-            eprintln!("usage: long_run STEPS DEPTH [FIRST_SEED], with a depth of at most 8");
-            return ExitCode::from(2);
-        }
+    let Ok(&[steps, first]) = arguments.as_deref() else {
+        eprintln!("usage: long_run STEPS FIRST_SEED");
+        return ExitCode::from(2);
     };
     let mut tally = explore::Tally::default();
     let mut seed = first;
@@ -24,7 +20,7 @@ fn main() -> ExitCode {
         }
         seed = seed.wrapping_add(1);
     }
-    println!("seeds {first}..{seed} passed: {tally:#?}");
-    println!("all {} sequences of {depth} moves passed", search::every_sequence(depth as u32));
+    let kinds = std::mem::take(&mut tally.successes).len();
+    println!("seeds {first}..{seed} passed, with {kinds} kinds of call: {tally:?}");
     ExitCode::SUCCESS
 }

@@ -6,7 +6,7 @@ use snp_abi::svsm::{CORE_PROTOCOL, CoreCall, PvalidateEntry, PvalidateHeader, Sv
 use zerocopy::IntoBytes;
 
 /// Before a call or after it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the CPU's own names")]
 pub struct Registers {
     pub rax: u64,

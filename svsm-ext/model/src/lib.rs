@@ -3,25 +3,29 @@
 //! [`Hardware`] is the RMP, a nested page table that the host may change at will, and a TLB that forgets
 //! nothing until it is flushed. [`Vm`] boots the SVSM on it, and [`L1`] and [`GuestCpu`] make calls. The
 //! referee knows who owns what from the calls alone, never from the SVSM's records, and panics as soon as
-//! an instruction lets one party reach another's memory. [`explore`] and [`search`] drive all of them.
+//! an instruction lets one party reach another's memory. [`explore`], [`search`] and [`states`] drive all of them.
 
 #![deny(missing_docs)]
 
 mod call;
 mod channel;
-mod choices;
 mod dedication;
 pub mod explore;
 mod guest;
 mod hardware;
+mod keyed;
+mod rules;
 pub mod search;
 mod signing;
+pub mod states;
 mod vm;
 
 pub use call::{Refusal, Registers};
 pub use channel::Channel;
 pub use guest::Guest;
-pub use hardware::{Hardware, Party};
+pub use hardware::{Answer, Hardware, Party};
+pub use keyed::KeyedGuest;
+pub use rules::Rule;
 pub use signing::Signing;
 pub use vm::*;
 

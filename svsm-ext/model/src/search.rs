@@ -1,63 +1,12 @@
-//! Exhaustive searches of a small machine: two guests that share one VMPL.
+//! Interferes once with each operation in the life of two guests that share one VMPL.
 
 use crate::{Event, Guest, L1, Options, Party, Vm, address};
-use snp_abi::nested::NestedCall;
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{PageSize, Permissions, Vmpl};
 use std::cell::Cell;
 
 fn boot(huge_pages: u64) -> Vm {
     Vm::boot(Options { huge_pages, cpus: 1, guest_vmpls: &[Vmpl::Vmpl2], ..Options::default() })
-}
-
-/// The first guest's data page, which every move is about.
-const PAGE: u64 = 44;
-
-/// A page that L1 has not validated.
-const ELSEWHERE: u64 = Vm::VALID;
-
-type Move = fn(L1<'_>, &Guest, &Guest);
-
-/// A refusal is as good an outcome as any, so results are dropped.
-const MOVES: [Move; 13] = [
-    |l1, first, _| _ = first.vcpu_call(l1, NestedCall::ACQUIRE_VCPU, Guest::VMSA),
-    |l1, first, _| _ = first.work(l1),
-    |l1, _, second| _ = second.work(l1),
-    |l1, first, _| _ = first.pvalidate(l1, PAGE, PageSize::Size4K, false),
-    |l1, first, _| _ = first.pvalidate(l1, PAGE, PageSize::Size4K, true),
-    |l1, first, _| _ = first.run(l1, |_| l1.vm.hardware().hide(first.page(Guest::VMSA))),
-    |l1, first, _| _ = first.decommission(l1),
-    |l1, _, _| _ = l1.take(PAGE..PAGE + 1),
-    |l1, _, _| {
-        _ = l1
-            .pvalidate(PAGE, PageSize::Size4K, false)
-            .and_then(|()| l1.pvalidate(PAGE, PageSize::Size4K, true))
-    },
-    |l1, _, _| {
-        l1.vm.hardware().alias(ELSEWHERE, PAGE);
-        _ = l1.pvalidate(ELSEWHERE, PageSize::Size4K, true);
-    },
-    |l1, _, _| l1.vm.hardware().hide(PAGE),
-    |l1, _, _| l1.vm.hardware().replay(PAGE),
-    |l1, _, _| l1.vm.hardware().corrupt(PAGE),
-];
-
-/// Plays every sequence of `depth` moves, and returns how many there were.
-pub fn every_sequence(depth: u32) -> usize {
-    let sequences = MOVES.len().pow(depth);
-    for sequence in 0..sequences {
-        let vm = boot(0);
-        let first = Guest::new(0);
-        let second = Guest::new(1);
-        let l1 = vm.cpu(0);
-        assert_eq!(first.page(Guest::DATA), PAGE);
-        first.launch(l1).and(second.launch(l1)).and(first.work(l1)).unwrap();
-        for position in 0..depth {
-            MOVES[sequence / MOVES.len().pow(position) % MOVES.len()](l1, &first, &second);
-            vm.hardware().check();
-        }
-    }
-    sequences
 }
 
 /// Two launches, validation both ways, parking both ways, a teardown, and a launch in the same pages.

@@ -14,8 +14,16 @@ fn rust_in(path: &Path) -> String {
 #[test]
 fn every_threat_names_tests_that_exist() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let folders =
-        ["svsm-ext/tests", "svsm/tests", "tests", "attest", "igvm-images/tests", "container", "guests"];
+    let folders = [
+        "svsm-ext/tests",
+        "svsm/tests",
+        "tests",
+        "attest",
+        "igvm-images/tests",
+        "container",
+        "guests",
+        "nested-host",
+    ];
     let source = folders.map(|folder| rust_in(&root.join("..").join(folder))).concat();
     let source = source.replace("\n    fn ", "\nfn ");
     let page = fs::read_to_string(root.join("../docs/internals/threat-model.md")).unwrap();

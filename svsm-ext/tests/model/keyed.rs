@@ -51,9 +51,9 @@ fn busy_guest(vm: &Vm) {
     vm.cpu(0).validate(WINDOW).unwrap();
     launch(vm.cpu(0), CONTEXT, WINDOW);
     let mut hardware = vm.hardware();
-    hardware.assign_to_keyed(0, 512, RmpEntry::guest(1, Gpa(0), PageSize::Size2M));
-    hardware.assign_to_keyed(0, 1030, RmpEntry::guest(1, Gpa(0x20_0000), PageSize::Size4K));
-    hardware.assign_to_keyed(0, 1100, RmpEntry::pre_guest(1, Gpa(0x20_1000), PageSize::Size4K));
+    assert!(hardware.assign_to_keyed(0, 512, RmpEntry::guest(1, Gpa(0), PageSize::Size2M)));
+    assert!(hardware.assign_to_keyed(0, 1030, RmpEntry::guest(1, Gpa(0x20_0000), PageSize::Size4K)));
+    assert!(hardware.assign_to_keyed(0, 1100, RmpEntry::pre_guest(1, Gpa(0x20_1000), PageSize::Size4K)));
 }
 
 fn assert_zeroed(l1: L1<'_>, pages: Range<u64>) {
@@ -83,7 +83,7 @@ fn pages_given_invalid_return_invalid_and_are_zeroed_when_validated() {
     let vm = machine();
     let l1 = vm.cpu(0);
     launch(l1, CONTEXT, 200..204);
-    vm.hardware().assign_to_keyed(0, 200, RmpEntry::guest(1, Gpa(0), PageSize::Size4K));
+    assert!(vm.hardware().assign_to_keyed(0, 200, RmpEntry::guest(1, Gpa(0), PageSize::Size4K)));
     decommission(l1).unwrap();
     l1.take(200..204).unwrap();
     assert_eq!(l1.read::<u64>(secret_word(200)), None);

@@ -5,6 +5,7 @@ mod attestation;
 mod boot;
 mod commands;
 mod core_protocol;
+mod coverage;
 mod dedicated;
 mod deposit;
 mod documents;
@@ -22,6 +23,7 @@ mod programs;
 mod relocation;
 mod running;
 mod sealing;
+mod states;
 
 use snp_abi::firmware::Status;
 use snp_abi::svsm::SvsmStatus;

@@ -17,7 +17,7 @@ pub(super) const SPARE_CPUS: [u32; 2] = [2, 3];
 /// The VMSA of L1's stub.
 pub(super) const STUB: u64 = Vm::FREE + 2;
 
-impl Explorer<'_> {
+impl Explorer<'_, '_> {
     /// The CPUs that are bound to the slot's guest.
     pub(super) fn cpus_of(&self, slot: &Slot) -> Vec<u32> {
         let hardware = self.vm.hardware();

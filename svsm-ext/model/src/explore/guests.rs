@@ -4,14 +4,21 @@ use super::{Explorer, Slot};
 use crate::{Channel, Guest, GuestCpu, L1, Party, Refusal, Registers, address, frame};
 use snp_abi::message::MessageType;
 use snp_abi::nested::NestedCall;
+use snp_abi::report::GuestPolicy;
 use snp_abi::svsm::CoreCall;
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{Permissions, Vmpl};
 use zerocopy::IntoBytes;
 
-impl Explorer<'_> {
+impl Explorer<'_, '_> {
     pub(super) fn use_guest(&self, l1: L1<'_>, slot: &Slot) -> Result<(), Refusal> {
         let guest = &slot.guest;
+        if slot.is_keyed.get() {
+            return self.use_keyed(l1, slot);
+        }
+        if guest.policy.contains(GuestPolicy::DEBUG) && self.choices.one_in(3) {
+            return self.confine(l1, guest);
+        }
         let cpus = self.cpus_of(slot);
         if !cpus.is_empty() && !self.choices.one_in(8) {
             return self.use_dedicated(l1, slot, &cpus);
@@ -67,7 +74,7 @@ impl Explorer<'_> {
             2 => self.choices.pick(&[512, guest.page(Guest::DATA)]),
             _ => guest.page(Guest::UNLAUNCHED + self.choices.below(2)),
         };
-        let call = match self.choices.below(18) {
+        let call = match self.choices.below(19) {
             0..=4 => return cpu.pvalidate(area, page, self.size_for(page), !self.choices.one_in(3)),
             5 => {
                 cpu.share(page, Vmpl::Vmpl3, Permissions::all());
@@ -94,6 +101,9 @@ impl Explorer<'_> {
             }
             13 | 14 => self.plain_message(cpu, guest, page),
             15 => self.call_of_l1(),
+            16 => self
+                .choices
+                .pick(&[self.query(), Registers::core(CoreCall::REMAP_CA, [address(area).0, 0, 0])]),
             _ => return,
         };
         cpu.call(area, call);

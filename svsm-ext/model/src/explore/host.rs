@@ -1,7 +1,7 @@
 //! The host's moves, and what L1 does on another CPU without calling the SVSM.
 
 use super::Explorer;
-use crate::{Party, address, data_word, secret_word};
+use crate::{Answer, Operation, Party, address, data_word, secret_word};
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{Gpa, Permissions, Vmpl};
 use std::mem::offset_of;
@@ -14,7 +14,7 @@ pub(super) struct Ambush {
     replay: Option<u64>,
 }
 
-impl Explorer<'_> {
+impl Explorer<'_, '_> {
     pub(super) fn host_move(&self, page: u64) {
         let other = self.page();
         let mut hardware = self.vm.hardware();
@@ -25,6 +25,13 @@ impl Explorer<'_> {
             5 => hardware.corrupt(page),
             6 => hardware.smash(512),
             _ => hardware.run_everything(),
+        }
+    }
+
+    pub(super) fn choose_answer(&self, operation: Operation) {
+        if operation.is_request() && self.choices.one_in(self.calm / 2) {
+            self.vm.hardware().next_answer = self.choices.pick(&Answer::DISHONEST);
+            self.count(|tally| &mut tally.dishonest_answers);
         }
     }
 

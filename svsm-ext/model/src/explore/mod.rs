@@ -3,20 +3,22 @@
 //! A step is one thing that L1 or the host decides to do, with all that guests and the other CPU do inside
 //! it. The host also moves between the platform operations of a call. The referee judges every instruction.
 
+mod confinement;
 mod dedicated;
+mod errands;
 mod guests;
 mod host;
+mod keyed;
 mod stray;
 
-use crate::choices::Choices;
-use crate::{Channel, Event, Guest, L1, Operation, Options, Refusal, Replies, Vm, address};
-use rand_chacha::ChaCha8Rng;
-use rand_core::{RngCore, SeedableRng};
+use crate::{Channel, Event, Guest, L1, Operation, Options, Refusal, Replies, Success, Vm, address};
+use fuzzing::Choices;
 use snp_abi::nested::NestedCall;
 use snp_abi::report::GuestPolicy;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::{PageSize, Vmpl};
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 /// The host soon ruins a machine, so each is booted afresh after this many steps.
 pub const STEPS_PER_BOOT: u64 = 200;
@@ -24,7 +26,7 @@ pub const STEPS_PER_BOOT: u64 = 200;
 const GUESTS: u64 = 4;
 
 /// What an exploration got done, as proof that it reached the states that matter.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "each field counts what it names")]
 pub struct Tally {
     pub steps: u64,
@@ -42,23 +44,19 @@ pub struct Tally {
     pub dedicated_runs: u64,
     pub dedicated_vcpus_created: u64,
     pub decommissions_while_bound: u64,
+    pub keyed_launches: u64,
+    pub dishonest_answers: u64,
+    /// Each kind of call that has succeeded.
+    pub successes: BTreeSet<Success>,
 }
 
 /// One boot and at most [`STEPS_PER_BOOT`] steps, all decided by `seed`.
 pub fn seeded(seed: u64, tally: &mut Tally) {
-    let mut generator = ChaCha8Rng::seed_from_u64(seed);
-    explore(&mut std::iter::repeat_with(|| generator.next_u32() as u8), tally);
+    explore(&Choices::new(&mut fuzzing::noise(seed)), tally);
 }
 
-/// The same, decided by `input` and ending with it. This is the body of the fuzz target.
-pub fn scripted(input: &[u8]) -> Tally {
-    let mut tally = Tally::default();
-    explore(&mut input.iter().copied(), &mut tally);
-    tally
-}
-
-fn explore(bytes: &mut dyn Iterator<Item = u8>, tally: &mut Tally) {
-    let choices = Choices::new(bytes);
+/// The same, decided by `choices` and ending with them.
+pub fn explore(choices: &Choices<'_>, tally: &mut Tally) {
     let guest_vmpls = choices.pick(&[&[Vmpl::Vmpl2, Vmpl::Vmpl3][..], &[Vmpl::Vmpl2], &[Vmpl::Vmpl3]]);
     let record_heap = choices.one_in(4).then_some(0);
     let programs = Some(Replies::ECHO);
@@ -68,9 +66,10 @@ fn explore(bytes: &mut dyn Iterator<Item = u8>, tally: &mut Tally) {
         guest_vmpls,
         record_heap,
         programs,
+        nested_snp: choices.one_in(2),
         ..Options::default()
     });
-    let explorer = Explorer::new(&vm, choices, *tally);
+    let explorer = Explorer::new(&vm, choices, std::mem::take(tally));
     for _ in 0..STEPS_PER_BOOT {
         if explorer.choices.is_spent() || explorer.lost_track.get() {
             break;
@@ -78,21 +77,23 @@ fn explore(bytes: &mut dyn Iterator<Item = u8>, tally: &mut Tally) {
         explorer.step();
     }
     *tally = explorer.tally.take();
+    tally.successes.append(&mut vm.successes.lock().unwrap());
 }
 
 /// One guest's place, and how far L1 thinks it has come.
 struct Slot {
     guest: Guest,
     stage: Cell<usize>,
+    is_keyed: Cell<bool>,
     channel: Cell<Option<Channel>>,
 }
 
 /// The first stage at which a slot's guest can run.
 const RUNNING: usize = 9;
 
-struct Explorer<'a> {
+struct Explorer<'a, 'c> {
     vm: &'a Vm,
-    choices: Choices<'a>,
+    choices: &'a Choices<'c>,
     slots: Vec<Slot>,
     /// One step in this many is the host's.
     calm: u64,
@@ -105,16 +106,17 @@ struct Explorer<'a> {
     tally: RefCell<Tally>,
 }
 
-impl<'a> Explorer<'a> {
-    fn new(vm: &'a Vm, choices: Choices<'a>, tally: Tally) -> Self {
+impl<'a, 'c> Explorer<'a, 'c> {
+    fn new(vm: &'a Vm, choices: &'a Choices<'c>, tally: Tally) -> Self {
         let slot = |number| {
             let is_relocatable = number == 1 && choices.one_in(4);
             let mut guest = if is_relocatable { Guest::relocatable(number, 512) } else { Guest::new(number) };
-            guest.policy.set(GuestPolicy::DEBUG, choices.one_in(8));
+            guest.policy.set(GuestPolicy::DEBUG, choices.one_in(4));
+            guest.vmsa.cpl = choices.pick(&[0, 3]);
             if number == 0 && choices.one_in(4) {
                 guest.more = 512..1024;
             }
-            Slot { guest, stage: Cell::new(0), channel: Cell::new(None) }
+            Slot { guest, stage: Cell::new(0), is_keyed: Cell::new(false), channel: Cell::new(None) }
         };
         let slots: Vec<_> = (0..GUESTS).map(slot).collect();
         if choices.one_in(2) {
@@ -178,6 +180,7 @@ impl<'a> Explorer<'a> {
             Event::Before(operation, page) => {
                 self.count(|tally| &mut tally.platform_operations);
                 self.spring_ambushes(page);
+                self.choose_answer(operation);
                 if operation == Operation::ClearSvme && self.choices.one_in(64) {
                     self.other_cpu();
                 }
@@ -196,6 +199,7 @@ impl<'a> Explorer<'a> {
     fn l1_step(&self, l1: L1<'_>) {
         let result = match self.choices.below(16) {
             0..=10 => self.advance(l1, self.slot()),
+            11 => self.errand(l1),
             _ => self.stray(l1),
         };
         match result {
@@ -228,11 +232,11 @@ impl<'a> Explorer<'a> {
             0 => {
                 guest.load(l1);
                 slot.channel.set(None);
-                guest.create(l1)
+                self.create(l1, slot)
             }
             1 => guest.give(l1),
-            2 => guest.start(l1),
-            6 if self.choices.one_in(2) => guest.page_call(
+            2 => self.start(l1, slot),
+            6 if !slot.is_keyed.get() && self.choices.one_in(2) => guest.page_call(
                 l1,
                 NestedCall::LAUNCH_MEMORY,
                 guest.page(Guest::DATA)..guest.page(Guest::VMSA),
@@ -241,6 +245,7 @@ impl<'a> Explorer<'a> {
             8 => guest.finish(l1).inspect(|()| {
                 self.count(|tally| &mut tally.launches);
                 self.tally.borrow_mut().relocated_launches += u64::from(guest.relocatable);
+                self.tally.borrow_mut().keyed_launches += u64::from(slot.is_keyed.get());
             }),
             RUNNING if !self.choices.one_in(16) => return self.use_guest(l1, slot),
             RUNNING => self.decommission(l1, slot),

@@ -10,10 +10,7 @@ use snp_abi::vmsa::Vmsa;
 use snp_abi::{tpm, uefi};
 use zerocopy::IntoBytes;
 
-const COMMANDS: [u32; 16] =
-    [0x83, 0x90, 0x92, 0x93, 0x94, 0xa0, 0xa1, 0xa2, 0xb0, 0xb1, 0xc7, 0xc2, 0x81, 0x91, 0, !0];
-
-impl Explorer<'_> {
+impl Explorer<'_, '_> {
     /// An address, a count or noise. Never one of the pages that L1's CPUs work in.
     pub(super) fn argument(&self) -> u64 {
         let page = address(self.page()).0;
@@ -30,13 +27,19 @@ impl Explorer<'_> {
         value.max(address(Vm::FREE).0)
     }
 
+    /// Mostly a named one, from `first` on.
+    fn code(&self, first: u32, is_named: impl Fn(u32) -> bool) -> u32 {
+        let named = (first..first + 0x80).filter(|&number| is_named(number));
+        self.choices.pick(&named.chain([first + 0x7f, !0]).collect::<Vec<_>>())
+    }
+
     pub(super) fn stray_registers(&self) -> Registers {
         let rare = self.choices.pick(&[tpm::PROTOCOL, uefi::PROTOCOL, 5]);
         let protocol =
             self.choices.pick(&[CORE_PROTOCOL, PROTOCOL, ATTEST_PROTOCOL, CORE_PROTOCOL, PROTOCOL, rare]);
-        let call = match self.choices.below(16) as u32 {
-            low @ ..12 => low,
-            high => high - 12 + NestedCall::EJECT.0,
+        let call = match protocol {
+            PROTOCOL => self.code(0, |number| NestedCall(number).name().is_some()),
+            _ => self.choices.below(9) as u32,
         };
         Registers::new(protocol, call, std::array::from_fn(|_| self.argument()))
     }
@@ -44,7 +47,7 @@ impl Explorer<'_> {
     pub(super) fn stray(&self, l1: L1<'_>) -> Result<(), Refusal> {
         let page = self.page();
         let context = self.slot().guest.context;
-        match self.choices.below(25) {
+        match self.choices.below(27) {
             0..=3 => l1.pvalidate(page, self.size_for(page), !self.choices.one_in(2)),
             4 => {
                 let vmpl = self.choices.pick(&[1, 1, 0, 2, 3]);
@@ -95,7 +98,8 @@ impl Explorer<'_> {
                 ]);
                 self.slot().guest.vcpu_call(l1, call, self.choices.pick(&[Guest::VMSA, Guest::UNLAUNCHED]))
             }
-            22.. => self.stray_dedication(l1, self.slot()),
+            25.. => self.confine(l1, &self.slot().guest),
+            22..25 => self.stray_dedication(l1, self.slot()),
             19 => {
                 l1.enter_svsm();
                 Ok(())
@@ -112,7 +116,7 @@ impl Explorer<'_> {
         if !self.choices.one_in(4) {
             buffer[0] = address(context).0;
         }
-        l1.command(Command(self.choices.pick(&COMMANDS)), &buffer)
+        l1.command(Command(self.code(0x80, |number| Command(number).name().is_some())), &buffer)
     }
 
     fn stray_attestation(&self, l1: L1<'_>) -> Result<(), Refusal> {

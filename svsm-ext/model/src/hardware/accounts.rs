@@ -2,10 +2,12 @@
 
 use super::referee::{GuestAccount, SECRET_OFFSET};
 use super::{Hardware, Party, decode};
+use crate::rules::{Rule, uphold};
 use crate::{Registers, data_word};
 use rmp::SystemPage;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{Command, DebugCommand, LaunchStart, LaunchUpdate};
+use snp_abi::keyed::GuestKind;
 use snp_abi::nested::{MemoryMapPage, NestedCall, PROTOCOL};
 use snp_abi::passthrough::PageAccess;
 use snp_abi::report::GuestPolicy;
@@ -28,6 +30,11 @@ fn is(registers: &Registers, call: NestedCall) -> bool {
 }
 
 impl Opened {
+    /// The firmware command, if the call is one.
+    pub fn command(&self) -> Option<Command> {
+        self.command.map(|(command, _)| command)
+    }
+
     /// The party for which the call may make a VMSA.
     pub fn acting_for(&self) -> Party {
         self.guest.map_or(Party::L1, Party::Guest)
@@ -51,11 +58,11 @@ impl GuestAccount {
 
 impl Hardware {
     /// The one valid page at an address, mapped or hidden.
-    pub(super) fn valid_page(&self, frame: Frame) -> Option<SystemPage> {
+    pub(crate) fn valid_page(&self, frame: Frame) -> Option<SystemPage> {
         let valid = |page: &SystemPage| {
             self.rmp.entry(*page).is_some_and(|entry| entry.validated && entry.frame == frame)
         };
-        self.backing(frame).into_iter().chain((0..self.memory.len()).map(SystemPage)).find(valid)
+        self.referee.last_validated.get(frame.number() as usize)?.filter(valid)
     }
 
     /// L1 lets a launch have these pages. Returns what they hold.
@@ -75,8 +82,8 @@ impl Hardware {
         let buffer = fits.then(|| self.read::<[u8; 0x40]>(Vmpl::Vmpl1, Gpa(before.rdx))).flatten();
         let command = buffer.map(|buffer| (Command(before.rcx as u32), buffer));
         let names_other = is(&before, NestedCall::COMMAND) || is(&before, NestedCall::EJECT);
-        let names_guest = before.rax >> 32 == PROTOCOL.into() && !names_other;
-        let context = buffer.map(|buffer| decode(&buffer)).or(names_guest.then_some(Gpa(before.rcx)));
+        let names_guest = before.rax >> 32 == u64::from(PROTOCOL) && !names_other;
+        let context = buffer.map(|buffer| decode::<Gpa>(&buffer)).or(names_guest.then_some(Gpa(before.rcx)));
         let guest = context.and_then(|context| self.referee.contexts.get(&context.frame()).copied());
 
         let opens =
@@ -84,6 +91,7 @@ impl Hardware {
         if let Some(guest) = guest.filter(|&guest| opens && self.referee.guests[guest].debug) {
             // Its policy is the guest's consent.
             for frame in Gpa(before.rdx).frame().span(before.r8.min(self.memory.len() as u64)) {
+                self.referee.guests[guest].open.insert(frame.number());
                 self.valid_page(frame)
                     .into_iter()
                     .for_each(|page| self.referee.consent(page, Party::Guest(guest)));
@@ -126,13 +134,17 @@ impl Hardware {
             self.referee.guests[guest].add(PageType::NORMAL, done);
         }
         self.follow_bindings(&call, after);
+        self.check_confinement(&call, after);
         let Some((command, buffer)) = call.command.filter(|_| (after.rax, after.rcx) == (0, 0)) else {
             return;
         };
         if command == Command::GCTX_CREATE {
             let context = decode::<Gpa>(&buffer).frame();
             self.referee.contexts.insert(context, self.referee.guests.len());
-            self.referee.guests.push(GuestAccount::default());
+            let keyed = GuestKind(call.before.r8) == GuestKind::KEYED;
+            self.referee.guests.push(GuestAccount { keyed, ..GuestAccount::default() });
+            let is_blank = self.valid_page(context).is_none_or(|page| self.memory[page.0] == self.zeros);
+            uphold!(Rule::ChangeOfOwner, is_blank, "the context at {context} starts with L1's bytes");
             self.mark_as_the_svsms(context);
         }
         if let (Command::LAUNCH_UPDATE, Some(guest)) = (command, call.guest)
@@ -156,10 +168,21 @@ impl Hardware {
         let is_over = matches!(call.command, Some((Command::DECOMMISSION, _))) && after.rcx == 0;
         if is(&call.before, NestedCall::BIND_CPU) {
             let apic_id = u32::try_from(call.before.r8).expect("L1 has bound a CPU that cannot exist");
-            assert_eq!(self.bound_guest(apic_id), None, "CPU {apic_id} is bound twice");
+            uphold!(Rule::CallersOwn, self.bound_guest(apic_id).is_none(), "CPU {apic_id} is bound twice");
             self.referee.bindings.insert(apic_id, guest);
         } else if is_over || is(&call.before, NestedCall::UNBIND_CPUS) {
             self.referee.bindings.retain(|_, bound| *bound != guest);
+        }
+    }
+
+    /// L1 may confine only a guest that runs, and whose policy allows debugging.
+    fn check_confinement(&self, call: &Opened, after: Registers) {
+        if after.rax == 0
+            && (is(&call.before, NestedCall::SET_ACCESS) || is(&call.before, NestedCall::TRAP_VCPU))
+        {
+            let guest = call.guest.map(|guest| &self.referee.guests[guest]);
+            let holds = guest.is_some_and(|guest| guest.finished && guest.debug && !guest.keyed);
+            uphold!(Rule::Launch, holds, "L1 has confined {:?}", call.acting_for());
         }
     }
 
@@ -170,7 +193,11 @@ impl Hardware {
         let named =
             map.window().into_iter().flatten().flat_map(|range| range.start.frame().span(range.pages));
         let owned = (0..).zip(&self.referee.owners).filter(|(_, owner)| **owner == guest);
-        assert!(named.map(Frame::number).eq(owned.map(|(page, _)| page)), "{guest:?} has a false map");
+        uphold!(
+            Rule::Launch,
+            named.map(Frame::number).eq(owned.map(|(page, _)| page)),
+            "{guest:?} has a false map"
+        );
     }
 
     /// Makes a page that the SVSM has taken count as secret until it is zeroed.

@@ -11,6 +11,7 @@ impl Hardware {
         self.rmp.leave_vmsa(page);
         self.rmp.update(page, PageSize::Size4K, frame).unwrap();
         self.stale.remove(&page);
+        self.referee.unscrubbed[page.0] &= self.rmp.entry(page).is_some_and(|entry| entry.validated);
         self.stale_translations.retain(|_, cached| *cached != page);
     }
 

@@ -1,14 +1,21 @@
 //! Memory, the RMP and the TLB, as the guest's four VMPLs see them.
 
 mod accounts;
+mod answers;
+mod conduct;
+mod fingerprint;
 mod host;
 mod outside;
 mod planes;
 mod referee;
 
+pub use answers::Answer;
+pub(crate) use conduct::Serving;
+pub(crate) use fingerprint::Fingerprinter;
 pub use referee::Party;
 pub(crate) use referee::SECRET_OFFSET;
 
+use crate::rules::{Rule, uphold};
 use outside::Outside;
 use planes::Planes;
 use referee::Referee;
@@ -26,6 +33,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub(crate) const SPARE_PAGES: usize = 32;
 
 /// The machine. Its methods are also the host's moves and the referee's checks.
+#[derive(Clone)]
 pub struct Hardware {
     pub(crate) rmp: Rmp,
     /// The nested page table, by page number.
@@ -40,6 +48,12 @@ pub struct Hardware {
     pub outside: Outside,
     /// What the host would run on each CPU.
     pub planes: Planes,
+    /// For the SVSM's next request. After that the host obeys again.
+    pub next_answer: Answer,
+    /// What the host has said has not always been true, so the SVSM may ask for what cannot be.
+    pub(crate) has_lied: bool,
+    /// A hash of all that the SVSM has learnt from its platform, if anybody wants one.
+    pub(crate) transcript: Option<u64>,
     zeros: Arc<Page>,
 }
 
@@ -62,6 +76,9 @@ impl Hardware {
             referee: Referee::new(pages),
             outside: Outside::default(),
             planes: Planes::default(),
+            next_answer: Answer::Obey,
+            has_lied: false,
+            transcript: None,
             zeros: Arc::new([0; PAGE_SIZE]),
         }
     }
@@ -155,11 +172,8 @@ impl Hardware {
     /// The page under an access by VMPL0. The host has to settle every nested fault before it goes on.
     fn settle(&mut self, frame: Frame) -> SystemPage {
         let may_touch = self.backing(frame).is_some() && !self.referee.forbidden.contains(&frame);
-        assert!(may_touch, "the SVSM touched {frame}, which is not guest memory");
-        assert!(
-            !self.outside.assigned.contains_key(&frame.number()),
-            "the SVSM touched {frame}, which is lent"
-        );
+        uphold!(Rule::CopiedOnce, may_touch, "the SVSM touched {frame}, which is not guest memory");
+        self.check_returned(frame);
         let page = self.mapping[frame.number() as usize];
         if self.rmp.entry(page).is_none_or(|entry| entry.frame != frame) {
             self.assign(page, Some(frame));
@@ -180,14 +194,17 @@ impl Hardware {
         match self.rmp.check_private(page, frame, Vmpl::Vmpl0, access) {
             Ok(_) => Ok(page),
             Err(Fault::NotValidated) => Err(svsm_ext::Fault),
-            Err(fault) => panic!("the SVSM's access to {frame} would never end: {fault:?}"),
+            Err(fault) => {
+                panic!("{}: the SVSM's access to {frame} would never end: {fault:?}", Rule::StoppedVcpu)
+            }
         }
     }
 
     pub(crate) fn zero(&mut self, frame: Frame) -> Result<(), svsm_ext::Fault> {
         let page = self.access(frame, Permissions::WRITE)?;
         self.memory[page.0] = self.zeros.clone();
-        self.referee.consent.remove(&page);
+        self.referee.consent.retain(|(opened, _)| *opened != page);
+        self.referee.unscrubbed[page.0] = false;
         Ok(())
     }
 
@@ -208,14 +225,17 @@ impl Hardware {
             Ok(Ok(result)) => result,
             Ok(Err(status)) if !before.busy => return Err(RmpError::Status(status)),
             Err(Fault::NotValidated) => return Err(RmpError::Fault),
-            _ => panic!("the SVSM changed {frame} while a CPU runs it"),
+            _ => panic!("{}: the SVSM changed {frame} while a CPU runs it", Rule::StoppedVcpu),
         };
         let after = self.rmp.entry(first).unwrap();
         for (page, frame) in (first.0..).map(SystemPage).zip(frame.span(size.pages())) {
             self.cache(page, Some(before));
             match (before.validated, after.validated) {
                 (true, false) => drop(self.stale_translations.insert(frame, page)),
-                (false, true) => self.note_validated(frame, page),
+                (false, true) => {
+                    self.note_validated(frame, page);
+                    self.referee.unscrubbed[page.0] = true;
+                }
                 _ => {}
             }
         }

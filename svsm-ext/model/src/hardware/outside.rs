@@ -2,6 +2,7 @@
 
 use super::referee::SECRET_OFFSET;
 use super::{Hardware, Party, decode};
+use crate::rules::{Rule, uphold};
 use snp_abi::firmware::{Activate, Command, GuestState, GuestStatus, HostReportRequest, LaunchStart, Status};
 use snp_abi::message::ReportResponse;
 use snp_abi::nested_snp::{Call, MSR_PSMASH, RmpEntry};
@@ -14,7 +15,7 @@ use zerocopy::IntoBytes;
 const FAIL_OVERLAP: RmpStatus = RmpStatus(4);
 
 /// What lies outside the VM.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outside {
     /// By page number, with a copy for each part of a 2 MiB entry.
     pub assigned: BTreeMap<u64, RmpEntry>,
@@ -59,6 +60,10 @@ impl Outside {
             Command::HV_REPORT_REQ => decode::<HostReportRequest>(buffer).context,
             _ => decode(buffer),
         };
+        if command == Command::LAUNCH_START {
+            let LaunchStart { flags, migration_agent, .. } = decode(buffer);
+            uphold!(Rule::Launch, (flags, migration_agent) == (0, Gpa(0)), "a keyed guest may migrate");
+        }
         let is_context = self.contexts.contains_key(&page);
         let taken: Vec<_> = self.contexts.values().map(|guest| guest.asid).collect();
         match (command, self.contexts.get_mut(&page), self.assigned.get_mut(&page.frame().number())) {
@@ -97,12 +102,18 @@ impl Outside {
 }
 
 impl Hardware {
-    /// L1's RMPUPDATE, after which the guest leaves a secret in the pages. A hostile host keeps those bytes.
-    pub fn assign_to_keyed(&mut self, guest: usize, page: u64, entry: RmpEntry) {
-        self.outside.rmpupdate(page, entry).unwrap();
-        for page in page..page + PageSize::from_bit(entry.size.into()).pages() {
-            assert_eq!(self.entry(page), None, "page {page} is still private memory of the VM");
+    /// L1's RMPUPDATE, after which the guest leaves a secret in the pages. A hostile host keeps those bytes. Returns
+    /// whether the host could: the pages must be shared memory.
+    pub fn assign_to_keyed(&mut self, guest: usize, page: u64, entry: RmpEntry) -> bool {
+        let pages = page..page + PageSize::from_bit(entry.size.into()).pages();
+        if pages.clone().any(|page| self.entry(page).is_some())
+            || self.outside.rmpupdate(page, entry).is_err()
+        {
+            return false;
+        }
+        for page in pages {
             self.poke(self.mapping[page as usize], SECRET_OFFSET, &Party::Guest(guest).secret());
         }
+        true
     }
 }

@@ -1,12 +1,13 @@
 //! A host with planes, as far as the SVSM can see it, and what the referee lets the SVSM do with each CPU.
 
 use super::{Hardware, Party};
+use crate::rules::{Rule, uphold};
 use rmp::SystemPage;
 use snp_abi::{Frame, Vmpl};
 use std::collections::BTreeMap;
 
 /// The last VMSA that each plane of each CPU was given.
-#[derive(Default)]
+#[derive(Clone, Default, Hash)]
 pub struct Planes {
     vmsas: BTreeMap<(u32, usize), u64>,
     /// Whether the host refuses the SVSM's AP Creation.
@@ -23,14 +24,20 @@ impl Planes {
     pub fn get(&self, apic_id: u32, plane: Vmpl) -> Option<u64> {
         self.vmsas.get(&(apic_id, plane.index())).copied()
     }
-
-    /// The SVSM's Run VMPL. KVM ends the VM if the plane has never had a VMSA.
-    pub(crate) fn run(&self, apic_id: u32, plane: Vmpl) -> u64 {
-        self.get(apic_id, plane).unwrap_or_else(|| panic!("CPU {apic_id} has never had a VMSA at {plane}"))
-    }
 }
 
 impl Hardware {
+    /// The VMSA for the SVSM's Run VMPL. KVM ends the VM if the plane has never had one.
+    pub(crate) fn plane_to_run(&self, apic_id: u32, plane: Vmpl) -> Option<u64> {
+        let vmsa = self.planes.get(apic_id, plane);
+        uphold!(
+            Rule::NothingStops,
+            vmsa.is_some() || self.has_lied,
+            "CPU {apic_id} has never had a VMSA at {plane}"
+        );
+        vmsa
+    }
+
     /// The VMSA at an address, mapped or hidden, and whose it is.
     pub(crate) fn vmsa_at(&self, frame: Frame) -> Option<(SystemPage, Party)> {
         let page = self.valid_page(frame).filter(|&page| self.rmp.entry(page).is_some_and(|it| it.vmsa))?;
@@ -49,6 +56,6 @@ impl Hardware {
             Party::Guest(guest) => self.referee.bindings.get(&apic_id) == Some(&guest),
             _ => self.bound_guest(apic_id).is_none(),
         };
-        assert!(allowed, "CPU {apic_id} serves {client:?}");
+        uphold!(Rule::CallersOwn, allowed, "CPU {apic_id} serves {client:?}");
     }
 }

@@ -1,6 +1,7 @@
 //! What a nested guest can do when it runs.
 
 use crate::call::page_list;
+use crate::rules::{Rule, uphold};
 use crate::{Party, Registers, Vm, address, data_word, frame};
 use rmp::SystemPage;
 use snp_abi::svsm::{CoreCall, PvalidateEntry};
@@ -37,6 +38,11 @@ impl GuestCpu<'_> {
 
     /// If the page is in its window: expects what it last wrote, or a fault. Then writes it again.
     pub fn work_on(self, page: u64) {
+        self.rewrite(page, |word| word.wrapping_add(1));
+    }
+
+    /// The same, with the word that `next` makes of the old one.
+    pub(crate) fn rewrite(self, page: u64, next: fn(u64) -> u64) {
         let mut hardware = self.vm.hardware();
         let Party::Guest(number) = self.party else { return };
         let is_vmsa = hardware.entry(page).is_some_and(|entry| entry.vmsa);
@@ -44,17 +50,13 @@ impl GuestCpu<'_> {
             return;
         }
         let Some(word) = hardware.read::<u64>(self.vmpl, data_word(page)) else { return };
-        let expected = hardware.referee.guests[number].data.insert(page, word.wrapping_add(1));
-        assert!(
-            expected.is_none_or(|expected| expected == word),
-            "{:?} found page {page:#x} changed",
-            self.party
-        );
-        assert!(hardware.write(
-            self.vmpl,
-            data_word(page),
-            [word.wrapping_add(1), self.party.secret()].as_bytes()
-        ));
+        let is_written =
+            hardware.write(self.vmpl, data_word(page), [next(word), self.party.secret()].as_bytes());
+        let account = &mut hardware.referee.guests[number];
+        let expected = account.data.insert(page, if is_written { next(word) } else { word });
+        let holds = expected.is_none_or(|expected| expected == word) || account.open.contains(&page);
+        uphold!(Rule::LeavesZeroed, holds, "{:?} found page {page:#x} changed", self.party);
+        uphold!(Rule::Launch, is_written || account.debug, "{:?} cannot write page {page:#x}", self.party);
     }
 
     /// Stops expecting anything of pages that the guest itself is about to change.

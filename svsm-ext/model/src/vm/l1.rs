@@ -2,7 +2,7 @@
 
 use super::platform::Cpu;
 use crate::call::page_list;
-use crate::{Event, Hardware, Party, Refusal, Registers, Vm, address, frame};
+use crate::{Event, Hardware, Party, Refusal, Registers, Success, Vm, address, frame};
 use rmp::SystemPage;
 use snp_abi::firmware::{Command, Status};
 use snp_abi::keyed::{Endorsement, GuestKind};
@@ -29,6 +29,7 @@ impl Hardware {
     /// What a vCPU's VMGEXIT leaves in its VMSA.
     pub(crate) fn exit_with(&mut self, vmsa: SystemPage, registers: Registers) {
         self.rmp.leave_vmsa(vmsa);
+        self.referee.exits.insert(vmsa, registers);
         self.poke(vmsa, offset_of!(Vmsa, rax), &registers.rax);
         self.poke(vmsa, offset_of!(Vmsa, rcx), &[registers.rcx, registers.rdx]);
         self.poke(vmsa, offset_of!(Vmsa, r8), &registers.r8);
@@ -93,7 +94,7 @@ impl<'a> L1<'a> {
         let next = self.vm.svsm.get().unwrap().serve(&cpu);
         let hardware = self.vm.hardware();
         if next == Next::RunL1 {
-            hardware.planes.run(self.apic_id, Vmpl::Vmpl1);
+            hardware.plane_to_run(self.apic_id, Vmpl::Vmpl1);
         }
         hardware.check();
         next
@@ -118,6 +119,10 @@ impl<'a> L1<'a> {
         }
         assert!(hardware.is_runnable(vmsa) || hardware.rmp.entry(vmsa).is_none_or(|entry| !entry.vmsa));
         let after = hardware.registers(vmsa);
+        if let Some(command) = opened.command().filter(|_| (after.rax, after.rcx) == (0, 0)) {
+            let is_keyed = hardware.referee.guest(opened.acting_for()).is_some_and(|guest| guest.keyed);
+            self.vm.note(Success::Command { command, is_keyed });
+        }
         hardware.close_call(opened, after);
         Ok(after)
     }

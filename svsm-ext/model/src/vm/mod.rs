@@ -5,7 +5,9 @@
 
 mod chip;
 mod guest_cpu;
+
 mod l1;
+mod nested_snp;
 mod platform;
 mod programs;
 
@@ -19,9 +21,11 @@ use platform::{Cpu, OUTER_POLICY};
 use rand_chacha::ChaCha8Rng;
 use rand_core::SeedableRng;
 use rmp::SystemPage;
+use snp_abi::firmware::Command;
 use snp_abi::report::{GuestPolicy, TcbVersion};
 use snp_abi::vmsa::Vmsa;
 use snp_abi::{PageSize, Vmpl};
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use svsm_ext::{Boot, BootError, Config, Svsm};
@@ -31,12 +35,16 @@ const SVSM_PAGES: u64 = 4;
 /// The machine to boot.
 #[derive(Clone)]
 pub struct Options {
+    /// The number of 4 KiB pages. It is 512 if there are 2 MiB pages, and at least 200.
+    pub small_pages: u64,
     /// The number of 2 MiB pages.
     pub huge_pages: u64,
     /// At most 4.
     pub cpus: u32,
     /// The spare ones. L1 is at VMPL1.
     pub guest_vmpls: &'static [Vmpl],
+    /// How often the host runs a guest in one entry into VMPL0. Then it refuses, which ends a bound CPU's loop.
+    pub turns: u32,
     /// The heap that page records may take after boot.
     pub record_heap: Option<usize>,
     /// For the hardware's random numbers.
@@ -59,9 +67,11 @@ impl Default for Options {
     fn default() -> Self {
         let guest_vmpls = &[Vmpl::Vmpl2, Vmpl::Vmpl3];
         Self {
+            small_pages: 512,
             huge_pages: 2,
             cpus: 2,
             guest_vmpls,
+            turns: 3,
             record_heap: None,
             seed: 0,
             svsm_version: 1,
@@ -74,6 +84,22 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    fn svsm_page(&self) -> u64 {
+        self.small_pages + 512 * self.huge_pages
+    }
+}
+
+/// A kind of call that the SVSM has carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "the fields say what they name")]
+pub enum Success {
+    /// RAX has the protocol and the call.
+    Call { rax: u64, by_guest: bool },
+    /// A firmware command.
+    Command { command: Command, is_keyed: bool },
+}
+
 /// The hardware, with the real `svsm-ext` on it.
 pub struct Vm {
     hardware: Mutex<Hardware>,
@@ -81,6 +107,7 @@ pub struct Vm {
     pub(crate) options: Options,
     pub(crate) random: Mutex<ChaCha8Rng>,
     amd_sp_answers: AtomicBool,
+    pub(crate) successes: Mutex<BTreeSet<Success>>,
 }
 
 impl Default for Vm {
@@ -94,8 +121,6 @@ impl Vm {
     pub const VALID: u64 = 128;
     /// The first page that L1's CPUs leave free.
     pub const FREE: u64 = 32;
-    /// How often the host runs a guest in one entry into VMPL0. Then it refuses, which ends a bound CPU's loop.
-    pub const TURNS: u32 = 3;
 
     /// Boots the SVSM, and has L1 make a vCPU for each further CPU.
     pub fn boot(options: Options) -> Self {
@@ -109,7 +134,7 @@ impl Vm {
 
     /// Boots the first CPU, with a configuration that `change` may spoil.
     pub fn try_boot(options: Options, change: impl FnOnce(&mut Config<'_>)) -> Result<Self, BootError> {
-        let svsm = 512 * (1 + options.huge_pages);
+        let svsm = options.svsm_page();
         let mut hardware = Hardware::new((svsm + SVSM_PAGES) as usize, 512..svsm as usize);
         let calling_area = l1::own_page(0, l1::CALLING_AREA);
         let vmsa = svsm + 1;
@@ -127,6 +152,7 @@ impl Vm {
             svsm: OnceLock::new(),
             random: Mutex::new(ChaCha8Rng::seed_from_u64(options.seed)),
             amd_sp_answers: AtomicBool::new(true),
+            successes: Mutex::default(),
             options,
         };
         let platform = Cpu::new(&vm, 0, Party::L1, &|_| ());
@@ -156,7 +182,11 @@ impl Vm {
 
     /// The first page of the SVSM's memory. The next is L1's boot VMSA.
     pub fn svsm_page(&self) -> u64 {
-        512 * (1 + self.options.huge_pages)
+        self.options.svsm_page()
+    }
+
+    fn note(&self, success: Success) {
+        self.successes.lock().unwrap().insert(success);
     }
 
     /// Locks it. Drop the guard before the next call of the SVSM.

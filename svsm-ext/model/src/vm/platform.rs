@@ -1,20 +1,21 @@
 //! The [`Platform`] that the SVSM runs on, with a hook before each of its operations.
 
 use super::chip;
-use crate::{GuestCpu, Party, Vm, address};
+use crate::hardware::Serving;
+use crate::rules::{Rule, uphold};
+use crate::{Answer, GuestCpu, Party, Success, Vm};
 use rand_core::RngCore;
-use rmp::SystemPage;
+use rmp::{Rmp, SystemPage};
 use snp_abi::cpuid::{CpuidFunction, CpuidPage};
-use snp_abi::firmware::{Command, Status};
 use snp_abi::ghcb::PageOperation;
 use snp_abi::message::KeyRequest;
-use snp_abi::nested_snp::Call;
 use snp_abi::report::{AttestationReport, GuestPolicy};
 use snp_abi::rmp::Adjustment;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::vmsa::{EFER_SVME, SevFeatures, Vmsa};
 use snp_abi::{Frame, Gpa, PAGE_SIZE, PageSize, Permissions, Vmpl, cert_table};
 use std::cell::Cell;
+use std::hash::Hash;
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,11 +44,26 @@ pub enum Operation {
     Pvalidate,
     Rmpadjust,
     Flush,
-    /// These four happen outside the SVSM's lock, so a hook may make calls on another CPU.
+    /// A page state change, or a request of nested SNP.
+    AskHost,
+    /// These five happen outside the SVSM's lock, so a hook may make calls on another CPU.
     ClearSvme,
     SetSvme,
     CreateAp,
     AskAmdSp,
+    RunGuest,
+}
+
+impl Operation {
+    /// Whether [`crate::Hardware::next_answer`] decides what comes of it.
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::AskHost | Self::CreateAp | Self::AskAmdSp | Self::RunGuest)
+    }
+
+    /// Whether other CPUs can make calls meanwhile.
+    pub fn is_unlocked(self) -> bool {
+        matches!(self, Self::ClearSvme | Self::SetSvme | Self::CreateAp | Self::AskAmdSp | Self::RunGuest)
+    }
 }
 
 /// What a hook is told during a call.
@@ -77,6 +93,7 @@ impl Vm {
         let mut hardware = self.hardware();
         let vmsa = hardware.backing(frame).filter(|&page| hardware.is_runnable(page))?;
         hardware.poke(vmsa, offset_of!(Vmsa, guest_exit_code), &EXIT_INTERRUPT);
+        hardware.referee.exits.remove(&vmsa);
         let _ = hardware.rmp.enter_vmsa(vmsa, frame);
         Some(GuestCpu { vm: self, vmsa, vmpl: hardware.vmpl_of(vmsa), party: hardware.referee.vmsas[&vmsa] })
     }
@@ -102,25 +119,77 @@ impl Service for CopyWord {
 
 /// One CPU at VMPL0, for one entry.
 pub(crate) struct Cpu<'a> {
-    vm: &'a Vm,
+    pub(super) vm: &'a Vm,
     apic_id: u32,
     /// The party that L1's call is about.
     subject: Party,
     hook: &'a dyn Fn(Event<'_>),
     /// Whose call the SVSM looks for: the owner of the vCPU that it stopped to do so.
     client: Cell<Option<Party>>,
+    /// L1's call, and within it or alone a guest's.
+    serving: Cell<[Option<Serving>; 2]>,
     operations: Cell<u32>,
     turns: Cell<u32>,
 }
 
 impl<'a> Cpu<'a> {
     pub fn new(vm: &'a Vm, apic_id: u32, subject: Party, hook: &'a dyn Fn(Event<'_>)) -> Self {
-        Self { vm, apic_id, subject, hook, client: None.into(), operations: 0.into(), turns: 0.into() }
+        Self {
+            vm,
+            apic_id,
+            subject,
+            hook,
+            client: None.into(),
+            serving: Cell::default(),
+            operations: 0.into(),
+            turns: 0.into(),
+        }
     }
 
     /// Whose a new VMSA is.
     fn acting_for(&self) -> Party {
         self.client.get().filter(|&client| client != Party::L1).unwrap_or(self.subject)
+    }
+
+    fn serving(&self) -> Option<Serving> {
+        let [l1, guest] = self.serving.get();
+        guest.or(l1)
+    }
+
+    fn set_serving(&self, caller: Party, call: Option<Serving>) {
+        let mut calls = self.serving.get();
+        calls[usize::from(caller != Party::L1)] = call;
+        self.serving.set(calls);
+    }
+
+    /// Passes a result on to the SVSM, through the transcript.
+    pub(super) fn tell<T: Hash, E>(&self, result: Result<T, E>) -> Result<T, E> {
+        self.vm.hardware().transcribe(result.as_ref().ok());
+        result
+    }
+
+    /// The same for an instruction, whose failures differ.
+    fn tell_status<T: Hash>(&self, result: Result<T, RmpError>) -> Result<T, RmpError> {
+        if let Err(RmpError::Status(status)) = result {
+            self.vm.hardware().transcribe(status);
+        }
+        self.tell(result)
+    }
+
+    /// The page that a load or a store reaches.
+    fn reach(&self, frame: Frame, access: Permissions) -> Result<SystemPage, Fault> {
+        let page = self.vm.hardware().access(frame, access);
+        self.tell(page.map(drop)).and(page)
+    }
+
+    fn before_change(&self, operation: Operation, frame: Frame) {
+        self.before(operation, frame);
+        self.vm.hardware().check_change(self.serving(), frame);
+    }
+
+    pub(super) fn ask(&self, operation: Operation, frame: Frame) -> Answer {
+        self.before(operation, frame);
+        self.vm.hardware().take_answer()
     }
 
     /// Within L1's call the SVSM may stop anyone's vCPU.
@@ -135,24 +204,30 @@ impl<'a> Cpu<'a> {
     }
 
     fn create_ap(&self, apic_id: u32, vmsa: Frame, plane: Vmpl) -> Result<(), Unavailable> {
-        assert!(
-            apic_id < self.vm.options.cpus && plane != Vmpl::Vmpl0,
-            "AP Creation for {apic_id} at {plane}"
-        );
-        self.before(Operation::CreateAp, vmsa);
-        let planes = &mut self.vm.hardware().planes;
-        (!planes.refuses).then(|| planes.put(apic_id, plane, vmsa.number())).ok_or(Unavailable)
+        let exists = apic_id < self.vm.options.cpus && plane != Vmpl::Vmpl0;
+        uphold!(Rule::CallersOwn, exists, "AP Creation for {apic_id} at {plane}");
+        let answer = self.ask(Operation::CreateAp, vmsa);
+        let answer = if self.vm.hardware().planes.refuses { Answer::Refuse } else { answer };
+        if answer.acts() {
+            self.vm.hardware().planes.put(apic_id, plane, vmsa.number());
+        }
+        self.tell(answer.says())
     }
 
     fn before(&self, operation: Operation, frame: Frame) {
         let operations = self.operations.replace(self.operations.get() + 1);
-        assert_ne!(operations, SPINNING, "the SVSM spins on CPU {}", self.apic_id);
+        uphold!(Rule::NothingStops, operations != SPINNING, "the SVSM spins on CPU {}", self.apic_id);
         (self.hook)(Event::Before(operation, frame.number()));
     }
 
-    fn ask_amd_sp(&self) -> Result<(), Unavailable> {
-        self.before(Operation::AskAmdSp, crate::frame(0));
+    pub(super) fn reaches_amd_sp(&self) -> Result<(), Unavailable> {
         self.vm.amd_sp_answers.load(Relaxed).then_some(()).ok_or(Unavailable)
+    }
+
+    /// The messages are authenticated, so all that the host can do is to lose one.
+    fn ask_amd_sp(&self) -> Result<(), Unavailable> {
+        let is_relayed = self.ask(Operation::AskAmdSp, crate::frame(0)) == Answer::Obey;
+        self.tell(if is_relayed { self.reaches_amd_sp() } else { Err(Unavailable) })
     }
 }
 
@@ -163,16 +238,26 @@ impl Platform for Cpu<'_> {
 
     fn read(&self, address: Gpa, bytes: &mut [u8]) -> Result<(), Fault> {
         self.before(Operation::Read, address.frame());
+        let page = self.reach(address.frame(), Permissions::READ)?;
         let mut hardware = self.vm.hardware();
-        let page = hardware.access(address.frame(), Permissions::READ)?;
         bytes.copy_from_slice(&hardware.memory[page.0][address.page_offset()..][..bytes.len()]);
+        hardware.transcribe(&*bytes);
+        if let Some(call) = hardware.note_read(self.serving(), page, address, bytes.len()) {
+            self.set_serving(call.caller, Some(call));
+        }
         Ok(())
     }
 
     fn write(&self, address: Gpa, bytes: &[u8]) -> Result<(), Fault> {
         self.before(Operation::Write, address.frame());
+        let page = self.reach(address.frame(), Permissions::WRITE)?;
         let mut hardware = self.vm.hardware();
-        let page = hardware.access(address.frame(), Permissions::WRITE)?;
+        if let Some((call, has_succeeded)) = hardware.note_write(self.serving(), page, address, bytes) {
+            self.set_serving(call.caller, None);
+            if has_succeeded {
+                self.vm.note(Success::Call { rax: call.registers.rax, by_guest: call.caller != Party::L1 });
+            }
+        }
         hardware.poke(page, address.page_offset(), bytes);
         if address.page_offset() + bytes.len() == PAGE_SIZE {
             hardware.check_pages(page.0..page.0 + 1);
@@ -181,24 +266,25 @@ impl Platform for Cpu<'_> {
     }
 
     fn zero(&self, frame: Frame, size: PageSize) -> Result<(), Fault> {
-        self.before(Operation::Zero, frame);
+        self.before_change(Operation::Zero, frame);
         let mut hardware = self.vm.hardware();
-        frame.span(size.pages()).try_for_each(|frame| hardware.zero(frame))
+        let result = frame.span(size.pages()).try_for_each(|frame| hardware.zero(frame));
+        drop(hardware);
+        self.tell(result)
     }
 
     fn pvalidate(&self, frame: Frame, size: PageSize, validate: bool) -> Result<bool, RmpError> {
-        self.before(Operation::Pvalidate, frame);
-        let mut hardware = self.vm.hardware();
-        hardware.instruction(frame, size, self.acting_for(), |rmp, page| {
-            rmp.pvalidate(page, frame, size, validate)
-        })
+        self.before_change(Operation::Pvalidate, frame);
+        let run = |rmp: &mut Rmp, page| rmp.pvalidate(page, frame, size, validate);
+        let result = self.vm.hardware().instruction(frame, size, self.acting_for(), run);
+        self.tell_status(result)
     }
 
     fn rmpadjust(&self, frame: Frame, size: PageSize, adjustment: Adjustment) -> Result<(), RmpError> {
-        self.before(Operation::Rmpadjust, frame);
-        self.vm.hardware().instruction(frame, size, self.acting_for(), |rmp, page| {
-            rmp.rmpadjust(page, frame, size, Vmpl::Vmpl0, adjustment)
-        })
+        self.before_change(Operation::Rmpadjust, frame);
+        let run = |rmp: &mut Rmp, page| rmp.rmpadjust(page, frame, size, Vmpl::Vmpl0, adjustment);
+        let result = self.vm.hardware().instruction(frame, size, self.acting_for(), run);
+        self.tell_status(result)
     }
 
     fn flush(&self) {
@@ -211,8 +297,8 @@ impl Platform for Cpu<'_> {
             self.note_stop(vmsa);
         }
         self.before(if enabled { Operation::SetSvme } else { Operation::ClearSvme }, vmsa);
+        let page = self.reach(vmsa, Permissions::READ)?;
         let mut hardware = self.vm.hardware();
-        let page = hardware.access(vmsa, Permissions::READ)?;
         // The write waits until the host lets the vCPU exit.
         hardware.rmp.leave_vmsa(page);
         let efer: u64 = hardware.peek(page, offset_of!(Vmsa, efer));
@@ -231,7 +317,11 @@ impl Platform for Cpu<'_> {
         let hardware = self.vm.hardware();
         let found = hardware.vmsa_at(vmsa).map(|(page, _)| hardware.vmpl_of(page));
         drop(hardware);
-        assert!(found.is_none_or(|found| found == vmpl), "{vmsa} is attached at another's VMPL");
+        uphold!(
+            Rule::CallersOwn,
+            found.is_none_or(|found| found == vmpl),
+            "{vmsa} is attached at another's VMPL"
+        );
         self.create_ap(self.apic_id, vmsa, vmpl)
     }
 
@@ -243,27 +333,29 @@ impl Platform for Cpu<'_> {
         _: SevFeatures,
     ) -> Result<(), Unavailable> {
         let owner = self.vm.hardware().vmsa_at(vmsa).map_or(Party::L1, |(_, owner)| owner);
-        assert_eq!(
-            (self.acting_for(), owner),
-            (Party::L1, Party::L1),
-            "only L1 ejects, and with its own VMSA"
-        );
-        assert_ne!((apic_id, plane), (self.apic_id, Vmpl::Vmpl1), "L1 ejects the vCPU that is calling");
+        let is_l1s = (self.acting_for(), owner) == (Party::L1, Party::L1);
+        uphold!(Rule::CallersOwn, is_l1s, "only L1 ejects, and with its own VMSA");
+        let is_caller = (apic_id, plane) == (self.apic_id, Vmpl::Vmpl1);
+        uphold!(Rule::CallersOwn, !is_caller, "L1 ejects the vCPU that is calling");
         self.create_ap(apic_id, vmsa, plane)
     }
 
     fn run_guest(&self, vmpl: Vmpl) -> Result<(), Unavailable> {
-        let vmsa = self.vm.hardware().planes.run(self.apic_id, vmpl);
+        let answer = self.ask(Operation::RunGuest, crate::frame(0));
+        let vmsa = self.vm.hardware().plane_to_run(self.apic_id, vmpl);
         self.client.set(self.client.get().filter(|&client| client == Party::L1));
-        if self.turns.replace(self.turns.get() + 1) >= Vm::TURNS {
+        self.set_serving(Party::Guest(0), None);
+        if self.turns.replace(self.turns.get() + 1) >= self.vm.options.turns {
             return Err(Unavailable);
         }
-        match self.vm.enter(crate::frame(vmsa)).ok_or(Unavailable)? {
+        match vmsa.filter(|_| answer.acts()).and_then(|vmsa| self.vm.enter(crate::frame(vmsa))) {
+            None if answer != Answer::Pretend => return self.tell(Err(Unavailable)),
+            None => {}
             // A stub goes straight back to VMPL0.
-            stub if stub.party == Party::L1 => self.vm.hardware().rmp.leave_vmsa(stub.vmsa),
-            cpu => (self.hook)(Event::Run(cpu)),
+            Some(stub) if stub.party == Party::L1 => self.vm.hardware().rmp.leave_vmsa(stub.vmsa),
+            Some(cpu) => (self.hook)(Event::Run(cpu)),
         }
-        Ok(())
+        self.tell(answer.says())
     }
 
     fn random(&self, bytes: &mut [u8]) -> Result<(), Unavailable> {
@@ -304,38 +396,8 @@ impl Platform for Cpu<'_> {
     }
 
     fn change_page_state(&self, frame: Frame, size: PageSize, to: PageOperation) -> Result<(), Unavailable> {
-        let mut hardware = self.vm.hardware();
-        let first = frame.number() as usize;
-        let backing: Vec<SystemPage> = hardware.mapping[first..][..size.pages() as usize].into();
-        for (frame, &page) in frame.span(size.pages()).zip(&backing) {
-            let valid = hardware.rmp.entry(page).is_some_and(|entry| entry.validated);
-            let cached =
-                hardware.stale.contains_key(&page) || hardware.stale_translations.contains_key(&frame);
-            assert!(!valid && !cached, "{frame} crosses the VM's border while it can be reached");
-            assert!(!hardware.outside.assigned.contains_key(&frame.number()), "{frame} is a keyed guest's");
-            hardware
-                .assign(page, (to == PageOperation::PRIVATE && size == PageSize::Size4K).then_some(frame));
-        }
-        if to == PageOperation::PRIVATE && size == PageSize::Size2M {
-            hardware.rmp.update(backing[0], size, Some(frame)).map_err(|_| Unavailable)?;
-        }
-        Ok(())
-    }
-}
-
-impl NestedSnp for Cpu<'_> {
-    fn update_rmp(&self, calls: &mut [Call]) -> Result<usize, Unavailable> {
-        let outside = &mut self.vm.hardware().outside;
-        let succeeds = |call: &mut Call| outside.call(call).map_err(|status| call.status = status.0).is_ok();
-        Ok(calls.iter_mut().map(succeeds).take_while(|succeeded| *succeeded).count())
-    }
-
-    fn exchange_pages(&self) -> [Gpa; 2] {
-        [2, 3].map(|page| address(self.vm.svsm_page() + page))
-    }
-
-    fn command(&self, command: Command, buffer: &[u8], out: [&mut [u8]; 2]) -> Result<Status, Unavailable> {
-        self.vm.amd_sp_answers.load(Relaxed).then_some(()).ok_or(Unavailable)?;
-        Ok(self.vm.hardware().outside.command(command, buffer, out).err().unwrap_or(Status::SUCCESS))
+        self.before(Operation::AskHost, frame);
+        let result = self.vm.hardware().change_page_state(frame, size, to);
+        self.tell(result)
     }
 }
