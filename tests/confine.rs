@@ -193,7 +193,10 @@ fn violations_are_stopped_and_reported_and_l1_carries_on() {
         assert_eq!(more - warm, calls, "{name}");
     }
 
-    assert_eq!(run.value("worker"), "Uid: 65534 65534 65534 65534 CapPrm: 0000000000000000 NoNewPrivs: 1 ");
+    assert_eq!(
+        run.value("worker"),
+        "Uid: 65534 65534 65534 65534 CapPrm: 0000000000000000 NoNewPrivs: 1 Seccomp: 2 "
+    );
     assert_ends(&run, "beside", 0, &["second guest"]);
     assert_eq!([run.value("terminated"), run.value("guests")], ["15", "Guests 0"]);
     assert_evidence_names_the_program(&folder, run.value("evidence"));

@@ -108,7 +108,10 @@ fn boots_and_powers_off(run: &Finished, boots: usize) {
     assert_eq!(run.value("alarms"), "");
     assert_eq!(run.value("at-once"), "2 2 2");
     assert_eq!(run.stdout.matches("booted again").count() + 1, boots);
-    assert_eq!(run.value("identity"), "CapPrm: 0000000000000000 NoNewPrivs: 1 Uid: 65534 65534 65534 65534");
+    assert_eq!(
+        run.value("identity"),
+        "CapPrm: 0000000000000000 NoNewPrivs: 1 Seccomp: 2 Uid: 65534 65534 65534 65534"
+    );
     assert_contains(run.value("third"), "every spare VMPL already has a Linux guest");
     assert_contains(run.value("disk-in-use"), "in use as a disk already");
     assert_contains(run.value("too-many-cpus"), "built for 1 to 2 vCPUs");

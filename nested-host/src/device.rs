@@ -23,7 +23,7 @@ use std::ptr;
 use zerocopy::FromBytes;
 
 pub const PATH: &str = "/dev/nested-svsm";
-const GROUP: u8 = 0xb9;
+pub const GROUP: u8 = 0xb9;
 
 /// An ioctl whose fields are a `T` that holds no pointer. Those that take one are methods of [`Device`].
 pub struct Plain<T>(u8, PhantomData<T>);
@@ -72,6 +72,23 @@ const RUN: u8 = 11;
 const DEBUG_READ: u8 = 13;
 const DEBUG_WRITE: u8 = 14;
 const KEYED_ADD_PAGE: u8 = 66;
+
+/// All that it takes to run a guest that is launched, and to end it.
+pub const AFTER_LAUNCH: [u8; 13] = [
+    GUEST_REQUEST,
+    RUN,
+    DESTROY.0,
+    VCPU_ACQUIRE.0,
+    VCPU_RELEASE.0,
+    VCPU_SERVE.0,
+    VCPU_KICK.0,
+    VCPU_RUN.0,
+    SHARE_MEMORY.0,
+    UNSHARE_MEMORY.0,
+    DEDICATED_START.0,
+    RING.0,
+    KEYED_SMASH.0,
+];
 
 /// What goes into a nested run and comes out of it. The fields are those of
 /// [`RunBlock`](snp_abi::nested_run::RunBlock).

@@ -32,8 +32,8 @@ mod keyed;
 mod kind;
 mod passthrough;
 mod pool;
-mod privileges;
 mod running;
+pub mod sandbox;
 mod serve;
 mod vcpu;
 
@@ -47,7 +47,6 @@ pub use image::{Image, KeyedImage};
 pub use inspect::Inspector;
 pub use keyed::Keyed;
 pub use pool::Pool;
-pub use privileges::{give_up_privileges, unprivileged_user};
 pub use running::{RunningGuest, arena_of, running_guests, stop};
 pub use serve::{Event, serve};
 pub use vcpu::{Exit, Vcpu, guests_are_contained};

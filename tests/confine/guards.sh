@@ -36,7 +36,7 @@ done
 nsvsm confine ./subject await_signal >waiting &
 until grep -qs ready waiting; do kill -0 $! && usleep 100000 || exit; done
 worker=$(grep -l "^PPid:.$!\$" /proc/[0-9]*/status)
-echo "worker=$(grep -E '^(Uid|CapPrm|NoNewPrivs)' "$worker" | tr -s '\t\n' ' ')"
+echo "worker=$(grep -E '^(Uid|CapPrm|NoNewPrivs|Seccomp:)' "$worker" | tr -s '\t\n' ' ')"
 try beside --memory 16M echo second guest
 kill $!
 wait $!

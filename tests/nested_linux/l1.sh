@@ -38,7 +38,7 @@ await a $a ready
 await b $b ready
 
 echo "running=$(nsvsm guest list | grep -c igvm)"
-echo "identity=$(cat /proc/$a/task/*/status | grep -E '^(Uid|CapPrm|NoNewPrivs)' | sort -u | xargs)"
+echo "identity=$(cat /proc/$a/task/*/status | grep -E '^(Uid|CapPrm|NoNewPrivs|Seccomp:)' | sort -u | xargs)"
 echo "beside-two=$(confined)"
 echo "third=$(nsvsm guest run third.igvm 2>&1)"
 echo "disk-in-use=$(nsvsm guest run third.igvm --disk /dev/vdb 2>&1)"

@@ -15,7 +15,7 @@ pub fn start(frames: UnixStream) -> Result<Child> {
     let mut command = Command::new("passt");
     // With a mapped gateway, the guest would reach what listens on L1's loopback.
     command.args(["--foreground", "--stderr", "--quiet", "--ipv4-only", "--no-map-gw", "--no-dhcp"]);
-    let (uid, gid) = nested_host::unprivileged_user();
+    let (uid, gid) = nested_host::sandbox::unprivileged_user();
     for (option, value) in [
         ("--runas", format!("{uid}:{gid}")),
         ("--fd", frames.as_raw_fd().to_string()),

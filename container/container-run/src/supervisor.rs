@@ -57,7 +57,7 @@ impl<'a> Supervisor<'a> {
         let ports = Ports::listen(&settings.publish, &vsock)?;
         let listen = |name: String| -> io::Result<_> {
             let listener = UnixListener::bind(folder.join(&name))?;
-            chown(folder.join(&name), Some(nested_host::unprivileged_user().0), None)?;
+            chown(folder.join(&name), Some(nested_host::sandbox::unprivileged_user().0), None)?;
             fs::set_permissions(folder.join(name), Permissions::from_mode(0o600))?;
             Ok(listener)
         };
@@ -215,9 +215,15 @@ impl Drop for Supervisor<'_> {
 
 /// Every VMM runs as one user, so a socket's mode would let another guest's in.
 fn accept_from(vmm: Pid, listener: &UnixListener) -> Result<UnixStream> {
+    let is_its_dialler = |peer: Pid| {
+        fs::read_to_string(format!("/proc/{peer}/status"))
+            .is_ok_and(|it| it.contains(&format!("\nPPid:\t{vmm}\n")))
+    };
     loop {
         let (stream, _) = listener.accept().context("cannot accept the guest's connection")?;
-        if rustix::net::sockopt::socket_peercred(&stream).is_ok_and(|peer| peer.pid == vmm) {
+        if rustix::net::sockopt::socket_peercred(&stream)
+            .is_ok_and(|peer| peer.pid == vmm || is_its_dialler(peer.pid))
+        {
             return Ok(stream);
         }
     }

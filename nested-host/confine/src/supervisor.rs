@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use confine_kernel::shared::{HOST_CALL_BYTES, Message, state};
 use confine_kernel::{MAX_WATCHES, NEVER, PAGE, POOL_STEP, SHARED, Start, Watch, host_call, signal_bit};
 use nested_guest_abi::{HostCall, Reply};
-use nested_host::{Error, Exit, Guest, Vcpu};
+use nested_host::{Error, Exit, Guest, Vcpu, sandbox};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
@@ -87,7 +87,7 @@ pub fn run(
     let cpus = divide_cpus(start.ring != 0)?;
     let job = Job::new(program, policy, &mut start, streams, cpus)?;
     let work = move |shared: Mapping| worker::serve(shared.leak(), Box::leak(Box::new(far_end)), job);
-    let (worker, shared) = sys::fork(kept, shared, work).context("cannot start the worker")?;
+    let (worker, shared) = sandbox::fork(kept, shared, work).context("cannot start the worker")?;
     let worker = Worker(Some(worker));
 
     vcpu.reply(Reply::OK.0, start.as_bytes())?;
@@ -123,7 +123,7 @@ fn start(program: &Program, options: &Options) -> Result<Start> {
     let spare_cpu = sched_getaffinity(None)?.count() > 1;
     let ring = options.forwarding.map_or(spare_cpu, |forwarding| forwarding == Forwarding::Ring);
     ensure!(spare_cpu || !ring, "the ring needs a second CPU: boot L1 with --smp 2");
-    let (uid, gid) = options.user.unwrap_or_else(nested_host::unprivileged_user);
+    let (uid, gid) = options.user.unwrap_or_else(sandbox::unprivileged_user);
     let mut start = Start {
         pid: std::process::id(),
         parent: Pid::as_raw(process::getppid()) as u32,

@@ -6,13 +6,11 @@ use confine_kernel::PAGE;
 use confine_kernel::calls::Arguments;
 use confine_kernel::shared::Shared;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap, mremap, munmap};
-use rustix::process::Pid;
 use std::ffi::c_void;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::thread::JoinHandleExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use syscalls::{Errno, Sysno};
@@ -124,26 +122,6 @@ pub fn limit(resource: u32) -> [u64; 2] {
     // SAFETY: the call writes the two words, or fails and leaves "no limit".
     unsafe { libc::getrlimit(resource as _, &mut limit) };
     [limit.rlim_cur, limit.rlim_max]
-}
-
-/// Runs `child` in a copy of this process, which must have one thread. Of the descriptors above standard
-/// error, the copy has only `kept`. Each process gets its own `both`.
-pub fn fork<T>(mut kept: Vec<RawFd>, both: T, child: impl FnOnce(T) -> u8) -> io::Result<(Pid, T)> {
-    // SAFETY: with one thread, no lock is held.
-    let pid = unsafe { libc::fork() };
-    if pid != 0 {
-        return Pid::from_raw(pid.max(0)).map(|pid| (pid, both)).ok_or_else(io::Error::last_os_error);
-    }
-    kept.sort_unstable();
-    let firsts = [3].into_iter().chain(kept.iter().map(|kept| *kept as u64 + 1));
-    let lasts = kept.iter().map(|kept| *kept as u64 - 1).chain([u32::MAX.into()]);
-    let closed = firsts.zip(lasts).all(|(first, last)| {
-        // SAFETY: the owners of these descriptors are never used or dropped here, since this never returns.
-        first > last || unsafe { system_call(Sysno::close_range, [first, last, 0, 0, 0, 0]) }.is_ok()
-    });
-    let status = closed.then(|| catch_unwind(AssertUnwindSafe(|| child(both))).unwrap_or(1));
-    // SAFETY: this ends the process, and runs none of the parent's destructors.
-    unsafe { libc::_exit(status.unwrap_or(1).into()) }
 }
 
 /// Changes the mask of signals, and returns the old one.

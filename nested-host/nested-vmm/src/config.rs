@@ -3,7 +3,7 @@
 use crate::ending::Error;
 use crate::mailbox::Challenge;
 use crate::sys;
-use crate::virtio::{self, Block, Net, Vsock};
+use crate::virtio::{self, Block, Dialler, Net, Vsock};
 use nested_guest_abi::board::VIRTIO_SLOTS;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -33,9 +33,10 @@ impl Device {
         Ok(Self(Box::new(Net::new(sys::open_tap(name)?))))
     }
 
-    /// Sockets between the guest and L1, through Unix sockets at `path` and beside it.
+    /// Sockets between the guest and L1, through Unix sockets at `path` and beside it. It forks a helper, so call it while
+    /// the process has one thread.
     pub fn vsock(path: &Path) -> io::Result<Self> {
-        Ok(Self(Box::new(Vsock::bind(path)?)))
+        Ok(Self(Box::new(Vsock::bind(path, Dialler::start(path)?)?)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one way from an image to a guest that has run: launch, give up root, run, and end.
+//! The one way from an image to a guest that has run: launch, enter the sandbox, run, and end.
 
 use crate::certificates;
 use crate::clock::{Clock, moment};
@@ -8,6 +8,7 @@ use crate::kind::Kind;
 use crate::machine::{Machine, Parts, PortDevice};
 use crate::mailbox::{Challenge, Mailbox};
 use crate::memory::{Memory, Region};
+use crate::sandbox;
 use nested_guest_abi::dedicated::ARENA_SIZE;
 use nested_host::{Arena, Event, Guest, Image, LaunchOptions};
 use nsvsm_attest::{Evidence, request};
@@ -44,8 +45,7 @@ pub fn pipeline(
     options.host_data = host_data;
     let before_launch = moment();
     let (guest, board) = launch(options)?;
-    nested_host::give_up_privileges(nested_host::unprivileged_user())
-        .map_err(Error::io("give up privileges"))?;
+    sandbox::enter().map_err(Error::io("shut the VMM in"))?;
 
     let ending = match (board, anchor) {
         (Some(Board { kind, cpus, cpuid, port_devices, endorsement }), Some(anchor)) => {

@@ -37,6 +37,7 @@ mod machine;
 pub mod mailbox;
 mod memory;
 mod reminder;
+mod sandbox;
 mod sys;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
-use rustix::net::SendFlags;
 use std::arch::asm;
 use std::fs::File;
 use std::io;
@@ -78,14 +77,11 @@ pub fn receive<'a>(socket: impl AsFd, slices: impl Slices<'a>) -> io::Result<usi
     Ok(unsafe { syscall!(Sysno::readv, socket.as_fd().as_raw_fd(), vectors.as_ptr(), vectors.len()) }?)
 }
 
-/// Like [`write_at`], to a socket. It raises no signal if the other end is closed.
+/// Like [`write_at`], to a socket. If the other end is closed it raises SIGPIPE, which a Rust program ignores.
 pub fn send<'a>(socket: impl AsFd, slices: impl Slices<'a>) -> io::Result<usize> {
     let vectors = slices.vectors();
-    // A `struct msghdr` with no address and no control data.
-    let message = [0, 0, vectors.as_ptr() as usize, vectors.len(), 0, 0, 0];
-    let flags = SendFlags::NOSIGNAL.bits();
-    // SAFETY: Linux only reads the message, the vectors and the slices.
-    Ok(unsafe { syscall!(Sysno::sendmsg, socket.as_fd().as_raw_fd(), message.as_ptr(), flags) }?)
+    // SAFETY: as in `write_at`.
+    Ok(unsafe { syscall!(Sysno::writev, socket.as_fd().as_raw_fd(), vectors.as_ptr(), vectors.len()) }?)
 }
 
 /// Attaches to the TAP interface `name`. If there is none, one exists until the file is closed.

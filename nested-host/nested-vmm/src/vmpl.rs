@@ -12,8 +12,8 @@ use std::num::NonZeroU8;
 /// Launches the guest, runs it to its end and tears it down. Its console goes to `output`, without control
 /// characters.
 ///
-/// Before the guest runs, the calling thread gives up its privileges for good. Call this before starting
-/// any other thread, since those would keep theirs.
+/// Before the guest runs, the calling thread enters a sandbox for good. After that it can write to the files that it has open, and
+/// exit. Call this before starting any other thread, since those would stay outside.
 pub fn run(image: &Image, config: Config, output: &mut (dyn Write + Send)) -> Result<Ending, Error> {
     let cpus = config.cpus.or(image.is_relocatable().then_some(1));
     let told =

@@ -16,6 +16,7 @@ use confine_kernel::filter::{Rule, Verdict, deciding};
 use file::File;
 use rules::{WorkerRule, Written};
 use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use syscalls::{Errno, Sysno};
@@ -141,6 +142,19 @@ impl Policy {
 
     pub(crate) fn writable_trees(&self) -> impl Iterator<Item = &Path> {
         self.write.iter().map(Tree::path)
+    }
+
+    /// Each tree in which some call may be allowed, and whether that may be a change.
+    pub(crate) fn open_trees(&self) -> BTreeSet<(&Path, bool)> {
+        let allowed = self.rules.iter().filter(|rule| !rule.refuses()).flat_map(|rule| &*rule.trees);
+        let writable = self.write.iter().chain(allowed).map(|tree| (tree.path(), true));
+        writable.chain(self.read.iter().map(|tree| (tree.path(), false))).collect()
+    }
+
+    /// Whether the call makes or aims a socket, and is refused whatever its arguments.
+    pub(crate) fn closes(&self, call: Sysno) -> bool {
+        let allows = |rule: &WorkerRule| rule.rule.number == call.id() as u32 && !rule.refuses();
+        NETWORK.contains(&call) && !self.network && !self.rules.iter().any(allows)
     }
 
     pub(crate) fn allows_loader(&self, loader: Target<'_>) -> bool {

@@ -87,6 +87,10 @@ impl Descriptors {
         self.table().get(number as usize).cloned().flatten().ok_or(Errno::EBADF)
     }
 
+    pub fn files(&self) -> Vec<Arc<Open>> {
+        self.table().iter().flatten().map(|entry| entry.file.clone()).collect()
+    }
+
     /// Returns what had that number.
     pub fn replace(&self, number: u64, entry: Option<Entry>) -> Result<Option<Entry>, Errno> {
         self.table().get_mut(number as usize).map(|place| std::mem::replace(place, entry)).ok_or(Errno::EBADF)

@@ -15,6 +15,7 @@ mod open;
 mod pending;
 mod request;
 mod resolve;
+mod sandbox;
 mod server;
 mod staging;
 mod stop;
@@ -29,6 +30,7 @@ use anyhow::{Context, Result};
 use confine_kernel::Start;
 use confine_kernel::shared::{Message, Shared, Slot, kind, state};
 use helpers::Helpers;
+use nested_host::sandbox::{FORBIDDEN_CALL, give_up_privileges};
 use notes::Notes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -46,9 +48,6 @@ const SCANS: u32 = 20_000;
 /// Each nap ends in a timer interrupt, so they grow longer while the program only computes.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(16);
-
-/// Linux's seccomp ends a process with this signal too.
-const KILLED: u8 = 128 + libc::SIGSYS as u8;
 
 pub struct Job {
     policy: Policy,
@@ -117,14 +116,14 @@ fn work(mut outlet: Outlet, job: Job) -> Result<u8> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;
-    nested_host::give_up_privileges((job.start.uid, job.start.gid))
-        .context("cannot give up the worker's privileges")?;
+    give_up_privileges((job.start.uid, job.start.gid)).context("cannot give up the worker's privileges")?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // A change of user clears this, so it comes last.
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     server.warn_of_unwritable_trees(job.start.uid);
     sys::allow_interrupts();
     outlet.doorbell.set_nonblocking(true)?;
+    let _anchors = sandbox::enter(&server).context("cannot shut the worker in")?;
 
     let mut helpers = Helpers::new(outlet);
     let slot = &outlet.shared.request;
@@ -140,7 +139,7 @@ fn work(mut outlet: Outlet, job: Job) -> Result<u8> {
                 outlet.reply(slot, Default::default());
             } else {
                 match server.handle(message, &|data| slot.read(data)) {
-                    Step::Kill => return Ok(KILLED),
+                    Step::Kill => return Ok(FORBIDDEN_CALL),
                     Step::Reply(message, data) => outlet.reply(slot, (message, data)),
                     Step::Block(call) => {
                         helpers.make(message.thread, *call)?;

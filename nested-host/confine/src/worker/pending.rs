@@ -68,6 +68,10 @@ impl Pending {
     }
 }
 
+/// On files. The sandbox has no call that asks for it.
+pub static HAS_SIZE_LIMIT: std::sync::LazyLock<bool> =
+    std::sync::LazyLock::new(|| crate::sys::limit(RLIMIT_FSIZE)[0] != u64::MAX);
+
 /// The signals that Linux has raised in the worker, which ignores them, and whether it would restart the call.
 fn effects(request: &Request, file: Option<&Open>, result: Result<u64, Errno>) -> u32 {
     use Sysno::*;
@@ -86,7 +90,7 @@ fn effects(request: &Request, file: Option<&Open>, result: Result<u64, Errno>) -
         Err(Errno::EPIPE) if number != sendto || request.arguments[3] as u32 & MSG_NOSIGNAL == 0 => {
             effect::SIGPIPE
         }
-        Err(Errno::EFBIG) if crate::sys::limit(RLIMIT_FSIZE)[0] != u64::MAX => effect::SIGXFSZ,
+        Err(Errno::EFBIG) if *HAS_SIZE_LIMIT => effect::SIGXFSZ,
         // A pipe whose reader leaves in the middle of a write.
         Ok(count) if matches!(number, write | writev) && count < request.arguments[2] => {
             let is_broken = |file: &Open| {

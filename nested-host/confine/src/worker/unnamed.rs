@@ -98,6 +98,11 @@ impl Server {
                     ready => ready,
                 }
             }
+            // Linux ignores that length, but the sandbox does not.
+            (sendto, _) if request.buffers[4].is_none() => {
+                request.arguments[5] = 0;
+                return self.pass_on(request);
+            }
             _ => return self.pass_on(request),
         }))
     }

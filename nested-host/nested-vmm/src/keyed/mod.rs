@@ -1,7 +1,7 @@
 //! `keyed` guests: from an SEV-SNP image to a guest that has run. See docs/internals/vmm.md.
 
-mod chipset;
-mod fw_cfg;
+pub(crate) mod chipset;
+pub(crate) mod fw_cfg;
 
 use crate::config::Config;
 use crate::cpuid;

@@ -1,11 +1,9 @@
 //! A guest on dedicated vCPUs, which posts its accesses in the arena.
 
-use super::FakeBackend;
-use crate::clock::{Clock, moment};
-use crate::kind::VmplKind;
+use super::{FakeBackend, parts};
 use crate::machine::{Machine, Parts};
 use crate::mailbox::{Challenge, Mailbox};
-use crate::memory::{Memory, Region};
+use crate::memory::Region;
 use crate::{Ending, Error, cpuid, lock};
 use nested_guest_abi::board::{DEVICE_BASE, NONCE_PORTS, STATUS_PORT};
 use nested_guest_abi::dedicated::{ARENA_SIZE, CERTIFICATES, RING, RING_SIZE, Request, Word};
@@ -15,20 +13,13 @@ use vm_memory::{GuestAddress, MmapRegion};
 fn with_machine<T>(test: impl FnOnce(Machine<'_>, &FakeBackend) -> T) -> T {
     let backend = FakeBackend::default();
     let arena = Region::new(GuestAddress(0), Gpa(0), MmapRegion::new(ARENA_SIZE).unwrap()).shared_but([]);
+    let mut output = Vec::new();
     let parts = Parts {
         is_dedicated: true,
         mailbox: Mailbox::new(Challenge { nonce: [0x4c; 64], evidence: None }),
-        backend: &backend,
-        memory: Memory(vec![arena]),
-        kind: &VmplKind,
-        cpus: 2,
-        vmsas: Vec::new(),
-        port_devices: Vec::new(),
         cpuid: cpuid::page_for_any_ids(2),
-        clock: Clock::start(moment()),
         certificates: b"table".to_vec(),
-        devices: Vec::new(),
-        output: &mut Vec::new(),
+        ..parts(&backend, arena, &mut output)
     };
     test(Machine::new(parts).unwrap(), &backend)
 }

@@ -135,7 +135,17 @@ impl Guest<'_, '_> {
 
     /// Offers a chain, and notifies no one. Only its last descriptor has its id.
     pub fn offer(&self, queue: u32, chain: &[Descriptor]) {
-        let mut books = self.books(queue);
+        let books = self.books(queue);
+        assert!(books.offered + chain.len() as u64 - books.used <= books.size, "the ring is full");
+        self.offer_unchecked(queue, chain);
+    }
+
+    /// The same, whatever has become of the ring.
+    pub fn offer_unchecked(&self, queue: u32, chain: &[Descriptor]) {
+        let mut books: Books = self.read(queue_page(queue) + BOOKS);
+        books.size = books.size.clamp(1, SIZE.into());
+        books.offered %= 1 << 32;
+        books.chains_offered %= 1 << 32;
         let id = books.chains_offered % books.size;
         for &(address, length, flags) in chain {
             let id = if flags & NEXT == 0 { id } else { 0xffff };
@@ -144,7 +154,6 @@ impl Guest<'_, '_> {
             self.write(books.slot(queue, books.offered), &[address, rest]);
             books.offered += 1;
         }
-        assert!(books.offered - books.used <= books.size, "the ring is full");
         books.lengths[id as usize] = chain.len() as u64;
         books.chains_offered += 1;
         self.write(queue_page(queue) + BOOKS, &books);

@@ -2,7 +2,9 @@
 
 mod arena;
 mod driver;
+mod fuzz;
 mod ghcb;
+mod sandbox;
 mod streams;
 mod virtio;
 
@@ -10,10 +12,11 @@ use crate::backend::Backend;
 use crate::certificates::table_of;
 use crate::clock::{Clock, moment};
 use crate::ending::Stop;
-use crate::kind::VmplKind;
-use crate::machine::{Machine, Parts};
+use crate::kind::{Kind, VmplKind};
+use crate::machine::{Machine, Parts, PortDevice};
 use crate::memory::{Memory, Region};
 use crate::vcpu::Vcpu;
+use crate::virtio::{Device, Dialler, Vsock};
 use crate::{cpuid, lock};
 use nested_host::{Error, RunState};
 use snp_abi::firmware::Status;
@@ -25,7 +28,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
-use std::sync::Mutex;
+use std::path::Path;
+use std::sync::{LazyLock, Mutex};
 use vm_memory::{FileOffset, GuestAddress, MmapRegion};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -40,6 +44,9 @@ const EVIDENCE: [u8; 5000] = [b'e'; _];
 #[derive(Default)]
 struct FakeBackend {
     shared: Mutex<BTreeSet<u64>>,
+    ever_shared: Mutex<BTreeSet<u64>>,
+    /// What a vCPU's thread does in place of its guest.
+    on_run: Option<fn()>,
     served: Mutex<u32>,
     rung: Mutex<Vec<u8>>,
 }
@@ -54,6 +61,7 @@ impl Backend for FakeBackend {
     }
 
     fn run(&self, _: u8, _: &mut RunState) -> Result<(), Error> {
+        self.on_run.inspect(|deed| deed());
         Err(Error::NoNestedRun)
     }
 
@@ -71,6 +79,7 @@ impl Backend for FakeBackend {
         let mut set = lock(&self.shared);
         for page in (pages.start.0..pages.end.0).step_by(PAGE_SIZE) {
             let _ = if shared { set.insert(page) } else { set.remove(&page) };
+            lock(&self.ever_shared).extend(shared.then_some(page));
         }
         Ok(())
     }
@@ -101,8 +110,46 @@ struct Guest<'a, 'm> {
     ram: File,
 }
 
+fn vsock(path: &Path) -> Box<Vsock> {
+    Box::new(Vsock::bind(path, Dialler::on_thread(path)).unwrap())
+}
+
+/// Only the first waits for its calibration.
+fn clock() -> Clock {
+    static FIRST: LazyLock<hypervisor::clock::Moment<std::time::Instant>> = LazyLock::new(moment);
+    Clock::start(*FIRST)
+}
+
+/// A `vmpl` guest's, with two vCPUs and no devices.
+fn parts<'a>(backend: &'a FakeBackend, memory: Region, output: &'a mut Vec<u8>) -> Parts<'a> {
+    Parts {
+        is_dedicated: false,
+        mailbox: Default::default(),
+        backend,
+        memory: Memory(vec![memory]),
+        kind: &VmplKind,
+        cpus: 2,
+        vmsas: Vec::new(),
+        port_devices: Vec::new(),
+        cpuid: cpuid::page(2),
+        clock: clock(),
+        certificates: table_of(&[(snp_abi::cert_table::PARENT_EVIDENCE, EVIDENCE.to_vec())]).unwrap(),
+        devices: Vec::new(),
+        output,
+    }
+}
+
+fn with_guest(devices: Vec<Box<dyn Device>>, test: impl FnOnce(&mut Guest)) -> String {
+    with_guest_of(&VmplKind, Vec::new(), devices, test)
+}
+
 /// Runs `test`, checks that the VMM wrote no private page, and returns the console's text.
-fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&mut Guest)) -> String {
+fn with_guest_of(
+    kind: &dyn Kind,
+    port_devices: Vec<Box<dyn PortDevice>>,
+    devices: Vec<Box<dyn Device>>,
+    test: impl FnOnce(&mut Guest),
+) -> String {
     let backend = FakeBackend::default();
     let ram = tempfile::tempfile().unwrap();
     let mut output = Vec::new();
@@ -110,28 +157,21 @@ fn with_guest(devices: Vec<Box<dyn crate::virtio::Device>>, test: impl FnOnce(&m
     ram.write_all_at(&secrets, PRIVATE - RAM.start).unwrap();
     let file = FileOffset::new(ram.try_clone().unwrap(), 0);
     let mapping = MmapRegion::from_file(file, (RAM.end - RAM.start) as usize).unwrap();
-    let machine = Machine::new(Parts {
-        is_dedicated: false,
-        mailbox: Default::default(),
-        backend: &backend,
-        memory: Memory(vec![Region::new(GuestAddress(RAM.start), Gpa(BACKING), mapping)]),
-        kind: &VmplKind,
-        cpus: 2,
-        vmsas: Vec::new(),
-        port_devices: Vec::new(),
-        cpuid: cpuid::page(2),
-        clock: Clock::start(moment()),
-        certificates: table_of(&[(snp_abi::cert_table::PARENT_EVIDENCE, EVIDENCE.to_vec())]).unwrap(),
-        devices,
-        output: &mut output,
-    })
-    .unwrap();
+    let memory = Region::new(GuestAddress(RAM.start), Gpa(BACKING), mapping);
+    let machine =
+        Machine::new(Parts { kind, port_devices, devices, ..parts(&backend, memory, &mut output) }).unwrap();
     let mut guest = Guest { machine: &machine, backend: &backend, vcpu: Vcpu::new(&machine, 0), ram };
     for page in (RAM.start..PRIVATE).step_by(PAGE_SIZE) {
         assert!(guest.set_page_state(page, PageOperation::SHARED));
     }
     test(&mut guest);
-    assert!(guest.bytes(PRIVATE, secrets.len()) == secrets, "the VMM wrote to private memory");
+    for page in (PRIVATE..RAM.end).step_by(PAGE_SIZE) {
+        let was_shared = lock(&backend.ever_shared).contains(&(page - RAM.start + BACKING));
+        assert!(
+            was_shared || guest.bytes(page, PAGE_SIZE) == [SECRET; PAGE_SIZE],
+            "the VMM wrote to private memory"
+        );
+    }
     machine.conclude().unwrap();
     String::from_utf8(output).unwrap()
 }

@@ -3,7 +3,6 @@
 use super::driver::*;
 use super::{Guest, with_guest};
 use crate::reminder::PATIENCE;
-use crate::virtio::Vsock;
 use rustix::event::{Timespec, epoll};
 use snp_abi::ghcb::ExitCode;
 use snp_abi::nested_run::exit;
@@ -56,7 +55,7 @@ fn with_stream(features: u64, test: impl FnOnce(&mut Guest, &UnixStream)) -> Uni
     let folder = tempfile::tempdir().unwrap();
     let listener = UnixListener::bind(folder.path().join(format!("vsock_{PORT}"))).unwrap();
     let mut stream = None;
-    with_guest(vec![Box::new(Vsock::bind(&folder.path().join("vsock")).unwrap())], |guest| {
+    with_guest(vec![super::vsock(&folder.path().join("vsock"))], |guest| {
         guest.start_device_with(features);
         guest.send_vsock(PORT, 1, 0, WINDOW, b"");
         assert_eq!(guest.receive_vsock(), (PORT, 2, vec![]));

@@ -14,7 +14,7 @@ pub use block::Block;
 pub use console::Console;
 pub use net::Net;
 pub use transport::{Transport, read_empty_slot};
-pub use vsock::Vsock;
+pub use vsock::{Dialler, Vsock};
 
 use crate::memory::Memory;
 use ring::Ring;

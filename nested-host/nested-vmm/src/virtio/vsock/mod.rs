@@ -3,21 +3,23 @@
 
 mod connection;
 mod delivery;
+mod dialler;
 mod packet;
 
 use super::buffers::Buffers;
 use super::ring::Ring;
 use super::{Broken, Context, Description, Device, watch};
 use connection::Connection;
+pub use dialler::Dialler;
+use dialler::connect;
 use packet::{GUEST_CID, Header, L1_CID, MAX_PACKET, MAX_PAYLOAD, Operation, Ports, STREAM};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 use zerocopy::IntoBytes;
 
@@ -31,7 +33,7 @@ const BULK: usize = MAX_PAYLOAD / 2;
 const EPHEMERAL: u32 = 1 << 30;
 
 pub struct Vsock {
-    path: PathBuf,
+    dialler: Dialler,
     listener: UnixListener,
     /// Callers from L1, with as much of their first line as has come.
     callers: Vec<(UnixStream, Vec<u8>)>,
@@ -42,7 +44,7 @@ pub struct Vsock {
 
 impl Vsock {
     /// Replaces a socket that nothing listens on: without privileges, a VMM cannot remove its own.
-    pub fn bind(path: &Path) -> io::Result<Self> {
+    pub fn bind(path: &Path, dialler: Dialler) -> io::Result<Self> {
         let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
         if is_socket && connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
             std::fs::remove_file(path)?;
@@ -50,7 +52,7 @@ impl Vsock {
         let listener = UnixListener::bind(path)?;
         listener.set_nonblocking(true)?;
         Ok(Self {
-            path: path.to_owned(),
+            dialler,
             listener,
             callers: Vec::new(),
             connections: BTreeMap::new(),
@@ -115,9 +117,7 @@ impl Vsock {
             return connection.take(header, packet);
         }
         (operation == Operation::REQUEST && !self.is_full()).then_some(())?;
-        let mut path = self.path.clone().into_os_string();
-        path.push(format!("_{}", ports.l1));
-        let stream = connect(path.as_ref()).ok()?;
+        let stream = self.dialler.dial(ports.l1)?;
         watch(context.events, stream.as_fd(), context.slot).ok()?;
         self.connections.insert(ports, Connection::from_guest(stream, header));
         Some(())
@@ -200,14 +200,6 @@ impl Device for Vsock {
         self.connections.clear();
         self.resets.clear();
     }
-}
-
-/// Never waits, not even for a listener whose backlog is full.
-fn connect(path: &Path) -> io::Result<UnixStream> {
-    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-    Ok(socket.into())
 }
 
 /// Reads on to the end of `CONNECT PORT`, and no further.

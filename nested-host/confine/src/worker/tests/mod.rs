@@ -1,11 +1,13 @@
 //! The worker, sent what a broken proxy kernel could send: nothing here has passed the kernel's filter.
 
+mod fuzz;
+mod sandbox;
+
 use super::descriptors::{Open, Origin};
 use super::notes::Notes;
 use super::resolve::open_name;
 use super::server::{Server, Step};
 use crate::{Policy, Purpose};
-use confine_kernel::calls::Call;
 use confine_kernel::shared::{Message, SLOT_BYTES, kind};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -38,7 +40,7 @@ impl Bench {
         let root = TempDir::new().unwrap();
         let work = root.path().canonicalize().unwrap().join("work");
         fs::create_dir_all(work.join("out/keys")).unwrap();
-        for (name, contents) in [("../secret", "secret"), ("in", "input"), ("out/keys/key", "key")] {
+        for (name, contents) in [("../secret", "top secret"), ("in", "input"), ("out/keys/key", "key")] {
             fs::write(work.join(name), contents).unwrap();
         }
         for (name, target) in [
@@ -364,34 +366,4 @@ fn a_descriptor_does_not_get_around_a_rule_on_a_paths_mode() {
     assert_eq!(bench.call(chmod, &[Bytes(b"out/keys/key"), Number(0o600)]), Ok(0));
     assert_eq!(bench.call(fchmod, &[key, Number(0o777)]), Err(Errno::EPERM));
     assert_eq!(bench.call(fchmod, &[other, Number(0o700)]), Ok(0));
-}
-
-#[test]
-fn no_message_panics_or_overfills_a_slot() {
-    let mut bench = Bench::new("");
-    (0..3).for_each(|stream| assert_eq!(bench.call(close, &[Number(stream)]), Ok(0)));
-    // The mask is the test process's too.
-    let calls: Vec<_> = Sysno::iter()
-        .filter(|call| *call != umask && Call::find(call.id() as u32, &[1; 6]).is_some())
-        .collect();
-    let mut seed = 1u64;
-    let mut below = |limit: usize| {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (seed >> 33) as usize % limit
-    };
-    for _ in 0..20_000 {
-        let message = Message {
-            kind: [kind::CALL, below(20) as u32][below(2)],
-            number: calls[below(calls.len())].id() as u32,
-            arguments: [(); 6].map(|()| [0, 1, 2, 3, 64, -100i64 as u64, 1 << 63, u64::MAX][below(8)]),
-            lengths: [(); 6].map(|()| [0, 0, 0, 2, 4, 8, 16, 144, 4096, u32::MAX][below(10) * below(2)]),
-            staged: [0, 0, 16, u64::MAX][below(4)],
-            result: [0, -1, i64::MIN][below(3)],
-            ..Message::default()
-        };
-        if let Step::Reply(reply, data) = bench.send(message, &b"in".repeat(16)) {
-            assert!(data.len() <= SLOT_BYTES && reply.lengths.iter().sum::<u32>() as usize <= data.len());
-        }
-    }
-    assert_eq!(fs::read(bench.root.path().join("work/in")).unwrap(), b"input");
 }

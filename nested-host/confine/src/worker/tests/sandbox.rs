@@ -1,0 +1,98 @@
+//! What Linux leaves to a worker that has been taken over, and so asks no policy.
+
+use super::Given::*;
+use super::{Bench, WRITE_NEW};
+use crate::worker::sandbox;
+use nested_host::sandbox::{FORBIDDEN_CALL, fork};
+use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::process::{WaitOptions, waitpid};
+use std::fs;
+use std::io::ErrorKind::PermissionDenied;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use syscalls::{Errno, Sysno};
+
+/// The exit status of a process that does `deed` in the sandbox, with the working directory's path.
+fn status(policy: &str, deed: impl FnOnce(&Path) -> bool) -> u8 {
+    status_of(policy, |bench| deed(&bench.root.path().join("work")))
+}
+
+fn status_of(policy: &str, deed: impl FnOnce(&mut Bench) -> bool) -> u8 {
+    let mut bench = Bench::new(policy);
+    let kept = bench.server.descriptors.files().into_iter().chain([bench.server.folder.clone()]);
+    let kept = kept.map(|file| file.raw() as i32).collect();
+    let child = |()| {
+        let _anchors = sandbox::enter(&bench.server).unwrap();
+        (!deed(&mut bench)).into()
+    };
+    let (pid, ()) = fork(kept, (), child).unwrap();
+    waitpid(Some(pid), WaitOptions::empty()).unwrap().unwrap().1.exit_status().unwrap() as u8
+}
+
+#[test]
+fn files_outside_the_policys_trees_are_out_of_reach() {
+    let is_refused = |error: std::io::Error| error.kind() == PermissionDenied;
+    assert_eq!(
+        status("", |work| fs::read(work.join("in")).is_ok() && fs::write(work.join("out/a"), "").is_ok()),
+        0
+    );
+    assert_eq!(
+        status("", |work| fs::read(work.join("far")).is_err_and(is_refused)),
+        0,
+        "is Landlock enabled?"
+    );
+    assert_eq!(status("", |work| fs::write(work.join("../planted"), "").is_err_and(is_refused)), 0);
+    assert_eq!(status("read = ['..']", |work| fs::read(work.join("far")).is_ok()), 0);
+}
+
+#[test]
+fn a_writable_tree_can_be_removed_and_made_again() {
+    let again = |work: &Path| {
+        let out = work.join("out");
+        fs::remove_dir_all(&out)
+            .and_then(|()| fs::create_dir(&out))
+            .and_then(|()| fs::write(out.join("a"), ""))
+            .is_ok()
+    };
+    assert_eq!(status("", again), 0);
+}
+
+#[test]
+fn a_call_that_no_program_could_ask_for_ends_the_worker() {
+    let makes = |family| move |_: &Path| socket(family, SocketType::STREAM, None).is_ok();
+    assert_eq!(status("", makes(AddressFamily::INET)), FORBIDDEN_CALL);
+    assert_eq!(status("network = true", makes(AddressFamily::INET)), 0);
+    assert_eq!(status("network = true", makes(AddressFamily::UNIX)), FORBIDDEN_CALL);
+    assert_eq!(status("", |_| Command::new("/dev/null").exec().kind() == PermissionDenied), FORBIDDEN_CALL);
+}
+
+#[test]
+fn a_pair_of_sockets_reaches_only_each_other() {
+    let to_path = |work: &Path| {
+        std::os::unix::net::UnixDatagram::pair().unwrap().0.send_to(b"", work.join("log")).is_ok()
+    };
+    assert_eq!(status("", to_path), FORBIDDEN_CALL);
+    let with_stray_length = |bench: &mut Bench| {
+        bench.call(Sysno::socketpair, &[Number(1), Number(2), Number(0), Room(8)]).unwrap();
+        bench.call(Sysno::sendto, &[Number(3), Bytes(b"a"), Number(1), Number(0), Number(0), Number(16)])
+            == Ok(1)
+    };
+    assert_eq!(status_of("", with_stray_length), 0);
+}
+
+#[test]
+fn a_file_that_grows_too_large_is_the_programs_problem() {
+    let grow = |bench: &mut Bench| {
+        let file = Number(bench.call(Sysno::open, &[Bytes(b"out/a"), WRITE_NEW]).unwrap());
+        // In memory, a file may be that large.
+        matches!(bench.call(Sysno::ftruncate, &[file, Number(1 << 62)]), Err(Errno::EFBIG) | Ok(0))
+    };
+    assert_eq!(status_of("", grow), 0);
+}
+
+#[test]
+fn a_tree_at_the_top_does_not_open_the_root() {
+    let reads_root = |_: &Path| fs::read_dir("/").is_ok();
+    assert_eq!(status("read = ['/absent']\n[[rule]]\naction = 'allow'\npaths = ['/usr']", reads_root), 1);
+}
