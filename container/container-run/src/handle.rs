@@ -11,6 +11,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
+/// A VMM that its guest has taken over could write without end.
+const MAX_LAST_WORDS: u64 = 64 << 10;
 const CHUNK: usize = 256 << 10;
 /// More wait their turn.
 const BROKER_CONNECTIONS: usize = 8;
@@ -61,8 +63,12 @@ impl Handle {
     pub(crate) fn watch(&self, mut child: Child, name: &'static str) -> JoinHandle<()> {
         let handle = self.clone();
         thread::spawn(move || {
-            let words =
-                child.stderr.take().and_then(|pipe| io::read_to_string(pipe).ok()).unwrap_or_default();
+            let mut words = Vec::new();
+            if let Some(mut pipe) = child.stderr.take() {
+                let _ = pipe.by_ref().take(MAX_LAST_WORDS).read_to_end(&mut words);
+                let _ = io::copy(&mut pipe, &mut io::sink());
+            }
+            let words = String::from_utf8_lossy(&words);
             let status = child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
             handle.fail(match words.split_once("error: ").map_or(&*words, |(_, cause)| cause).trim() {
                 "" => anyhow!("{name} ended before the workload did ({status})"),

@@ -18,7 +18,9 @@ pub fn enter() -> io::Result<()> {
         .with_launched_guest()
         .with([read, readv, writev, preadv, pwritev, fdatasync])
         .with([epoll_create1, epoll_ctl, epoll_pwait, eventfd2, pipe2, ppoll])
-        .with([accept4, recvfrom, recvmsg, sendto, shutdown, wait4])
+        .with([accept4, recvfrom, recvmsg, shutdown, wait4])
+        // With an address, a datagram socket that it has inherited could reach any other.
+        .with_values(sendto, 5, [0])
         .with_values(fcntl, 1, [F_DUPFD_CLOEXEC])
         .with_values(ioctl, 1, [FIONBIO, FIONREAD])
         .with_values(setsockopt, 2, [SO_SNDBUF])

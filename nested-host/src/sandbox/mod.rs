@@ -15,7 +15,7 @@ use std::os::fd::BorrowedFd;
 /// The exit status after a forbidden call. A shell reports the same of any process that seccomp has ended.
 pub const FORBIDDEN_CALL: u8 = 128 + libc::SIGSYS as u8;
 
-/// Later versions add only a right to use ioctls, which [`Calls`] limits.
+/// Later versions add rights to use ioctls and to reach sockets by their paths. [`Calls`] limits those, on any kernel.
 const FILE_RIGHTS: ABI = ABI::V3;
 
 /// All that a thread, and those that it starts, may still do.
@@ -42,6 +42,8 @@ impl Sandbox<'_> {
         let filters = self.calls.compile().map_err(io::Error::other)?;
         restrict_files(self.places).map_err(io::Error::other)?;
         sys::keep_allocator_from_files();
+        // The usual hook may open files, for a backtrace.
+        std::panic::set_hook(Box::new(|panic| eprintln!("{panic}")));
         sys::report_forbidden_calls(self.culprit)?;
         filters.iter().try_for_each(|filter| seccompiler::apply_filter(filter)).map_err(io::Error::other)
     }

@@ -116,6 +116,7 @@ fn work(mut outlet: Outlet, job: Job) -> Result<u8> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;
+    let sites = sandbox::survey(&server.policy);
     give_up_privileges((job.start.uid, job.start.gid)).context("cannot give up the worker's privileges")?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // A change of user clears this, so it comes last.
@@ -123,7 +124,7 @@ fn work(mut outlet: Outlet, job: Job) -> Result<u8> {
     server.warn_of_unwritable_trees(job.start.uid);
     sys::allow_interrupts();
     outlet.doorbell.set_nonblocking(true)?;
-    let _anchors = sandbox::enter(&server).context("cannot shut the worker in")?;
+    let _anchors = sandbox::enter(&server, sites).context("cannot shut the worker in")?;
 
     let mut helpers = Helpers::new(outlet);
     let slot = &outlet.shared.request;

@@ -3,11 +3,14 @@
 use super::Given::*;
 use super::{Bench, WRITE_NEW};
 use crate::worker::sandbox;
-use nested_host::sandbox::{FORBIDDEN_CALL, fork};
-use rustix::net::{AddressFamily, SocketType, socket};
+use nested_host::sandbox::{FORBIDDEN_CALL, fork, give_up_privileges, unprivileged_user};
+use rustix::fs::{Mode, OFlags, fcntl_setfl, openat};
+use rustix::net::{AddressFamily, SocketType, socket, sockopt};
 use rustix::process::{WaitOptions, waitpid};
 use std::fs;
 use std::io::ErrorKind::PermissionDenied;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -20,12 +23,18 @@ fn status(policy: &str, deed: impl FnOnce(&Path) -> bool) -> u8 {
 
 fn status_of(policy: &str, deed: impl FnOnce(&mut Bench) -> bool) -> u8 {
     let mut bench = Bench::new(policy);
-    let kept = bench.server.descriptors.files().into_iter().chain([bench.server.folder.clone()]);
-    let kept = kept.map(|file| file.raw() as i32).collect();
-    let child = |()| {
-        let _anchors = sandbox::enter(&bench.server).unwrap();
+    in_child(files_of(&bench), |()| {
+        let _anchors = sandbox::enter(&bench.server, sandbox::survey(&bench.server.policy)).unwrap();
         (!deed(&mut bench)).into()
-    };
+    })
+}
+
+fn files_of(bench: &Bench) -> Vec<i32> {
+    let files = bench.server.descriptors.files().into_iter().chain([bench.server.folder.clone()]);
+    files.map(|file| file.raw() as i32).collect()
+}
+
+fn in_child(kept: Vec<i32>, child: impl FnOnce(()) -> u8) -> u8 {
     let (pid, ()) = fork(kept, (), child).unwrap();
     waitpid(Some(pid), WaitOptions::empty()).unwrap().unwrap().1.exit_status().unwrap() as u8
 }
@@ -65,6 +74,39 @@ fn a_call_that_no_program_could_ask_for_ends_the_worker() {
     assert_eq!(status("network = true", makes(AddressFamily::INET)), 0);
     assert_eq!(status("network = true", makes(AddressFamily::UNIX)), FORBIDDEN_CALL);
     assert_eq!(status("", |_| Command::new("/dev/null").exec().kind() == PermissionDenied), FORBIDDEN_CALL);
+}
+
+#[test]
+fn a_file_that_others_hold_too_cannot_be_made_to_signal_or_to_drop_what_arrives() {
+    let sets = |flags| move |_: &Path| fcntl_setfl(UnixStream::pair().unwrap().0, flags).is_ok();
+    assert_eq!(status("", sets(OFlags::NONBLOCK)), 0);
+    assert_eq!(status("", sets(OFlags::ASYNC)), FORBIDDEN_CALL);
+    let socket = || UnixStream::pair().unwrap().0;
+    assert_eq!(status("", |_| sockopt::set_socket_keepalive(socket(), true).is_ok()), 0);
+    assert_eq!(status("", |_| sockopt::set_socket_passcred(socket(), true).is_ok()), FORBIDDEN_CALL);
+}
+
+#[test]
+fn a_tree_below_a_closed_folder_does_not_open_that_folder() {
+    let bench = Bench::new("read = ['../closed/tree']");
+    let closed = bench.root.path().join("closed");
+    let set_mode = |mode| fs::set_permissions(&closed, fs::Permissions::from_mode(mode)).unwrap();
+    let child = |()| {
+        let folders = ["tree", "other"].map(|name| {
+            fs::create_dir_all(closed.join(name)).unwrap();
+            fs::File::open(closed.join(name)).unwrap()
+        });
+        fs::set_permissions(bench.root.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        let sites = sandbox::survey(&bench.server.policy);
+        set_mode(0);
+        give_up_privileges(unprivileged_user()).unwrap();
+        let _anchors = sandbox::enter(&bench.server, sites).unwrap();
+        let opens = folders.map(|folder| openat(folder, ".", OFlags::RDONLY, Mode::empty()).is_ok());
+        (opens != [true, false]).into()
+    };
+    let status = in_child(files_of(&bench), child);
+    set_mode(0o755);
+    assert_eq!(status, 0);
 }
 
 #[test]

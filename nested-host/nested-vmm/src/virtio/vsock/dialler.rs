@@ -82,7 +82,11 @@ fn serve(mut line: &UnixStream, path: &Path) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
-        retry_on_intr(|| sendmsg(line, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL))?;
+        let answer = [IoSlice::new(&[0])];
+        // Linux limits how many files one user may have on their way. That must cost only this connection.
+        retry_on_intr(|| sendmsg(line, &answer, &mut control, SendFlags::NOSIGNAL)).or_else(|_| {
+            retry_on_intr(|| sendmsg(line, &answer, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL))
+        })?;
     }
     Ok(())
 }
