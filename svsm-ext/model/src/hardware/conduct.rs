@@ -7,7 +7,7 @@ use rmp::SystemPage;
 use snp_abi::nested::{NestedCall, PROTOCOL};
 use snp_abi::svsm::{CORE_PROTOCOL, CoreCall};
 use snp_abi::vmsa::Vmsa;
-use snp_abi::{Frame, Gpa};
+use snp_abi::{Frame, Gpa, Permissions};
 use std::mem::offset_of;
 
 /// A call that one CPU is serving.
@@ -87,7 +87,11 @@ impl Hardware {
             return Some(Serving { caller: self.referee.vmsas[&page], registers, vmsa: page, copied: None });
         }
         self.check_copy(serving, address.frame());
-        if let Some(call) = serving.as_mut().filter(|call| call.request() == Some(address)) {
+        // A caller may name a page of the SVSM's own as its request, and the SVSM reads those as it likes.
+        let is_open =
+            || self.rmp.entry(page).is_some_and(|entry| entry.permissions[1..] != [Permissions::empty(); 3]);
+        let is_request = |call: &&mut Serving| call.request() == Some(address) && is_open();
+        if let Some(call) = serving.as_mut().filter(is_request) {
             uphold!(Rule::CopiedOnce, call.copied != Some(length), "the request at {address} is read twice");
             call.copied.get_or_insert(length);
         }
