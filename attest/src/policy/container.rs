@@ -33,19 +33,24 @@ impl Policy {
         self.with_run(|run| run.status = status)
     }
 
-    fn with_run(mut self, change: impl FnOnce(&mut Run)) -> Self {
+    fn with_run(self, change: impl FnOnce(&mut Run)) -> Self {
         let mut run = if let Purpose::Receipt(run) = self.leaf.purpose { run } else { Run::default() };
         change(&mut run);
-        self.leaf.purpose = Purpose::Receipt(run);
+        self.with_purpose(Purpose::Receipt(run))
+    }
+
+    /// An earlier demand for another kind of statement still holds.
+    pub(super) fn with_purpose(mut self, purpose: Purpose) -> Self {
+        let fits = [DATA, purpose.name()].contains(&self.leaf.purpose.name());
+        self.leaf.purpose = if fits { purpose } else { Purpose::Several };
         self
     }
 
     /// Demands that a container's init holds the TLS key with this hash, and passes the connection on to `port`.
     /// Without a port, the app must have only one that takes TLS.
     #[must_use]
-    pub fn expect_channel(mut self, key: [u8; 32], port: Option<u16>) -> Self {
-        self.leaf.purpose = Purpose::Channel { key, port };
-        self
+    pub fn expect_channel(self, key: [u8; 32], port: Option<u16>) -> Self {
+        self.with_purpose(Purpose::Channel { key, port })
     }
 
     /// Waives the need for a container's `host_data`. It may be anybody's app.
@@ -98,7 +103,7 @@ impl Policy {
             _ => Check::Purpose,
         };
         let Some(Container { initdata, statement }) = container else {
-            if matches!(purpose, Purpose::Receipt(_) | Purpose::Channel { .. }) {
+            if !matches!(purpose, Purpose::Data | Purpose::Key) {
                 findings.fail(mismatch, purpose.name(), "evidence with no statement");
             }
             return;
@@ -145,6 +150,8 @@ pub(super) enum Purpose {
         key: [u8; 32],
         port: Option<u16>,
     },
+    /// No evidence is more than one of those.
+    Several,
 }
 
 impl Purpose {
@@ -154,6 +161,7 @@ impl Purpose {
             Self::Receipt(_) => RECEIPT,
             Self::Key => KEY,
             Self::Channel { .. } => CHANNEL,
+            Self::Several => "several kinds of statement at once, which no evidence has",
         }
     }
 }

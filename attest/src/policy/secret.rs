@@ -14,9 +14,8 @@ use snp_abi::report::GuestPolicy;
 impl Policy {
     /// Demands a guest that may be given secrets, and that attests `binding` as the hash of a key of its own.
     #[must_use]
-    pub fn expect_key(mut self, binding: [u8; 64]) -> Self {
-        self.leaf.purpose = Purpose::Key;
-        self.expect_report_data(binding)
+    pub fn expect_key(self, binding: [u8; 64]) -> Self {
+        self.with_purpose(Purpose::Key).expect_report_data(binding)
     }
 
     /// Lets a secret go to an app whose standard input L1 feeds.

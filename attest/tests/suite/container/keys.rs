@@ -50,6 +50,23 @@ fn no_statement_stands_in_for_one_of_inits_keys() {
 }
 
 #[test]
+fn a_second_kind_of_demand_does_not_replace_the_first() {
+    let app = quiet_app();
+    let text = policy_text(LinkKind::VmplGuest, &app);
+    let for_both = [
+        for_key(&text).expect_status(0),
+        for_key(&text).expect_channel(TLS_KEY, Some(80)),
+        challenging(&text).expect_status(0).expect_key(NONCE),
+    ];
+    for policy in for_both {
+        for statement in [Statement::Key(NONCE), receipt(), channel(80)] {
+            assert_eq!(verdict(&evidence(LinkKind::VmplGuest, &app, statement), &policy), [Check::Purpose]);
+        }
+    }
+    assert_eq!(verdict(&chain(), &chain_policy().expect_status(0).expect_key(NONCE)), [Check::Purpose]);
+}
+
+#[test]
 fn an_app_that_l1_feeds_gets_a_secret_only_if_the_policy_names_that() {
     let text = policy_text(LinkKind::VmplGuest, &app());
     let asking = evidence(LinkKind::VmplGuest, &app(), Statement::Key(NONCE));
