@@ -23,6 +23,16 @@ in_judges() {
         GOTOOLCHAIN=local GOFLAGS="-modcacherw -buildvcs=false" GOWORK=off CGO_ENABLED=0 "$@"
 }
 
+# Changes to a copy of the checkout, in the folder NAME of cargo's target folder, where cargo then builds too.
+enter_copy() {
+    CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}/$1")
+    export CARGO_TARGET_DIR
+    rm -rf "$CARGO_TARGET_DIR/checkout" && mkdir -p "$CARGO_TARGET_DIR/checkout"
+    git ls-files -z --cached --others --exclude-standard | tar -c --ignore-failed-read --null -T - | tar -xm -C "$CARGO_TARGET_DIR/checkout"
+    ln -sfn "$(realpath -m ../shared)" "$CARGO_TARGET_DIR/shared"
+    cd "$CARGO_TARGET_DIR/checkout" || exit
+}
+
 say() { echo "==> $*" >&2; }
 
 die() {
