@@ -2,7 +2,8 @@
 
 use crate::{firmware, running, svsm};
 use snp_abi::firmware::{
-    Command, DebugCommand, GuestState, GuestStatus, GuestStatusCommand, LaunchStart, PlatformStatus, Status,
+    Command, DebugCommand, FinishFlags, GuestState, GuestStatus, GuestStatusCommand, LaunchFinish,
+    LaunchStart, PlatformStatus, Status,
 };
 use snp_abi::nested::NestedCall;
 use snp_abi::report::GuestPolicy;
@@ -14,7 +15,7 @@ pub fn guest_count(l1: L1<'_>) -> u32 {
     l1.read::<PlatformStatus>(address(33)).unwrap().guest_count
 }
 
-fn status(l1: L1<'_>, guest: &Guest) -> Result<GuestStatus, Refusal> {
+pub fn status(l1: L1<'_>, guest: &Guest) -> Result<GuestStatus, Refusal> {
     l1.command(
         Command::GUEST_STATUS,
         &GuestStatusCommand { context: address(guest.context), status: address(33) },
@@ -187,4 +188,27 @@ fn a_large_window_moves_in_bounded_steps() {
         .unwrap();
     guest.work(l1).and(guest.destroy(l1)).unwrap();
     assert!(guest.more.clone().all(|page| l1.read(data_word(page)) == Some(0u64)));
+}
+
+#[test]
+fn a_context_that_is_not_ram_has_a_bad_address_and_not_a_bad_state() {
+    let vm = Vm::default();
+    for page in [vm.svsm_page(), 1 << 30] {
+        let outcome = vm.cpu(0).command(Command::GCTX_CREATE, &address(page));
+        assert_eq!(outcome, firmware(Status::INVALID_ADDRESS));
+    }
+}
+
+#[test]
+fn the_status_shows_that_a_launch_has_disabled_the_vcek() {
+    let vm = Vm::default();
+    let l1 = vm.cpu(0);
+    let guest = Guest::new(0);
+    let finish = LaunchFinish {
+        context: address(guest.context),
+        flags: FinishFlags::VCEK_DISABLED,
+        ..Default::default()
+    };
+    guest.prepare(l1).and(l1.command(Command::LAUNCH_FINISH, &finish)).unwrap();
+    assert_eq!(status(l1, &guest).map(|status| status.vcek_disabled), Ok(1));
 }

@@ -275,3 +275,16 @@ fn rule_10_a_bound_cpu_halts_when_its_vcpu_can_never_run_again() {
     assert_eq!((vm.cpu(1).enter_svsm(), runs_on(vm.cpu(1))), (Next::Idle, None));
     assert_eq!(guest.destroy(vm.cpu(0)), Ok(()));
 }
+
+#[test]
+fn a_vcpu_that_has_deleted_itself_gets_no_further_turn() {
+    let vm = four_cpus(&[Vmpl::Vmpl2]);
+    let guest = dedicated(&vm, 0, &[1]);
+    let turns = Cell::new(0);
+    let count = |event: Event<'_>| {
+        turns.set(turns.get() + u32::from(matches!(event, Event::Before(Operation::RunGuest, _))));
+    };
+    let delete = Registers::core(CoreCall::DELETE_VCPU, [address(guest.page(Guest::VMSA)).0, 0, 0]);
+    vm.cpu(1).with(&count).run_bound(|cpu| cpu.call(guest.page(Guest::CALLING_AREA), delete)).unwrap();
+    assert_eq!(turns.get(), 1);
+}

@@ -2,10 +2,10 @@
 
 use crate::{running, svsm};
 use PageSize::{Size2M, Size4K};
-use snp_abi::svsm::SvsmStatus;
+use snp_abi::svsm::{CoreCall, SvsmStatus};
 use snp_abi::{Gpa, PAGE_SIZE, PageSize, Permissions, Vmpl};
 use std::cell::Cell;
-use svsm_model::{Event, Guest, Operation, Options, Vm, address};
+use svsm_model::{Event, Guest, Operation, Options, Registers, Vm, address};
 
 fn without_heap() -> Vm {
     Vm::boot(Options { record_heap: Some(0), ..Options::default() })
@@ -93,4 +93,30 @@ fn rule_7_a_page_whose_record_is_hidden_during_parking_never_returns_to_l1() {
     let taken = l1.take(page..page + 1);
     assert!(!l1.write(address(page), &0u8) || vm.hardware().read::<u8>(Vmpl::Vmpl3, address(page)).is_none());
     assert_eq!(taken, svsm(SvsmStatus::INVALID_ADDRESS));
+}
+
+#[test]
+fn a_teardown_that_needs_room_asks_for_it_and_loses_no_page() {
+    let vm = without_heap();
+    let l1 = vm.cpu(0);
+    // Together they fill 2 MiB, which then need no records of their own.
+    let first = Guest { more: 512..768, ..Guest::new(0) };
+    let second = Guest { more: 768..1024, ..Guest::new(1) };
+    l1.deposit(Vm::FREE, Size4K).unwrap();
+    for guest in [&first, &second] {
+        guest.create(l1).and(guest.give(l1)).unwrap();
+    }
+    assert_eq!(l1.withdraw(), Ok(vec![Vm::FREE]));
+    assert_eq!(first.decommission(l1), svsm(SvsmStatus::NEEDS_ONE_PAGE));
+    l1.deposit(Vm::FREE, Size4K).unwrap();
+    assert_eq!(first.destroy(l1), Ok(()));
+}
+
+#[test]
+fn a_list_for_withdrawn_pages_must_have_room_for_one() {
+    let vm = Vm::default();
+    let l1 = vm.cpu(0);
+    let withdraw = |room| l1.call(Registers::core(CoreCall::WITHDRAW_MEM, [address(34).0 - room, 0, 0]));
+    assert_eq!(withdraw(8), svsm(SvsmStatus::INVALID_PARAMETER));
+    assert!(withdraw(16).is_ok());
 }

@@ -1,9 +1,11 @@
 //! Pages that move between L1 and `keyed` guests, and what the SVSM endorses.
 
+use crate::commands::status;
 use crate::{firmware, running, svsm};
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{
-    Command, DebugCommand, GuestRequest, LaunchFinish, LaunchStart, LaunchUpdate, Status,
+    Command, DebugCommand, FinishFlags, GuestRequest, GuestState, LaunchFinish, LaunchStart, LaunchUpdate,
+    Status,
 };
 use snp_abi::keyed::{GuestKind, Statement};
 use snp_abi::nested::NestedCall;
@@ -11,8 +13,9 @@ use snp_abi::nested_snp::RmpEntry;
 use snp_abi::report::GuestPolicy;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::{Gpa, PAGE_SIZE, Page, PageSize};
+use std::cell::Cell;
 use std::ops::Range;
-use svsm_model::{Event, L1, Operation, Options, Party, Refusal, Registers, Vm, address, secret_word};
+use svsm_model::{Event, Guest, L1, Operation, Options, Party, Refusal, Registers, Vm, address, secret_word};
 
 const CONTEXT: u64 = 120;
 const POLICY: GuestPolicy = GuestPolicy(0x30000);
@@ -261,4 +264,76 @@ fn after_a_refused_start_a_keyed_guest_takes_neither_memory_nor_pages() {
     assert_eq!(finish(l1, CONTEXT), firmware(Status::INVALID_GUEST_STATE));
     start(l1, CONTEXT, POLICY).unwrap();
     assert_eq!(start(l1, CONTEXT, POLICY), firmware(Status::INVALID_GUEST_STATE));
+}
+
+#[test]
+fn the_amd_sp_gets_copies_of_an_id_block_and_never_l1s_addresses() {
+    for flags in [FinishFlags::empty(), FinishFlags::ID_BLOCK] {
+        let vm = machine();
+        let l1 = vm.cpu(0);
+        l1.create(CONTEXT, GuestKind::KEYED).and(l1.give(CONTEXT, 100..104)).unwrap();
+        start(l1, CONTEXT, POLICY).unwrap();
+        let [context, id_block, id_auth] = [CONTEXT, Vm::FREE, Vm::FREE + 1].map(address);
+        let finish = LaunchFinish { context, id_block, id_auth, flags, ..Default::default() };
+        assert_eq!(l1.command(Command::LAUNCH_FINISH, &finish), Ok(()));
+    }
+}
+
+#[test]
+fn the_status_is_the_real_amd_sps_once_that_knows_the_guest() {
+    let vm = machine();
+    let l1 = vm.cpu(0);
+    let guest = Guest { context: CONTEXT, ..Guest::new(0) };
+    let found = || status(l1, &guest).map(|status| (status.state, status.asid));
+    l1.create(CONTEXT, GuestKind::KEYED).and(l1.give(CONTEXT, 100..104)).unwrap();
+    assert_eq!(found(), Ok((GuestState::INIT, 0)));
+    start(l1, CONTEXT, POLICY).and(finish(l1, CONTEXT)).unwrap();
+    assert_eq!(found(), Ok((GuestState::RUNNING, 1)));
+}
+
+fn requests_to_host(l1: L1<'_>, call: impl FnOnce(L1<'_>) -> Result<(), Refusal>) -> u32 {
+    let requests = Cell::new(0);
+    let count = |event: Event<'_>| {
+        requests.set(requests.get() + u32::from(matches!(event, Event::Before(Operation::AskHost, _))));
+    };
+    call(L1::with(l1, &count)).unwrap();
+    requests.get()
+}
+
+#[test]
+fn the_host_is_asked_only_for_a_page_that_l1_gave_invalid_and_that_its_guest_cannot_ask_for() {
+    for (nested_snp, page, requests) in [(true, 200, 1), (true, 100, 0), (false, 200, 0)] {
+        let vm = Vm::boot(Options { nested_snp, ..Options::default() });
+        let guest = Guest { more: page..page + 1, ..Guest::new(0) };
+        guest.launch(vm.cpu(0)).unwrap();
+        assert_eq!(
+            requests_to_host(vm.cpu(0), |l1| guest.pvalidate(l1, page, PageSize::Size4K, true)),
+            requests
+        );
+    }
+}
+
+#[test]
+fn a_teardown_takes_2_mib_from_the_guest_in_one_request() {
+    let requests = |window: Range<u64>| {
+        let vm = machine();
+        launch(vm.cpu(0), CONTEXT, window);
+        requests_to_host(vm.cpu(0), decommission)
+    };
+    assert_eq!(requests(512..1025), requests(1024..1025) + 1);
+}
+
+#[test]
+fn a_teardown_lets_go_of_the_lock_when_many_pages_each_take_requests() {
+    let vm = machine();
+    let l1 = vm.cpu(0);
+    launch(l1, CONTEXT, WINDOW);
+    for page in 512..600 {
+        assert!(vm.hardware().assign_to_keyed(0, page, RmpEntry::pre_guest(1, Gpa(0), PageSize::Size4K)));
+    }
+    l1.write(address(l1.buffer()), &address(CONTEXT));
+    let call =
+        Registers::nested(NestedCall::COMMAND, [Command::DECOMMISSION.0.into(), address(l1.buffer()).0, 0]);
+    assert_eq!(l1.call_once(call).map(Registers::status), Ok(SvsmStatus::INCOMPLETE));
+    assert_eq!(decommission(l1).and(l1.take(WINDOW)), Ok(()));
 }

@@ -8,7 +8,7 @@ use snp_abi::cpuid::CpuidPage;
 use snp_abi::digest::PageType;
 use snp_abi::firmware::{Command, FinishFlags, LaunchFinish, LaunchStart, LaunchUpdate, Status};
 use snp_abi::id_block::{CURVE_P384, EcdsaKey, IdAuth, IdBlock};
-use snp_abi::nested::{MemoryMapPage, NestedCall};
+use snp_abi::nested::{MAX_VCPUS, MemoryMapPage, NestedCall};
 use snp_abi::report::{GuestPolicy, KeyInfo, Signature};
 use snp_abi::secrets::SecretsPage;
 use snp_abi::svsm::SvsmStatus;
@@ -407,4 +407,19 @@ fn the_author_key_flag_means_nothing_without_an_id_block() {
     };
     l1.command(Command::LAUNCH_FINISH, &finish).unwrap();
     assert_eq!(Channel::open(&guest, l1).unwrap().report(l1, [0; 64]).unwrap().key_info, KeyInfo::empty());
+}
+
+#[test]
+fn one_vcpu_too_many_is_refused_and_its_page_stays_unlaunched() {
+    let vm = Vm::default();
+    let l1 = vm.cpu(0);
+    let guest = Guest { more: 200..200 + MAX_VCPUS as u64, ..Guest::new(0) };
+    l1.validate(guest.more.clone()).unwrap();
+    guest.more.clone().for_each(|page| assert!(l1.write(address(page), &Vmsa::at_reset())));
+    guest.prepare(l1).unwrap();
+    let update = |page, kind| guest.update(l1, page - guest.base, kind);
+    let last = guest.more.end - 1;
+    (guest.more.start..last).for_each(|page| update(page, PageType::VMSA).unwrap());
+    assert_eq!(update(last, PageType::VMSA), firmware(Status::RESOURCE_LIMIT));
+    assert_eq!(update(last, PageType::NORMAL), Ok(()));
 }

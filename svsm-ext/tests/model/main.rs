@@ -6,6 +6,7 @@ mod boot;
 mod commands;
 mod core_protocol;
 mod coverage;
+mod cpuid;
 mod dedicated;
 mod deposit;
 mod documents;

@@ -6,7 +6,7 @@ use snp_abi::nested::NestedCall;
 use snp_abi::svsm::SvsmStatus;
 use snp_abi::{PageSize, Permissions, Vmpl};
 use std::collections::HashSet;
-use svsm_model::{Channel, Guest, Options, Refusal, Vm, data_word};
+use svsm_model::{Channel, Event, Guest, Operation, Options, Refusal, Vm, data_word};
 
 #[test]
 fn sixty_four_guests_keep_their_own_memory_and_measurements_with_no_heap() {
@@ -114,4 +114,30 @@ fn four_threads_launch_run_and_end_guests_at_once() {
         }
     });
     assert_eq!(guest_count(vm.cpu(0)), 0);
+}
+
+#[test]
+fn a_turn_ends_with_its_own_guest_and_with_no_other() {
+    let vm = one_vmpl();
+    let l1 = vm.cpu(0);
+    let [bystander, waiting, resident] = [2, 1, 0].map(|number| running(l1, number));
+    assert_eq!(resident.run(l1, |_| waiting.work(vm.cpu(1))), Ok(svsm(SvsmStatus::BUSY)));
+    bystander.destroy(l1).unwrap();
+    assert_eq!(resident.work(l1), svsm(SvsmStatus::BUSY));
+    waiting.destroy(l1).unwrap();
+    assert_eq!(resident.work(l1), Ok(()));
+}
+
+#[test]
+fn rule_7_a_vmpl_is_retired_when_its_residents_context_cannot_be_stored() {
+    let vm = one_vmpl();
+    let l1 = vm.cpu(0);
+    let [other, resident] = [1, 0].map(|number| running(l1, number));
+    let hide = |event: Event<'_>| {
+        if matches!(event, Event::Before(Operation::Write, page) if page == resident.context) {
+            vm.hardware().hide(resident.context);
+        }
+    };
+    assert_eq!(resident.work(l1.with(&hide)), svsm(SvsmStatus::INVALID_ADDRESS));
+    assert_eq!(other.work(l1), svsm(SvsmStatus::PROTOCOL_ERROR));
 }

@@ -121,3 +121,15 @@ fn memory_that_was_never_private_is_validated_in_whole_2_mib_pages() {
     assert_eq!(guest.pvalidate(l1, 1024, PageSize::Size2M, true), Ok(()));
     assert_eq!(guest.run(l1, |cpu| cpu.read(address(1535))), Ok(Some([0u8; 4096])));
 }
+
+#[test]
+fn the_page_just_after_a_relocatable_image_cannot_be_launched() {
+    let vm = machine();
+    let l1 = vm.cpu(0);
+    let guest = Guest::relocatable(0, 512);
+    let after = guest.page(Guest::PAGES);
+    guest.load(l1);
+    guest.create(l1).and(l1.give(guest.context, guest.base..after + 1)).and(guest.start(l1)).unwrap();
+    guest.update_all(l1).and(guest.update(l1, Guest::PAGES - 1, PageType::ZERO)).unwrap();
+    assert_eq!(guest.update(l1, Guest::PAGES, PageType::ZERO), firmware(Status::INVALID_ADDRESS));
+}

@@ -218,3 +218,12 @@ fn the_derivations_never_change() {
         [unsigned, release(1, 1)].map(|it| u64::from_be_bytes(*it.default_key().first_chunk().unwrap()));
     assert_eq!(starts, [0x7b28_0ccf_5b4d_2392, 0x4e20_45ae_e8f6_e9c8]);
 }
+
+#[test]
+fn a_request_may_name_the_vcek_and_no_vlek() {
+    let mut running = release(1, 1).boot();
+    let mut key =
+        |select: u32| running.key(KeyRequest { root_key_select: select << 1, ..Default::default() });
+    assert_eq!(key(1), Ok(release(1, 1).default_key()));
+    assert_eq!(key(2), firmware(Status::INVALID_KEY));
+}

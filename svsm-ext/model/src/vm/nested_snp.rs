@@ -1,12 +1,13 @@
 //! The host's nested SNP, as the SVSM reaches it.
 
 use super::platform::Cpu;
+use crate::rules::{Rule, uphold};
 use crate::{Answer, Operation, address, frame};
 use snp_abi::Gpa;
-use snp_abi::firmware::{Command, Status};
+use snp_abi::firmware::{Command, FinishFlags, LaunchFinish, Status};
 use snp_abi::nested_snp::Call;
 use svsm_ext::{NestedSnp, Unavailable};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 impl NestedSnp for Cpu<'_> {
     fn update_rmp(&self, calls: &mut [Call]) -> Result<usize, Unavailable> {
@@ -29,6 +30,13 @@ impl NestedSnp for Cpu<'_> {
     fn command(&self, command: Command, buffer: &[u8], out: [&mut [u8]; 2]) -> Result<Status, Unavailable> {
         let answer = self.ask(Operation::AskHost, frame(0));
         self.reaches_amd_sp()?;
+        if command == Command::LAUNCH_FINISH {
+            let LaunchFinish { flags, id_block, id_auth, .. } =
+                LaunchFinish::read_from_bytes(buffer).unwrap();
+            let copies =
+                if flags.contains(FinishFlags::ID_BLOCK) { self.exchange_pages() } else { [Gpa(0); 2] };
+            uphold!(Rule::CopiedOnce, [id_block, id_auth] == copies, "the AMD-SP is sent to L1's addresses");
+        }
         let [first, second] = out;
         let mut hardware = self.vm.hardware();
         let outcome =
