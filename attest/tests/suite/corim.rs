@@ -265,3 +265,17 @@ fn a_policy_that_would_mislead_another_verifier_is_not_written() {
         assert_error(Policy::to_corim(text.as_bytes()), message);
     }
 }
+
+#[test]
+fn a_refusal_writes_each_value_as_its_kind_is_read() {
+    let firmware = (0, map([(0, text("1.55.7")), (1, int(4))]));
+    for (measurement, expected) in [
+        (digest(642, &[0xab; 32]), format!("HOST_DATA {}", "ab".repeat(32))),
+        (measured(3330, [firmware]), "CURRENT_VERSION 1.55.7".into()),
+        (measured(1, [(1, tag(552, int(17)))]), "GUEST_SVN 17".into()),
+        (measured(648, [(15, int(17))]), "CPUID_FAM_ID 0x11".into()),
+    ] {
+        let policy = Policy::parse(&corim([by_chip([digest(641, &GUEST), measurement])], [])).unwrap();
+        assert_error(verifier().verify(&report_with(|_| {}), &policy.any_challenge()), &expected);
+    }
+}

@@ -86,3 +86,11 @@ fn a_policy_from_a_known_report_keeps_its_mitigations() {
     assert_eq!(verdict(mitigated(5, 0b01, 0b01)), [Mitigations]);
     assert_eq!(verdict(report_with(|_| {})), [Mitigations, Mitigations, AliasCheck]);
 }
+
+#[test]
+fn a_missing_alias_check_is_told_apart_from_a_report_that_cannot_say() {
+    let rules = policy("[[level]]\nrequire_alias_check = true");
+    for (version, found) in [(2, "which cannot say"), (3, "platform info 0x"), (4, "platform info 0x")] {
+        assert_error(verifier().verify(&report_with(|report| report.version = version), &rules), found);
+    }
+}

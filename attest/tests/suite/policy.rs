@@ -129,6 +129,8 @@ fn a_mistake_is_named_with_its_line() {
         ("version = 1\n[[level]]\nreport_data = ''", "line 3: expected 2 to 128 hex digits"),
         ("version = 1\n[[level]]\nhost_data = 'xy'", "line 3: 'x' is not a hex digit"),
         ("version = 1\n[[level]]\nchip_ids = '0000000000000000'", "line 3: a chip id of zeros"),
+        ("version = 1\n[[level]]\nchip_ids = 'abcd'", "line 3: expected 128 hex digits, or 16"),
+        ("version = 1\n[[level]]\nvmpl = true", "expected a value or a list of values"),
         ("version = 1\n[[level]]\nvmpl = [0, 4]", "line 3: expected a VMPL from 0 to 3"),
         ("version = 1\n[[level]]\nvmpl = '1'", "line 3: expected a number, found the string \"1\""),
         ("version = 1\n[[level]]\nvmpl = [[1]]", "line 3: expected a value, found a list within"),

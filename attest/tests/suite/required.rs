@@ -211,5 +211,33 @@ fn on_azure_the_challenge_is_the_claims_user_data() {
         verifier.verify(&with_claims, &Policy::parse(text.as_bytes()).unwrap())
     };
     assert!(like(&with_claims).unwrap().note_codes().contains(&"paravisor"));
+    let for_secret = strict("[[level]]\ntrust_guest_key = true").expect_measurement(GUEST).expect_key(hash);
+    assert_eq!(failed(verifier.verify(&with_claims, &for_secret)), [SecretToL1]);
     assert_eq!(failed(like(&Evidence::report(&report, Vec::new()))), [LinkKind]);
+}
+
+#[test]
+fn a_note_on_host_data_or_on_the_floor_stands_only_where_it_applies() {
+    let has_note = |evidence: Evidence, policy: Policy, code: &str| {
+        verifier().verify(&evidence, &policy).unwrap().note_codes().contains(&code)
+    };
+    let lax = || {
+        let svsm = format!("[[level]]\nmeasurements = '{}'\n[[level]]", hex::encode(SVSM));
+        policy(&svsm)
+    };
+    let code = "unchecked-host-data";
+    assert!(has_note(chain_with(|_, guest| guest.host_data = [1; 32]), lax(), code));
+    assert!(!has_note(chain(), lax(), code));
+    assert!(!has_note(report_with(|report| report.host_data = [1; 32]), waived(), code));
+    assert!(!has_note(report_with(|_| {}), policy("[[level]]\nmin_tcb.snp = 1"), "no-tcb-floor"));
+}
+
+#[test]
+fn a_wrong_depth_is_told_with_those_that_would_do() {
+    for (rules, message) in
+        [("min_depth = 2\nmax_depth = 2", " 2, as"), ("min_depth = 2\nmax_depth = 3", " 2 to 3, as")]
+    {
+        let refusal = verifier().verify(&report_with(|_| {}), &policy(rules)).unwrap_err().to_string();
+        assert!(refusal.contains(message) && !refusal.contains("2 to 2"), "{refusal}");
+    }
 }

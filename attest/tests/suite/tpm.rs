@@ -408,3 +408,36 @@ fn a_policy_from_evidence_accepts_that_boot_and_no_other() {
         assert_error(levels_of_evidence(&evidence, Choices::default()), "its command line or its initrd");
     }
 }
+
+#[test]
+fn each_rule_about_the_boot_needs_a_quote() {
+    for rule in ["require_secure_boot = true".into(), format!("pcrs.1 = '{}'", hex::encode(EVIL))] {
+        assert_eq!(failed(verifier().verify(&anchor(), &policy(&level(&rule)))), [Check::NoQuote], "{rule}");
+    }
+}
+
+#[test]
+fn a_disk_boots_command_line_must_be_the_listed_one() {
+    let only = |line| disk_pins(&from_disk()).replace(&format!("'quiet', '{LINE}'"), &format!("'{line}'"));
+    assert_eq!(failed(verdict(quoted(&from_disk()), &only(LINE))), []);
+    assert_eq!(failed(verdict(quoted(&from_disk()), &only("quiet"))), [Check::CommandLine]);
+}
+
+#[test]
+fn a_pinned_pcr_9_stands_for_the_initrd_and_all_after_it() {
+    let events = [direct(), vec![Event::file(GRUB)]].concat();
+    let rules = format!("kernels = '{}'\npcrs.9 = '{}'", hex::encode(KERNEL), hex::encode(pcrs(&events)[9]));
+    assert_eq!(failed(verdict(quoted(&events), &rules)), []);
+}
+
+#[test]
+fn a_refusal_names_the_boot_that_was_expected_and_the_one_that_was_found() {
+    let refusal = verdict(quoted(&from_disk()), &pins()).unwrap_err();
+    let told = |check| {
+        let failure = refusal.failures().iter().find(|failure| failure.check == check).unwrap();
+        (failure.expected.as_str(), failure.found.as_str())
+    };
+    assert_eq!(told(Check::BootPath), ("a direct boot", "a boot through the boot manager"));
+    let loaders = [SHIM, GRUB].map(hex::encode).join(", then ");
+    assert_eq!(told(Check::BootLoader), ("none", loaders.as_str()));
+}
