@@ -7,7 +7,7 @@ use svsm_model::{Channel, Options, Vm};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// In each of the SVSM's registers.
-const OWN: u32 = 0x8000_0100;
+const OWN: u32 = 0x100;
 /// One has every bit, and the other is smaller and has none of those.
 const OFFERS: [u32; 2] = [!0, 0xff];
 
@@ -25,7 +25,7 @@ const CASES: [(u32, u32, [[u32; 2]; 4]); 19] = [
     (5, 0, [SAME; 4]),
     (6, 0, [FEWER; 4]),
     // OSPKE.
-    (7, 0, [AT_MOST, FEWER, [0x8000_0110, 0x10], FEWER]),
+    (7, 0, [AT_MOST, FEWER, [0x110, 0x10], FEWER]),
     (7, 1, [FEWER; 4]),
     (0xb, 0, [FREE; 4]),
     (0xd, 0, [FEWER, FREE, AT_MOST, FEWER]),
@@ -38,7 +38,7 @@ const CASES: [(u32, u32, [[u32; 2]; 4]); 19] = [
     (0x8000_001d, 0, [FREE, SAME, SAME, SAME]),
     (0x8000_001e, 0, [FREE; 4]),
     // An SVSM's announcement.
-    (0x8000_001f, 0, [[0x9000_0100, 0], SAME, AT_MOST, AT_MOST]),
+    (0x8000_001f, 0, [[0x1000_0100, 0], SAME, AT_MOST, AT_MOST]),
     (0x8000_0021, 0, [FEWER; 4]),
 ];
 
@@ -46,22 +46,32 @@ fn function(leaf: u32, subleaf: u32, [eax, ebx, ecx, edx]: [u32; 4]) -> CpuidFun
     CpuidFunction { leaf, subleaf, eax, ebx, ecx, edx, ..CpuidFunction::default() }
 }
 
+/// What the SVSM makes of each offer, if it has these functions itself.
+fn corrector(own: &[CpuidFunction]) -> impl FnMut(CpuidFunction) -> CpuidFunction + use<> {
+    let page = Box::leak(Box::new(CpuidPage { count: own.len() as u32, ..CpuidPage::default() }));
+    page.functions[..own.len()].copy_from_slice(own);
+    let vm = Vm::try_boot(Options::default(), |config| config.cpuid = page).unwrap();
+    let mut channel = Channel::open(&running(vm.cpu(0), 0), vm.cpu(0)).unwrap();
+    move |offered| {
+        let request = [[1u32, 0, 0, 0].as_bytes(), offered.as_bytes()].concat();
+        let response = channel.relay(vm.cpu(0), &channel.seal(MessageType::CPUID_REQUEST, &request)).unwrap();
+        CpuidFunction::read_from_bytes(&response[16..]).unwrap()
+    }
+}
+
 #[test]
 fn each_register_is_corrected_by_its_own_rule() {
-    let own = Box::leak(Box::new(CpuidPage { count: CASES.len() as u32, ..CpuidPage::default() }));
-    for (slot, (leaf, subleaf, _)) in own.functions.iter_mut().zip(CASES) {
-        *slot = function(leaf, subleaf, [OWN; 4]);
-    }
-    let vm = Vm::try_boot(Options::default(), |config| config.cpuid = own).unwrap();
-    let l1 = vm.cpu(0);
-    let mut channel = Channel::open(&running(l1, 0), l1).unwrap();
+    let mut correct = corrector(&CASES.map(|(leaf, subleaf, _)| function(leaf, subleaf, [OWN; 4])));
     for (leaf, subleaf, outcomes) in CASES {
         for (index, offer) in OFFERS.into_iter().enumerate() {
             let offered = CpuidFunction { reserved: 1, ..function(leaf, subleaf, [offer; 4]) };
-            let request = [[1u32, 0, 0, 0].as_bytes(), offered.as_bytes()].concat();
-            let response = channel.relay(l1, &channel.seal(MessageType::CPUID_REQUEST, &request)).unwrap();
-            let expected = function(leaf, subleaf, outcomes.map(|outcome| outcome[index]));
-            assert_eq!(CpuidFunction::read_from_bytes(&response[16..]).unwrap(), expected);
+            assert_eq!(correct(offered), function(leaf, subleaf, outcomes.map(|outcome| outcome[index])));
         }
     }
+}
+
+#[test]
+fn the_svsms_own_values_need_no_correction() {
+    let own = CASES.map(|(leaf, subleaf, _)| function(leaf, subleaf, [!0; 4]));
+    assert_eq!(own.map(corrector(&own)), own);
 }
