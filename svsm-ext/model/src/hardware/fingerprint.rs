@@ -2,7 +2,6 @@
 
 use super::referee::Referee;
 use super::{Hardware, Party};
-use crate::Vm;
 use foldhash::quality::FixedState;
 use snp_abi::Page;
 use snp_abi::vmsa::Vmsa;
@@ -75,11 +74,11 @@ impl Fingerprinter {
         hasher.finish()
     }
 
-    /// Between calls, erases what the last one left in L1's own pages and in registers. No later call reads that.
-    pub fn tidy(&self, hardware: &mut Hardware) {
+    /// Between calls, erases what the last one left in the pages below `first_free` and in registers. No later call reads that.
+    pub fn tidy(&self, hardware: &mut Hardware, first_free: u64) {
         hardware.transcript = Some(0);
         hardware.next_answer = Default::default();
-        for (page, (first, _)) in hardware.memory.iter_mut().zip(&self.first).take(Vm::FREE as usize) {
+        for (page, (first, _)) in hardware.memory.iter_mut().zip(&self.first).take(first_free as usize) {
             page.clone_from(first);
         }
         for (page, party) in hardware.referee.vmsas.clone() {

@@ -217,12 +217,12 @@ impl Hardware {
         let allows = |other: Party| other == party || referee.consent.contains(&(page, other));
 
         let owner = referee.owners[frame.number() as usize];
+        let vmpl = |party| referee.guest(party).and_then(|guest| guest.vmpl);
+        let is_reused = || vmpl(owner).is_some() && vmpl(owner) == vmpl(party);
         let stopped = || runnable.iter().all(|(other, _)| *other != owner);
         let returned = || referee.guest(owner).is_some_and(|guest| guest.ending && stopped());
         if !(allows(owner) || (returned() && allows(Party::L1))) {
-            let vmpl = |party| referee.guest(party).and_then(|guest| guest.vmpl);
-            let is_reused = vmpl(owner).is_some() && vmpl(owner) == vmpl(party);
-            let rule = if is_reused { Rule::VmplReuse } else { Rule::ChangeOfOwner };
+            let rule = if is_reused() { Rule::VmplReuse } else { Rule::ChangeOfOwner };
             return Err((rule, format!("{frame}, which belongs to {owner:?}")));
         }
 
@@ -231,7 +231,11 @@ impl Hardware {
         if allows(author) || debugged(author) || (author == Party::L1 && debugged(owner)) {
             return Ok(());
         }
-        let rule = if referee.guest(author).is_some() { Rule::LeavesZeroed } else { Rule::ChangeOfOwner };
+        let rule = match referee.guest(author) {
+            Some(_) if author == owner && is_reused() => Rule::VmplReuse,
+            Some(_) => Rule::LeavesZeroed,
+            None => Rule::ChangeOfOwner,
+        };
         Err((rule, format!("a secret of {author:?} at {frame}")))
     }
 }

@@ -114,10 +114,24 @@ pub struct Verdict {
 
 /// Visits every state of the scenario, or stops at the first that breaks a rule.
 pub fn check(scenario: Scenario) -> Verdict {
-    let vm = Vm::boot(scenario.options.clone());
-    (scenario.prelude)(vm.cpu(0)).unwrap();
+    let started = refereed(|| {
+        let vm = Vm::boot(scenario.options.clone());
+        (scenario.prelude)(vm.cpu(0)).unwrap();
+        vm
+    });
+    let vm = match started {
+        Ok(vm) => vm,
+        Err(breach) => {
+            let steps = format!("the machine boots, and goes to its first state\n{breach}");
+            return Verdict {
+                states: 0,
+                idle_calls: vec![],
+                counter_example: Some((Rule::of_panic(&breach), steps)),
+            };
+        }
+    };
     let fingerprinter = Fingerprinter::new(&vm.hardware());
-    fingerprinter.tidy(&mut vm.hardware());
+    fingerprinter.tidy(&mut vm.hardware(), Vm::FREE);
     let first = Arc::new(vm.hardware().clone());
     let svsm = Arc::new(vm.svsm.get().unwrap().snapshot());
     let model = Check { scenario, vm, first, svsm, fingerprinter, succeeded: Mutex::default() };
@@ -134,6 +148,16 @@ pub fn check(scenario: Scenario) -> Verdict {
     let calls = model.scenario.calls.iter().chain(&model.scenario.beside).map(|call| call.name);
     let idle_calls = calls.filter(|name| !succeeded.contains(name)).collect();
     Verdict { states: checker.unique_state_count(), idle_calls, counter_example }
+}
+
+/// The error is a breach, which starts with the name of its rule.
+fn refereed<T>(action: impl FnOnce() -> T) -> Result<T, Arc<str>> {
+    catch_unwind(AssertUnwindSafe(action)).map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        let message = message.unwrap_or_default();
+        let rule = Rule::of_panic(message);
+        if message.starts_with(rule.name()) { message.into() } else { format!("{rule}: {message}").into() }
+    })
 }
 
 impl Check {
@@ -208,7 +232,7 @@ impl Check {
             return self.state(hardware, svsm.clone(), Some(Pause { play, gap: stop, before }));
         }
         let mut hardware = self.take_hardware();
-        self.fingerprinter.tidy(&mut hardware);
+        self.fingerprinter.tidy(&mut hardware, Vm::FREE);
         self.state(hardware, Arc::new(self.vm.svsm.get().unwrap().snapshot()), None)
     }
 
@@ -278,11 +302,8 @@ impl Model for Check {
     }
 
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
-        catch_unwind(AssertUnwindSafe(|| self.follow(state, action))).unwrap_or_else(|panic| {
-            let message =
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            Some(State { breach: Some(message.unwrap_or_default().into()), ..state.clone() })
-        })
+        refereed(|| self.follow(state, action))
+            .unwrap_or_else(|breach| Some(State { breach: Some(breach), ..state.clone() }))
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
