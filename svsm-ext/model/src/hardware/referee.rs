@@ -175,13 +175,10 @@ impl Hardware {
                 masks.iter_mut().zip(stale).for_each(|(mask, stale)| *mask |= *stale);
             }
             if entry.vmsa {
-                let writable = masks[1..].iter().any(|mask| mask.contains(Permissions::WRITE));
-                uphold!(
-                    Rule::ChangeOfOwner,
-                    !writable,
-                    "the VMSA at {} is open to a guest VMPL",
-                    entry.frame
-                );
+                for (rule, masks) in [(Rule::ChangeOfOwner, now), (Rule::Flush, masks)] {
+                    let writable = masks[1..].iter().any(|mask| mask.contains(Permissions::WRITE));
+                    uphold!(rule, !writable, "the VMSA at {} is open to a guest VMPL", entry.frame);
+                }
             }
             for &(party, vmpl) in runnable.iter().filter(|(_, vmpl)| !masks[vmpl.index()].is_empty()) {
                 if let Err((rule, what)) = self.check_reach(party, page, entry.frame, &runnable) {
