@@ -1,4 +1,4 @@
-//! A fuzz target is a test called `fuzz_NAME` that ends in [`files`] or [`scripts`].
+//! A fuzz target is a test called `fuzz_NAME` that ends in [`files`], [`verified_files`] or [`scripts`].
 //!
 //! Among the other tests it gets a fixed series of inputs. Under `scripts/fuzz NAME`, libFuzzer then goes on from there.
 
@@ -25,13 +25,22 @@ const SCRIPT_SIZE: usize = 2048;
 fn go_on(_: &[Vec<u8>], _: &mut dyn FnMut(&[u8])) {}
 
 /// For a parser. `read` returns whether it has accepted its input, as it must each seed and must not each mutant.
-pub fn files(seeds: &[Vec<u8>], mut read: impl FnMut(&[u8]) -> bool) {
+pub fn files(seeds: &[Vec<u8>], read: impl FnMut(&[u8]) -> bool) {
+    files_accepting_fewer_than(MUTANTS_PER_SEED, seeds, read);
+}
+
+/// The same for a verifier, which must refuse most mutants of each seed.
+pub fn verified_files(seeds: &[Vec<u8>], read: impl FnMut(&[u8]) -> bool) {
+    files_accepting_fewer_than(MUTANTS_PER_SEED / 2, seeds, read);
+}
+
+fn files_accepting_fewer_than(limit: usize, seeds: &[Vec<u8>], mut read: impl FnMut(&[u8]) -> bool) {
     let mut bytes = noise(1);
     let choices = Choices::new(&mut bytes);
     for (index, seed) in seeds.iter().enumerate() {
         assert!(read(seed), "seed {index} is refused");
         let accepted = (0..MUTANTS_PER_SEED).filter(|_| read(&mutation::of(seed, &choices))).count();
-        assert!(accepted < MUTANTS_PER_SEED, "every mutant of seed {index} is accepted");
+        assert!(accepted < limit, "{accepted} mutants of seed {index} are accepted");
     }
     go_on(seeds, &mut |input| _ = read(input));
 }

@@ -97,3 +97,34 @@ fn damaged_firmware_and_executables_never_panic() {
     }
     assert!((100..600).contains(&refused), "{refused}");
 }
+
+#[test]
+fn headers_with_a_right_checksum_and_wrong_contents_never_panic() {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let file = generated(2);
+    let signer = Signer::new(SigningKey::random(&mut random));
+    let mut read = 0;
+    let mut refused = 0;
+    for round in 0..3000 {
+        let damaged = edited(&file, |bytes| {
+            let offset = 8 + random.next_u32() as usize % (headers_end(&file) - 8);
+            bytes[offset] = [0, 0xff, 0x80, random.next_u32() as u8][round % 4];
+        });
+        let info = FileInfo::read(&damaged);
+        let Ok(mut plan) = Plan::from_igvm(&damaged) else {
+            refused += 1;
+            continue;
+        };
+        read += 1;
+        assert!(info.is_ok() && !plan.kvm_problems().is_empty());
+        assert!(!Launches::read(&damaged, ZeroPages::Normal).unwrap().qemu_problems().is_empty());
+        if round % 25 == 0
+            && plan.pages.len() < 1000
+            && let Ok(signed) = signer.sign(&damaged)
+        {
+            assert_eq!(Plan::from_igvm(&signed).unwrap().pages, plan.pages, "round {round}");
+        }
+        let _ = plan.fill_parameters(1, &[]);
+    }
+    assert!(read > 300 && refused > 300, "{read} read, {refused} refused");
+}

@@ -13,27 +13,27 @@ use std::fmt::Display;
 
 #[test]
 fn fuzz_report() {
-    fuzzing::files(&seeds::reports(), report);
+    fuzzing::verified_files(&seeds::reports(), report);
 }
 
 #[test]
 fn fuzz_certificates() {
-    fuzzing::files(&seeds::certificates(), certificates);
+    fuzzing::verified_files(&seeds::certificates(), certificates);
 }
 
 #[test]
 fn fuzz_evidence() {
-    fuzzing::files(&seeds::evidence(), evidence);
+    fuzzing::verified_files(&seeds::evidence(), evidence);
 }
 
 #[test]
 fn fuzz_policy() {
-    fuzzing::files(&seeds::policies(), policy);
+    fuzzing::verified_files(&seeds::policies(), policy);
 }
 
 #[test]
 fn fuzz_log() {
-    fuzzing::files(&seeds::logs(), log);
+    fuzzing::verified_files(&seeds::logs(), log);
 }
 
 fn any_guest() -> Policy {

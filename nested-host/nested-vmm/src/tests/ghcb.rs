@@ -1,9 +1,11 @@
 //! The GHCB protocols, used well and badly.
 
-use super::{BACKING, EVIDENCE, Guest, PRIVATE, RAM, with_guest};
+use super::{BACKING, EVIDENCE, Guest, PRIVATE, RAM, SECRET, with_guest};
 use crate::cpu::Letter;
 use crate::ending::{Ending, Stop};
 use crate::lock;
+use rand_chacha::ChaCha8Rng;
+use rand_core::{RngCore, SeedableRng};
 use snp_abi::cert_table::{Entry, PARENT_EVIDENCE};
 use snp_abi::ghcb::Field::{self, ExitInfo1, ExitInfo2, Rax, Rbx, Rcx, Rdx, Scratch};
 use snp_abi::ghcb::{
@@ -164,4 +166,31 @@ fn one_vcpu_starts_and_interrupts_another() {
         assert_eq!(other.mail[0], Some(Letter::Create(Gpa(BACKING + PRIVATE - RAM.start), true)));
         assert_eq!([own.apic.deliverable(), other.apic.deliverable()], [None, Some(0xfd)]);
     });
+}
+
+#[test]
+fn random_requests_neither_panic_nor_reach_private_memory() {
+    let mut random = ChaCha8Rng::seed_from_u64(6);
+    let codes = [0x72, 0x7b, 0x7c, 0x8000_0001, 0x8000_0002, 0x8000_0011, 0x8000_0012, 0x8000_0013];
+    let near =
+        [0, 8, 0x800, 0x838, SERIAL_OUT, PAGE, PRIVATE, RAM.end, 0x4b56_4d00, 0xfe00_0040, 0xfec0_0010];
+    let text = with_guest(vec![], |guest| {
+        let mut answered = 0;
+        for _ in 0..20_000 {
+            let fields = [ExitInfo1, ExitInfo2, Scratch, Rax, Rbx, Rcx, Rdx].map(|field| {
+                let base = near[random.next_u32() as usize % near.len()];
+                let noise = random.next_u64();
+                (field, [base, base.wrapping_add(noise % 32).wrapping_sub(16), noise][noise as usize % 3])
+            });
+            match guest.try_call(ExitCode(codes[random.next_u32() as usize % codes.len()]), &fields) {
+                Ok(reply) => answered += u32::from(reply.get(ExitInfo1) == Some(0)),
+                Err(stop) => assert!(matches!(stop, Stop::Guest(_)), "{stop:?}"),
+            }
+        }
+        assert!(answered > 2000, "{answered}");
+        assert!(
+            !guest.bytes(RAM.start, (PRIVATE - RAM.start) as usize).windows(4).any(|it| it == [SECRET; 4])
+        );
+    });
+    assert!(!text.as_bytes().windows(4).any(|it| it == [SECRET; 4]));
 }

@@ -1,9 +1,11 @@
 //! The virtio devices, driven well and badly.
 
 use super::driver::*;
-use super::{PRIVATE, RAM, vsock, with_guest};
-use crate::virtio::{Block, Net};
+use super::{PRIVATE, RAM, SECRET, vsock, with_guest};
+use crate::virtio::{Block, Console, Net};
 use nested_guest_abi::board::DEVICE_BASE;
+use rand_chacha::ChaCha8Rng;
+use rand_core::{RngCore, SeedableRng};
 use std::fs;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
@@ -238,4 +240,33 @@ fn vsock_connects_both_ways_and_keeps_to_the_guests_credit() {
         client.read_to_string(&mut text).unwrap();
         assert!(text.starts_with(&format!("questionOK {port}\nxxx")) && text.len() < 100 << 16);
     });
+}
+
+#[test]
+fn random_chains_neither_panic_nor_reach_private_memory() {
+    let mut random = ChaCha8Rng::seed_from_u64(6);
+    let folder = tempfile::tempdir().unwrap();
+    let (file, block) = disk();
+    let vsock = vsock(&folder.path().join("vsock"));
+    for device in [block as Box<dyn crate::virtio::Device>, vsock, Box::<Console>::default()] {
+        let text = with_guest(vec![device], |guest| {
+            let mut pick = |choices: &[u64]| choices[random.next_u32() as usize % choices.len()];
+            let mut used = 0;
+            for _ in 0..2000 {
+                guest.start_device_with(pick(&[0, EVENT_INDEX]));
+                guest.write(DATA, &[(); 11].map(|()| pick(&[0, 0, 0, 1, 2, 0x1_0001, u64::MAX]) as u32));
+                let chain = [(); 3].map(|()| {
+                    let address = pick(&[DATA, DATA, DATA, RAM.start, PRIVATE - 16, PRIVATE, u64::MAX]);
+                    let length = pick(&[0, 1, 16, 44, 512, 513, u64::MAX]) as u32;
+                    (address, length, pick(&[0, 1, 1, 2, 3, 4]) as u16)
+                });
+                let length =
+                    chain.iter().position(|(.., flags)| flags & NEXT == 0).map_or(3, |last| last + 1);
+                used += u32::from(guest.submit(pick(&[0, 1]) as u32, &chain[..length]).is_some());
+            }
+            assert!(used > 0);
+        });
+        assert!(!text.as_bytes().contains(&SECRET));
+    }
+    assert!(!fs::read(file).unwrap().contains(&SECRET));
 }
