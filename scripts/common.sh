@@ -23,9 +23,15 @@ in_judges() {
         GOTOOLCHAIN=local GOFLAGS="-modcacherw -buildvcs=false" GOWORK=off CGO_ENABLED=0 "$@"
 }
 
-# Changes to a copy of the checkout, in the folder NAME of cargo's target folder, where cargo then builds too.
+# install_crate NAME VERSION ROOT: a tool whose build takes longer than its runs, so it is not optimized.
+install_crate() {
+    env -u CARGO_TARGET_DIR CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off \
+        cargo install --locked "$1" --version "$2" --root "$3"
+}
+
+# Changes to a copy of the checkout, in the folder `broken` of cargo's target folder, where cargo then builds too.
 enter_copy() {
-    CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}/$1")
+    CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}/broken")
     export CARGO_TARGET_DIR
     rm -rf "$CARGO_TARGET_DIR/checkout" && mkdir -p "$CARGO_TARGET_DIR/checkout"
     git ls-files -z --cached --others --exclude-standard | tar -c --ignore-failed-read --null -T - | tar -xm -C "$CARGO_TARGET_DIR/checkout"
