@@ -7,6 +7,7 @@ use crate::refusal::{Check, Findings};
 use crate::verified::Gaps;
 use container_abi::{Receipt, Statement, Stream};
 use evidence::Container;
+use std::mem::discriminant;
 
 impl Policy {
     /// Demands a receipt, with this standard input.
@@ -41,7 +42,8 @@ impl Policy {
 
     /// An earlier demand for another kind of statement still holds.
     pub(super) fn with_purpose(mut self, purpose: Purpose) -> Self {
-        let fits = [DATA, purpose.name()].contains(&self.leaf.purpose.name());
+        let earlier = &self.leaf.purpose;
+        let fits = matches!(earlier, Purpose::Data) || discriminant(earlier) == discriminant(&purpose);
         self.leaf.purpose = if fits { purpose } else { Purpose::Several };
         self
     }
