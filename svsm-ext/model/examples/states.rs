@@ -22,7 +22,7 @@ fn main() -> ExitCode {
         let start = Instant::now();
         let verdict = states::check(scenario);
         println!("{name}: {} states in {:.1} s", verdict.states, start.elapsed().as_secs_f32());
-        if let Some((_, steps)) = verdict.counter_example {
+        if let Some(steps) = verdict.counter_example {
             println!("{steps}");
             status = ExitCode::FAILURE;
         } else if !verdict.idle_calls.is_empty() {

@@ -6,7 +6,7 @@ fn check(share: usize) {
     for scenario in Scenario::all().into_iter().skip(share).step_by(2) {
         let name = scenario.name;
         let verdict = states::check(scenario);
-        if let Some((_, steps)) = verdict.counter_example {
+        if let Some(steps) = verdict.counter_example {
             panic!("{name} has a counter-example:\n{steps}");
         }
         assert!(verdict.idle_calls.is_empty() && verdict.states > 1000, "{name}: {verdict:?}");

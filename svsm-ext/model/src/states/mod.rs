@@ -108,8 +108,8 @@ pub struct Verdict {
     pub states: usize,
     /// Calls of the scenario that succeed in no state. Any means that it covers less than it should.
     pub idle_calls: Vec<&'static str>,
-    /// A rule that does not hold, with a shortest way to break it.
-    pub counter_example: Option<(Rule, String)>,
+    /// A shortest way to break a rule. Its last line names that.
+    pub counter_example: Option<String>,
 }
 
 /// Visits every state of the scenario, or stops at the first that breaks a rule.
@@ -123,11 +123,7 @@ pub fn check(scenario: Scenario) -> Verdict {
         Ok(vm) => vm,
         Err(breach) => {
             let steps = format!("the machine boots, and goes to its first state\n{breach}");
-            return Verdict {
-                states: 0,
-                idle_calls: vec![],
-                counter_example: Some((Rule::of_panic(&breach), steps)),
-            };
+            return Verdict { states: 0, idle_calls: vec![], counter_example: Some(steps) };
         }
     };
     let fingerprinter = Fingerprinter::new(&vm.hardware());
@@ -142,7 +138,7 @@ pub fn check(scenario: Scenario) -> Verdict {
         let breach = path.last_state().breach.clone()?;
         let steps =
             path.into_vec().into_iter().filter_map(|(state, action)| Some(model.describe(&state, action?)));
-        Some((Rule::of_panic(&breach), steps.chain([breach.to_string()]).collect::<Vec<_>>().join("\n")))
+        Some(steps.chain([breach.to_string()]).collect::<Vec<_>>().join("\n"))
     });
     let succeeded = model.succeeded.lock().unwrap();
     let calls = model.scenario.calls.iter().chain(&model.scenario.beside).map(|call| call.name);

@@ -5,7 +5,6 @@
 
 mod chip;
 mod guest_cpu;
-
 mod l1;
 mod nested_snp;
 mod platform;
