@@ -11,6 +11,7 @@ extern crate alloc;
 
 use alloc::{vec, vec::Vec};
 use core::fmt;
+use core::ops::Range;
 use snp_abi::rmp::{Adjustment, RmpStatus};
 use snp_abi::{Frame, PageSize, Permissions, Vmpl};
 
@@ -101,6 +102,12 @@ impl Rmp {
     /// `None` if the host owns the page.
     pub fn entry(&self, page: SystemPage) -> Option<Entry> {
         self.entries.get(page.0).copied().flatten()
+    }
+
+    /// Those of `pages` that the guest owns. Over many pages this is several times as fast as [`Rmp::entry`], which copies.
+    pub fn entries(&self, pages: Range<usize>) -> impl Iterator<Item = (SystemPage, &Entry)> {
+        let entries = self.entries.iter().enumerate().take(pages.end).skip(pages.start);
+        entries.filter_map(|(page, entry)| Some((SystemPage(page), entry.as_ref()?)))
     }
 
     fn span(&mut self, page: SystemPage, size: PageSize) -> Option<&mut [Option<Entry>]> {

@@ -161,9 +161,8 @@ impl Hardware {
 
     pub(crate) fn check_pages(&self, pages: Range<usize>) {
         let runnable = self.runnable();
-        for page in pages.map(SystemPage) {
-            let Some(entry) = self.rmp.entry(page) else { continue };
-            if self.is_dull(page, &entry) {
+        for (page, entry) in self.rmp.entries(pages) {
+            if self.is_dull(page, entry) {
                 continue;
             }
             let now = if entry.validated { entry.permissions } else { Default::default() };
