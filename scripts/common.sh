@@ -46,6 +46,10 @@ die() {
     exit 1
 }
 
+# The scripts run what they find in the cache.
+umask o-w
+[ -z "$(find -H "$cache" -maxdepth 0 -perm -o+w 2>/dev/null)" ] || die "everyone may write to the cache: run chmod -R o-w $cache"
+
 # Installs what is missing, builds the program and sets $nsvsm to its path. $NSVSM names one that is built.
 build_nsvsm() {
     nsvsm=${NSVSM:+$(realpath "$NSVSM")}

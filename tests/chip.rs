@@ -71,6 +71,15 @@ fn the_chip_moves_out_of_the_cache_and_stays_when_that_is_deleted() {
 }
 
 #[test]
+fn the_chip_also_moves_out_of_a_cache_that_everyone_may_write_to() {
+    let user = User::new();
+    let chip = Chip::from_seed(b"usual", 1024);
+    user.leave_in_cache("open", &chip);
+    user.0.run("chmod", &["1777", "open"]).exits(0);
+    user.launches_on(&chip, &[("NSVSM_CACHE", "open")]);
+}
+
+#[test]
 fn a_genoa_follows_from_the_file_and_leaves_only_its_certificates_in_the_cache() {
     let user = User::new();
     user.0.write("chip", CHIP.save());

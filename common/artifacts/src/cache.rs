@@ -1,9 +1,10 @@
 //! Folders named after a hash of their inputs, each made once and whole, and checked whenever it is used.
 
 use crate::{Scratch, seal};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
@@ -11,6 +12,8 @@ use std::{env, io};
 /// Part of every key. Raise it when the meaning of existing entries changes.
 const FORMAT_VERSION: &str = "1";
 const KEY_DIGITS: usize = 16;
+/// The mode bit that lets users rename only their own files in a folder.
+const STICKY: u32 = 0o1000;
 /// Making an entry removes others of the same name that have been unused for this long.
 const STALE_AFTER: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
@@ -69,6 +72,14 @@ pub(crate) fn visible_children(folder: &Path) -> Result<Vec<PathBuf>> {
     list().with_context(|| format!("cannot list {}", folder.display()))
 }
 
+fn is_open_to_all(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.mode() & 0o002 != 0)
+}
+
+fn is_folder_of(path: &Path, users: [u32; 2]) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir() && users.contains(&metadata.uid()))
+}
+
 /// The path in an environment variable, unless that is unset or empty.
 pub fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -78,6 +89,8 @@ pub fn variable(name: &str) -> Option<PathBuf> {
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
+    /// The folder above `root`, if everyone may write to it, and who is trusted there: this user and the folder's owner.
+    common: Option<(PathBuf, [u32; 2])>,
 }
 
 impl Cache {
@@ -93,12 +106,42 @@ impl Cache {
         Some(caches.join("nested-svsm"))
     }
 
-    /// Opens the cache in `root`, which is made if there is none.
+    /// Opens the cache in `root`, which is made if there is none. If everyone may write there, each user gets a
+    /// folder in it, so that none can plant a kernel or firmware for another.
     pub fn at(root: &Path) -> Result<Self> {
-        let root = fs::create_dir_all(root).and_then(|()| std::path::absolute(root)).with_context(|| {
-            format!("cannot create the cache {}; NSVSM_CACHE names another place", root.display())
-        })?;
-        Ok(Self { root })
+        let context =
+            || format!("cannot create the cache {}; NSVSM_CACHE names another place", root.display());
+        let root = std::path::absolute(root).with_context(context)?;
+        DirBuilder::new().recursive(true).mode(0o775).create(&root).with_context(context)?;
+        let metadata = root.metadata().with_context(context)?;
+        if !is_open_to_all(&root) {
+            return Ok(Self { root, common: None });
+        }
+        if metadata.mode() & STICKY == 0 {
+            fs::set_permissions(&root, Permissions::from_mode(metadata.mode() | STICKY)).with_context(
+                || {
+                    format!(
+                        "any user could replace what is in the cache {}: it needs `chmod +t`",
+                        root.display()
+                    )
+                },
+            )?;
+        }
+        let user = rustix::process::geteuid().as_raw();
+        let trusted = [user, metadata.uid()];
+        let own = root.join(format!("user-{user}"));
+        match DirBuilder::new().recursive(true).mode(0o700).create(&own) {
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {}
+            result => {
+                result.with_context(context)?;
+                ensure!(
+                    is_folder_of(&own, trusted) && !is_open_to_all(&own),
+                    "other users could change {}; NSVSM_CACHE names another place for the cache",
+                    own.display()
+                );
+            }
+        }
+        Ok(Self { root: own, common: Some((root, trusted)) })
     }
 
     /// An absolute path.
@@ -106,10 +149,23 @@ impl Cache {
         &self.root
     }
 
+    /// The folder of that name among those that all users share, if there is one that no stranger has made.
+    pub fn in_common(&self, name: &str) -> Option<PathBuf> {
+        let (common, trusted) = self.common.as_ref()?;
+        Some(common.join(name)).filter(|folder| is_folder_of(folder, *trusted))
+    }
+
     /// Returns the folder of an entry. If there is none yet or it has changed, `make` fills an empty folder, which
     /// becomes the entry only on success. Other processes that want the same entry wait meanwhile.
     pub fn entry(&self, name: &str, key: &Key, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let folder = self.root.join(format!("{name}-{}", key.digits()));
+        let file_name = format!("{name}-{}", key.digits());
+        if let Some(folder) = self.in_common(&file_name)
+            && !is_open_to_all(&folder)
+            && seal::is_intact(&folder)
+        {
+            return Ok(folder);
+        }
+        let folder = self.root.join(file_name);
         if !seal::is_intact(&folder) {
             let _lock = self.lock(name)?;
             if !seal::is_intact(&folder) {
@@ -180,6 +236,7 @@ impl Cache {
 mod tests {
     use super::*;
     use anyhow::bail;
+    use std::os::unix::fs::symlink;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     fn cache() -> (tempfile::TempDir, Cache) {
@@ -240,6 +297,34 @@ mod tests {
             damage(&entry.join("inner/file")).unwrap();
             assert_eq!(cache.damaged_entries().unwrap(), [entry]);
         }
+    }
+
+    #[test]
+    fn where_everyone_may_write_a_strangers_entries_are_not_used() {
+        let (_folder, closed) = cache();
+        let marked = |cache: &Cache, name, mark| {
+            cache.entry(name, &Key::default(), |folder| Ok(fs::write(folder.join("mark"), mark)?)).unwrap()
+        };
+        let [old, loose] = [("old", 0o755), ("loose", 0o777)].map(|(name, mode)| {
+            let entry = marked(&closed, name, "first");
+            fs::set_permissions(&entry, Permissions::from_mode(mode)).unwrap();
+            entry
+        });
+        fs::set_permissions(closed.root(), Permissions::from_mode(0o777)).unwrap();
+        let mut open = Cache::at(closed.root()).unwrap();
+        assert_eq!(closed.root().metadata().unwrap().mode() & STICKY, STICKY);
+        assert_eq!(open.root().parent(), Some(closed.root()));
+        assert_eq!(marked(&open, "old", "second"), old);
+        assert_ne!(marked(&open, "loose", "second"), loose);
+        assert!(marked(&open, "new", "first").starts_with(open.root()));
+
+        // To another user, in a folder of a third, the old entry is a stranger's.
+        open.common.as_mut().unwrap().1.iter_mut().for_each(|user| *user += 1);
+        assert_eq!(fs::read(marked(&open, "old", "second").join("mark")).unwrap(), b"second");
+
+        fs::remove_dir_all(open.root()).unwrap();
+        symlink(old, open.root()).unwrap();
+        assert!(Cache::at(closed.root()).unwrap_err().to_string().contains("other users could change"));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use test_ca::{Chip, Model};
 
 /// Where version 0.1.0 kept the chip in its cache.
-const IN_CACHE: &str = "chip-d8a7ccf8c19d4572/chip";
+const IN_CACHE: &str = "chip-d8a7ccf8c19d4572";
 
 /// A chip takes about 5 KiB.
 const MAX_BYTES: u64 = 1 << 20;
@@ -34,8 +34,9 @@ impl ChipFile {
             .filter(|folder| folder.is_absolute())
             .or_else(|| Some(env::home_dir()?.join(".local/share")))
             .context("there is no place for the emulator's chip: set NSVSM_CHIP or HOME")?;
-        let caches = [cache.root().to_owned()].into_iter().chain(Cache::usual_root());
-        let inherited = caches.map(|root| root.join(IN_CACHE)).collect();
+        let usual = Cache::usual_root().filter(|root| root.is_dir()).and_then(|root| Cache::at(&root).ok());
+        let entry = |cache: &Cache| cache.in_common(IN_CACHE).unwrap_or_else(|| cache.root().join(IN_CACHE));
+        let inherited = [cache].into_iter().chain(&usual).map(|cache| entry(cache).join("chip")).collect();
         Ok(Self { path: path::absolute(data.join("nested-svsm/chip"))?, inherited })
     }
 
