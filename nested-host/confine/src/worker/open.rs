@@ -19,7 +19,11 @@ use syscalls::{Errno, Sysno};
 impl Server {
     /// The path is argument `index`.
     pub fn open(&self, request: &Request, index: usize, flags: u32, mode: u64) -> Result<Action, Stop> {
+        let flags = if flags & O_PATH == 0 { flags } else { flags & !O_ACCMODE };
         let has = |wanted: u32| flags & wanted == wanted;
+        if has(O_ACCMODE) {
+            return unsupported(Errno::EINVAL, "with the access mode 3 is not supported");
+        }
         if has(O_CREAT | O_DIRECTORY) && !has(O_PATH) {
             Err(Errno::EINVAL)?;
         }

@@ -110,6 +110,42 @@ fn a_tree_below_a_closed_folder_does_not_open_that_folder() {
 }
 
 #[test]
+fn no_descriptor_is_left_that_leads_past_a_closed_folder() {
+    let bench = Bench::new("read = ['../closed/app/config']");
+    let closed = bench.root.path().join("closed");
+    let set_mode = |mode| fs::set_permissions(&closed, fs::Permissions::from_mode(mode)).unwrap();
+    fs::create_dir_all(closed.join("app")).unwrap();
+    for name in ["config", "neighbour"] {
+        fs::write(closed.join("app").join(name), "").unwrap();
+    }
+    let child = |()| {
+        let leads_there =
+            || (0..256).any(|number| fs::read(format!("/proc/self/fd/{number}/neighbour")).is_ok());
+        let sites = sandbox::survey(&bench.server.policy);
+        set_mode(0);
+        give_up_privileges(unprivileged_user()).unwrap();
+        let before = leads_there();
+        let _anchors = sandbox::enter(&bench.server, sites).unwrap();
+        ([before, leads_there()] != [true, false]).into()
+    };
+    let status = in_child(files_of(&bench), child);
+    set_mode(0o755);
+    assert_eq!(status, 0);
+}
+
+#[test]
+fn the_access_mode_that_landlock_ignores_opens_nothing() {
+    let opens = |work: &Path| rustix::fs::open(work.join("far"), OFlags::ACCMODE, Mode::empty()).is_ok();
+    assert_eq!(status("", opens), FORBIDDEN_CALL);
+    let asks = |bench: &mut Bench| {
+        let mut open =
+            |flags: OFlags| bench.call(Sysno::open, &[Bytes(b"in"), Number(flags.bits().into()), Number(0)]);
+        open(OFlags::ACCMODE) == Err(Errno::EINVAL) && open(OFlags::ACCMODE | OFlags::PATH).is_ok()
+    };
+    assert_eq!(status_of("", asks), 0);
+}
+
+#[test]
 fn a_pair_of_sockets_reaches_only_each_other() {
     let to_path = |work: &Path| {
         std::os::unix::net::UnixDatagram::pair().unwrap().0.send_to(b"", work.join("log")).is_ok()
