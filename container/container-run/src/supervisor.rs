@@ -213,7 +213,8 @@ impl Drop for Supervisor<'_> {
     }
 }
 
-/// Every VMM runs as one user, so a socket's mode would let another guest's in.
+/// Every VMM runs as one user, so a socket's mode would let another guest's in. The VMM connects its card itself,
+/// before its sandbox begins, and leaves vsock to its dialler.
 fn accept_from(vmm: Pid, listener: &UnixListener) -> Result<UnixStream> {
     let is_its_dialler = |peer: Pid| {
         fs::read_to_string(format!("/proc/{peer}/status"))
