@@ -1,8 +1,8 @@
 //! What an IGVM file says about itself, whatever platforms it is for.
 
-use super::container;
+use super::{container, read};
 use crate::Error;
-use igvm_defs::{IGVM_VHS_SUPPORTED_PLATFORM, IgvmPlatformType, IgvmVariableHeaderType as HeaderType};
+use igvm_defs::IgvmPlatformType;
 
 /// What can be told without reading a launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,10 +17,8 @@ pub struct FileInfo {
 impl FileInfo {
     /// Checks the file's frame and checksum, but needs no SEV-SNP platform in it.
     pub fn read(file: &[u8]) -> Result<Self, Error> {
-        let platforms = (container::headers(file)?.iter())
-            .filter(|header| header.kind == HeaderType::IGVM_VHT_SUPPORTED_PLATFORM)
-            .map(|header| Ok(name(header.parse::<IGVM_VHS_SUPPORTED_PLATFORM>()?.platform_type)))
-            .collect::<Result<_, Error>>()?;
+        let platforms = read::platforms(&container::headers(file)?)?;
+        let platforms = platforms.iter().map(|platform| name(platform.platform_type)).collect();
         Ok(Self { format_version: container::fixed_header(file)?.0.format_version, platforms })
     }
 }

@@ -107,14 +107,14 @@ pub(super) fn private_type(header: &IGVM_VHS_PAGE_DATA, zero_pages: ZeroPages) -
 
 /// The bit by which the file's headers select SEV-SNP.
 pub(super) fn snp_mask(headers: &[Header]) -> Result<u32, Error> {
-    for header in headers.iter().filter(|header| header.kind == HeaderType::IGVM_VHT_SUPPORTED_PLATFORM) {
-        let platform: IGVM_VHS_SUPPORTED_PLATFORM = header.parse()?;
-        if platform.platform_type == IgvmPlatformType::SEV_SNP {
-            let mask = Some(platform.compatibility_mask).filter(|mask| mask.is_power_of_two());
-            return mask.ok_or_else(|| corrupt("the platform's mask is not a single bit"));
-        }
-    }
-    Err(Error::NotSnp)
+    let snp = platforms(headers)?.into_iter().find(|it| it.platform_type == IgvmPlatformType::SEV_SNP);
+    let mask = Some(snp.ok_or(Error::NotSnp)?.compatibility_mask).filter(|mask| mask.is_power_of_two());
+    mask.ok_or_else(|| corrupt("the platform's mask is not a single bit"))
+}
+
+pub(super) fn platforms(headers: &[Header]) -> Result<Vec<IGVM_VHS_SUPPORTED_PLATFORM>, Error> {
+    let platforms = headers.iter().filter(|header| header.kind == HeaderType::IGVM_VHT_SUPPORTED_PLATFORM);
+    platforms.map(Header::parse).collect()
 }
 
 struct Reader {

@@ -48,6 +48,16 @@ fn each_kind_of_damage_has_its_own_error() {
 }
 
 #[test]
+fn a_platform_that_is_cut_short_is_noticed_after_that_of_snp_too() {
+    let file = samples::with_parameters(1);
+    // The last header, which inserts the area, becomes a platform of 12 bytes. The padding stays.
+    let last = headers_end(&file) - 24;
+    let damaged = edited(&file, |file| file[last..last + 8].copy_from_slice(&[1, 0, 0, 0, 12, 0, 0, 0]));
+    assert!(error(&damaged).to_string().contains("type 0x1 is too short"));
+    assert_eq!(FileInfo::read(&damaged).unwrap_err(), error(&damaged));
+}
+
+#[test]
 fn a_file_may_ask_for_256_parameters() {
     assert_eq!(Plan::from_igvm(&samples::with_parameters(256)).unwrap().pages.len(), 1);
     assert_eq!(error(&samples::with_parameters(257)), Error::TooManyParameters);
