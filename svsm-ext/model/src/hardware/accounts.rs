@@ -80,10 +80,19 @@ impl Hardware {
     pub(crate) fn open_call(&mut self, before: Registers) -> Opened {
         let fits = is(&before, NestedCall::COMMAND) && Gpa(before.rdx).page_offset() == 0;
         let buffer = fits.then(|| self.read::<[u8; 0x40]>(Vmpl::Vmpl1, Gpa(before.rdx))).flatten();
-        let command = buffer.map(|buffer| (Command(before.rcx as u32), buffer));
+        self.account_for(before, buffer.map(|buffer| (Command(before.rcx as u32), buffer)))
+    }
+
+    /// The same request, held against the guests and pages that there are by now.
+    pub(crate) fn reopen_call(&mut self, call: &mut Opened) {
+        *call = self.account_for(call.before, call.command);
+    }
+
+    fn account_for(&mut self, before: Registers, command: Option<(Command, [u8; 0x40])>) -> Opened {
         let names_other = is(&before, NestedCall::COMMAND) || is(&before, NestedCall::EJECT);
         let names_guest = before.rax >> 32 == u64::from(PROTOCOL) && !names_other;
-        let context = buffer.map(|buffer| decode::<Gpa>(&buffer)).or(names_guest.then_some(Gpa(before.rcx)));
+        let context =
+            command.map(|(_, buffer)| decode::<Gpa>(&buffer)).or(names_guest.then_some(Gpa(before.rcx)));
         let guest = context.and_then(|context| self.referee.contexts.get(&context.frame()).copied());
 
         let opens =

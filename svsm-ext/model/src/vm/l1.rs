@@ -2,7 +2,7 @@
 
 use super::platform::Cpu;
 use crate::call::page_list;
-use crate::{Event, Hardware, Party, Refusal, Registers, Success, Vm, address, frame};
+use crate::{Event, Hardware, Operation, Party, Refusal, Registers, Success, Vm, address, frame};
 use rmp::SystemPage;
 use snp_abi::firmware::{Command, Status};
 use snp_abi::keyed::{Endorsement, GuestKind};
@@ -10,6 +10,7 @@ use snp_abi::nested::NestedCall;
 use snp_abi::svsm::{CoreCall, PvalidateEntry, SvsmStatus};
 use snp_abi::vmsa::{EXIT_VMGEXIT, Vmsa};
 use snp_abi::{Gpa, PageSize, Vmpl};
+use std::cell::RefCell;
 use std::mem::offset_of;
 use std::ops::Range;
 use svsm_ext::Next;
@@ -86,10 +87,10 @@ impl<'a> L1<'a> {
 
     /// The host enters VMPL0 on this CPU.
     pub fn enter_svsm(self) -> Next {
-        self.enter_for(Party::L1)
+        self.enter_for(&|| Party::L1)
     }
 
-    fn enter_for(self, acting_for: Party) -> Next {
+    fn enter_for(self, acting_for: &dyn Fn() -> Party) -> Next {
         let cpu = Cpu::new(self.vm, self.apic_id, acting_for, self.hook);
         let next = self.vm.svsm.get().unwrap().serve(&cpu);
         let hardware = self.vm.hardware();
@@ -109,10 +110,19 @@ impl<'a> L1<'a> {
         // It runs, so L1 has told the host of it.
         hardware.planes.put(self.apic_id, Vmpl::Vmpl1, self.vmsa);
         hardware.exit_with(vmsa, registers);
-        let opened = hardware.open_call(registers);
+        let opened = RefCell::new(hardware.open_call(registers));
         drop(hardware);
 
-        let next = self.enter_for(opened.acting_for());
+        // The call takes effect only after the SVSM has stopped this vCPU. Until then another CPU can make a guest, or run one.
+        let hook = |event: Event<'_>| {
+            let begins = matches!(event, Event::Before(Operation::ClearSvme, page) if page == self.vmsa);
+            (self.hook)(event);
+            if begins {
+                self.vm.hardware().reopen_call(&mut opened.borrow_mut());
+            }
+        };
+        let next = self.with(&hook).enter_for(&|| opened.borrow().acting_for());
+        let opened = opened.into_inner();
         let mut hardware = self.vm.hardware();
         if next == Next::Idle || hardware.read(Vmpl::Vmpl1, address(self.calling_area)) != Some(0u8) {
             return Err(Refusal::Unanswered);

@@ -154,7 +154,7 @@ impl Vm {
             successes: Mutex::default(),
             options,
         };
-        let platform = Cpu::new(&vm, 0, Party::L1, &|_| ());
+        let platform = Cpu::new(&vm, 0, &|| Party::L1, &|_| ());
         let apic_ids: Vec<_> = (0..vm.options.cpus).collect();
         let mut config = Config {
             l1_vmpl: Vmpl::Vmpl1,

@@ -122,7 +122,7 @@ pub(crate) struct Cpu<'a> {
     pub(super) vm: &'a Vm,
     apic_id: u32,
     /// The party that L1's call is about.
-    subject: Party,
+    subject: &'a dyn Fn() -> Party,
     hook: &'a dyn Fn(Event<'_>),
     /// Whose call the SVSM looks for: the owner of the vCPU that it stopped to do so.
     client: Cell<Option<Party>>,
@@ -133,7 +133,12 @@ pub(crate) struct Cpu<'a> {
 }
 
 impl<'a> Cpu<'a> {
-    pub fn new(vm: &'a Vm, apic_id: u32, subject: Party, hook: &'a dyn Fn(Event<'_>)) -> Self {
+    pub fn new(
+        vm: &'a Vm,
+        apic_id: u32,
+        subject: &'a dyn Fn() -> Party,
+        hook: &'a dyn Fn(Event<'_>),
+    ) -> Self {
         Self {
             vm,
             apic_id,
@@ -148,7 +153,7 @@ impl<'a> Cpu<'a> {
 
     /// Whose a new VMSA is.
     fn acting_for(&self) -> Party {
-        self.client.get().filter(|&client| client != Party::L1).unwrap_or(self.subject)
+        self.client.get().filter(|&client| client != Party::L1).unwrap_or_else(self.subject)
     }
 
     fn serving(&self) -> Option<Serving> {
