@@ -5,8 +5,8 @@ use svsm_model::{explore, search};
 #[test]
 fn seeded_sequences_make_every_call_and_keep_every_invariant() {
     let mut tally = explore::Tally::default();
-    // In the last two, another CPU runs a call's guest, or creates it, while that call begins.
-    (0..500).chain([24_676, 87_470]).for_each(|seed| explore::seeded(seed, &mut tally));
+    // Rare and lawful: as a call begins, another CPU runs its guest, or creates it. And L1 edits a debugged guest's report.
+    (0..500).chain([24_676, 87_470, 101_058]).for_each(|seed| explore::seeded(seed, &mut tally));
     let reached = [
         tally.launches,
         tally.teardowns,

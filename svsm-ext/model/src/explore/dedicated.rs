@@ -175,6 +175,8 @@ impl Explorer<'_, '_> {
         let report = cpu.read::<ReportResponse>(page).map(|response| response.report);
         if let (Some(report), Party::Guest(number)) = (report, cpu.party)
             && report.report_data == mark(cpu)
+            // L1 may have changed it there.
+            && !self.vm.hardware().referee.guests[number].open.contains(&page.frame().number())
         {
             let measurement = self.vm.hardware().referee.guests[number].digest.0;
             assert_eq!((report.measurement, report.vmpl), (measurement, cpu.vmpl as u32));
