@@ -2,11 +2,19 @@
 
 use svsm_model::{explore, search};
 
+/// Seeds with lawful sequences that come once in millions of steps.
+const RARE: [u64; 5] = [
+    24_676,  // A guest runs as L1's call to write to it begins.
+    87_470,  // Another CPU creates the guest that a call names.
+    101_058, // L1 edits a report in a guest that allows debugging.
+    213_744, // The host hides a VMSA with a pending call while its guest moves in.
+    272_474, // The same, with a page that was once another guest's VMSA.
+];
+
 #[test]
 fn seeded_sequences_make_every_call_and_keep_every_invariant() {
     let mut tally = explore::Tally::default();
-    // Rare and lawful: as a call begins, another CPU runs its guest, or creates it. And L1 edits a debugged guest's report.
-    (0..500).chain([24_676, 87_470, 101_058]).for_each(|seed| explore::seeded(seed, &mut tally));
+    (0..500).chain(RARE).for_each(|seed| explore::seeded(seed, &mut tally));
     let reached = [
         tally.launches,
         tally.teardowns,

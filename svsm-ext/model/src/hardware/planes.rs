@@ -3,7 +3,7 @@
 use super::{Hardware, Party};
 use crate::rules::{Rule, uphold};
 use rmp::SystemPage;
-use snp_abi::{Frame, Vmpl};
+use snp_abi::{Frame, Permissions, Vmpl};
 use std::collections::BTreeMap;
 
 /// The last VMSA that each plane of each CPU was given.
@@ -42,6 +42,19 @@ impl Hardware {
     pub(crate) fn vmsa_at(&self, frame: Frame) -> Option<(SystemPage, Party)> {
         let page = self.valid_page(frame).filter(|&page| self.rmp.entry(page).is_some_and(|it| it.vmsa))?;
         Some((page, *self.referee.vmsas.get(&page)?))
+    }
+
+    /// Whose registers the SVSM finds here. The page may lack its VMSA bit, if the host hid it while its guest moved in.
+    pub(crate) fn caller_at(&self, frame: Frame) -> Option<Party> {
+        let page = self.valid_page(frame)?;
+        let is_closed =
+            self.rmp.entry(page)?.permissions[1..].iter().all(|mask| !mask.contains(Permissions::WRITE));
+        uphold!(
+            Rule::CallersOwn,
+            is_closed,
+            "the SVSM takes {frame} for a VMSA, which a guest VMPL can write"
+        );
+        Some(self.vmsa_at(frame).map_or(self.referee.owners[frame.number() as usize], |(_, party)| party))
     }
 
     /// The guest that L1 has bound a CPU to. Once L1 has tried to decommission it, the referee cannot tell.

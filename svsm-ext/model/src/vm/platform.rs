@@ -200,7 +200,7 @@ impl<'a> Cpu<'a> {
     /// Within L1's call the SVSM may stop anyone's vCPU.
     fn note_stop(&self, vmsa: Frame) {
         let hardware = self.vm.hardware();
-        if let Some((_, owner)) = hardware.vmsa_at(vmsa)
+        if let Some(owner) = hardware.caller_at(vmsa)
             && self.client.get().is_none_or(|client| client != Party::L1 && client != owner)
         {
             hardware.check_client(self.apic_id, owner);
