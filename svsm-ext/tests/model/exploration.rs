@@ -14,7 +14,7 @@ const RARE: [u64; 5] = [
 #[test]
 fn seeded_sequences_make_every_call_and_keep_every_invariant() {
     let mut tally = explore::Tally::default();
-    (0..500).chain(RARE).for_each(|seed| explore::seeded(seed, &mut tally));
+    (0..500).for_each(|seed| explore::seeded(seed, &mut tally));
     let reached = [
         tally.launches,
         tally.teardowns,
@@ -34,6 +34,11 @@ fn seeded_sequences_make_every_call_and_keep_every_invariant() {
         "{tally:?}"
     );
     crate::coverage::assert_all_among(&tally.successes);
+}
+
+#[test]
+fn rare_sequences_keep_every_invariant() {
+    RARE.into_iter().for_each(|seed| explore::seeded(seed, &mut explore::Tally::default()));
 }
 
 #[test]
