@@ -50,6 +50,15 @@ fn no_statement_stands_in_for_one_of_inits_keys() {
 }
 
 #[test]
+fn a_refusal_names_the_kind_of_statement_that_was_demanded() {
+    let app = quiet_app();
+    let policy = for_key(&policy_text(LinkKind::VmplGuest, &app));
+    let refusal = verifier().verify(&evidence(LinkKind::VmplGuest, &app, receipt()), &policy).unwrap_err();
+    let [failure] = refusal.failures() else { panic!("{refusal}") };
+    assert_eq!((failure.expected.as_str(), failure.found.as_str()), ("init's key for secrets", "a receipt"));
+}
+
+#[test]
 fn a_second_kind_of_demand_does_not_replace_the_first() {
     let app = quiet_app();
     let text = policy_text(LinkKind::VmplGuest, &app);
