@@ -192,6 +192,17 @@ impl Program {
         self.load(flag.address()).gives(is_raised);
     }
 
+    /// Runs what `body` adds `times` times. Its steps keep their last results.
+    pub fn repeat(&mut self, times: u32, body: impl FnOnce(&mut Self)) {
+        // mov r13d, times
+        self.code.extend([&[0x41, 0xbd], times.as_bytes()].concat());
+        let start = self.code.len() as i32;
+        body(self);
+        // dec r13d; jnz start
+        self.code.extend([0x41, 0xff, 0xcd, 0x0f, 0x85]);
+        self.code.extend((start - self.code.len() as i32 - 4).as_bytes());
+    }
+
     /// Gives a wrong host some tens of milliseconds to do what it must not. A right one needs none.
     #[track_caller]
     pub fn linger(&mut self) {

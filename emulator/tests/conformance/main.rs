@@ -13,4 +13,5 @@ mod faults;
 mod host;
 mod nested_run;
 mod nested_snp;
+mod remapping;
 mod watchdog;

@@ -2,7 +2,7 @@
 //!
 //! L0 runs with GIF clear, so an NMI waits until it ends a guest's run or [`sleep`].
 
-use super::physical;
+use super::mmio;
 use core::arch::{asm, global_asm};
 use x86_64::instructions::port::Port;
 
@@ -71,8 +71,8 @@ pub fn acknowledge_nmi() {
 
 /// Sends INIT and a SIPI for 0xf0000 to all other CPUs.
 pub fn start_others() {
-    physical::write_register(APIC_ICR, 4, 0xc_4500);
-    physical::write_register(APIC_ICR, 4, 0xc_46f0);
+    mmio::write(APIC_ICR, 4, 0xc_4500);
+    mmio::write(APIC_ICR, 4, 0xc_46f0);
 }
 
 /// `size` is 1, 2 or 4.

@@ -9,6 +9,7 @@ pub mod cpu;
 mod fpu;
 mod heap;
 pub mod launcher;
+pub mod mmio;
 pub mod physical;
 mod start;
 pub mod svm;

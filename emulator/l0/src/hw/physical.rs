@@ -115,8 +115,8 @@ pub fn fault_in() {
     }
 }
 
-/// One access of `size` bytes: 1, 2, 4 or 8.
-pub fn read_register(address: u64, size: usize) -> u64 {
+/// One access of `size` bytes: 1, 2, 4 or 8. Those to a device go through [`super::mmio`].
+pub fn load(address: u64, size: usize) -> u64 {
     let value;
     let pointer = checked(address, size);
     // SAFETY: the range is checked. Assembly allows any alignment.
@@ -131,9 +131,9 @@ pub fn read_register(address: u64, size: usize) -> u64 {
     value
 }
 
-pub fn write_register(address: u64, size: usize, value: u64) {
+pub fn store(address: u64, size: usize, value: u64) {
     let pointer = checked(address, size);
-    // SAFETY: as for `read_register`.
+    // SAFETY: as for `load`.
     unsafe {
         match size {
             1 => asm!("mov [{}], {:l}", in(reg) pointer, in(reg) value, options(nostack)),

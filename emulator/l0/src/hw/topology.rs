@@ -8,7 +8,7 @@
 //! or an exit. With several vCPUs it therefore only starts the others and halts. The launcher adds a socket with one
 //! CPU, the *stand-in*, which takes its APIC id and carries vCPU 0. `vcpu/hidden.rs` hides that socket from the guest.
 
-use super::{cpu, launcher::boot_info, physical};
+use super::{cpu, launcher::boot_info, mmio};
 use core::arch::x86_64::__cpuid_count;
 use emulator::abi::MAX_CPUS;
 use spin::Once;
@@ -72,7 +72,7 @@ fn start_others() -> Layout {
 
 /// This has an effect only in xAPIC mode, so QEMU's APICs never leave that.
 pub fn set_apic_id(id: u32) {
-    physical::write_register(APIC_ID, 4, u64::from(id) << 24);
+    mmio::write(APIC_ID, 4, u64::from(id) << 24);
 }
 
 /// The APIC ids, by index. Until the others have started, there is only the first CPU.
@@ -87,7 +87,7 @@ pub fn message_address(index: usize) -> u64 {
 
 /// Sends an NMI. A message leaves the guest's registers of this CPU's APIC alone.
 pub fn kick(index: usize) {
-    physical::write_register(message_address(index), 4, cpu::DELIVER_NMI);
+    mmio::write(message_address(index), 4, cpu::DELIVER_NMI);
 }
 
 /// The index of the vCPU with this APIC id, if there is one.

@@ -197,7 +197,7 @@ impl Vcpu {
         loop {
             let place = Gpa((table & ADDRESS_MASK) + (address >> shift) % entries * entry_size as u64);
             let place = self.resolve(Target { address: place, private: true }, Permissions::READ)?;
-            let entry = physical::read_register(place, entry_size);
+            let entry = physical::load(place, entry_size);
             let flags = PageTableFlags::from_bits_truncate(entry);
             let has_rights = self.long_mode() || shift != 30;
             let present = flags.contains(PageTableFlags::PRESENT);

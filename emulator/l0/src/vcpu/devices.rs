@@ -4,7 +4,7 @@ use super::Vcpu;
 use crate::clock::HPET;
 use crate::cpuid::cpuid;
 use crate::hw::cpu::{self, APIC_BASE, APIC_ICR};
-use crate::hw::{launcher::boot_info, physical};
+use crate::hw::{launcher::boot_info, mmio};
 use core::convert::Infallible;
 use core::ops::Range;
 use emulator::abi::{EXIT_PORT, PHYSICAL_BITS, ROM_BASE, TRACE_PORT};
@@ -29,7 +29,7 @@ impl Devices for Vcpu {
         match (self.access_listings(port, size, written), written) {
             (Some(value), _) => return Ok(value),
             (None, None) => return Ok(cpu::read_port(port, size)),
-            (None, Some(value)) => cpu::write_port(port, size, value),
+            (None, Some(value)) => mmio::write_port(port, size, value),
         }
         Ok(0)
     }
@@ -47,16 +47,16 @@ impl Devices for Vcpu {
         if Gpa(address).frame() == Gpa(APIC_BASE).frame() && !self.is_device_plane() {
             return Ok(self.access_apic_page(Gpa(address).page_offset(), written));
         }
-        let Some(value) = written else { return Ok(physical::read_register(address, size)) };
+        let Some(value) = written else { return Ok(mmio::read(address, size)) };
         let message = Message::from_command(value);
         // QEMU would take "self" for the CPU that first had the sender's id.
         if address == APIC_ICR && (!message.is_ordinary() || message.shorthand() != 0) {
             // Flat logical ids are the same as an x2APIC's, for the eight CPUs that they allow.
-            let destination = physical::read_register(APIC_ICR + 0x10, 4) >> 24;
+            let destination = mmio::read(APIC_ICR + 0x10, 4) >> 24;
             let destination = if destination == 0xff { u32::MAX.into() } else { destination };
             self.send_from_device_plane(destination << 32 | value);
         } else {
-            physical::write_register(address, size, value);
+            mmio::write(address, size, value);
         }
         Ok(0)
     }

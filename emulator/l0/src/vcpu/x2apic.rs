@@ -4,7 +4,7 @@
 use super::Vcpu;
 use super::apic::id_of;
 use crate::hw::cpu::{self, APIC_BASE, GuestMsr};
-use crate::hw::physical;
+use crate::hw::mmio;
 use crate::hw::topology::{self, apic_ids, message_address, set_apic_id};
 use crate::plane_apic::{DESTINATION_FORMAT, EXTENDED, SPURIOUS_AT_RESET, TO_SELF, may_change_base};
 use hypervisor::apic::{
@@ -48,22 +48,22 @@ impl Vcpu {
         if self.x2apic.is_on {
             // A device's logical destination has eight bits, which name the first ids of the first cluster.
             let bit = 1u8.checked_shl(apic_ids()[self.index]).unwrap_or(0);
-            physical::write_register(address(DESTINATION_FORMAT), 4, FLAT);
-            physical::write_register(address(LOGICAL_ID), 4, u64::from(bit) << 24);
+            mmio::write(address(DESTINATION_FORMAT), 4, FLAT);
+            mmio::write(address(LOGICAL_ID), 4, u64::from(bit) << 24);
         }
         Some(())
     }
 
     /// As much of an INIT as registers can do: requested vectors stay.
     pub(super) fn reset_device_apic(&mut self) {
-        let write = |msr: u32, value: u32| physical::write_register(address(msr), 4, value.into());
+        let write = |msr: u32, value: u32| mmio::write(address(msr), 4, value.into());
         (LVT_TIMER..=LVT_ERROR).for_each(|entry| write(entry, MASKED));
         if self.index == 0 {
             write(LVT_LINT0, EXTERNAL);
         }
         [INITIAL_COUNT, DIVIDE].into_iter().for_each(|msr| write(msr, 0));
         let count = |first: u32| -> u32 {
-            (first..first + 8).map(|word| physical::read_register(address(word), 4).count_ones()).sum()
+            (first..first + 8).map(|word| mmio::read(address(word), 4).count_ones()).sum()
         };
         (0..count(IN_SERVICE)).for_each(|_| write(END_OF_INTERRUPT, 0));
         // Only taking a request removes it. Those below 32 stay, since L0 would take them for exceptions.
@@ -95,13 +95,13 @@ impl Vcpu {
             (ID, None) => return Some(id.into()),
             (LOGICAL_ID, None) => return Some(logical_id(id).into()),
             (COMMAND, None) => return Some(self.x2apic.last_command),
-            (_, None) => return Some(physical::read_register(address(msr), 4)),
+            (_, None) => return Some(mmio::read(address(msr), 4)),
             (COMMAND, Some(command)) => {
                 self.x2apic.last_command = command;
                 self.send_from_device_plane(command);
             }
             (SELF_INTERRUPT, Some(vector)) => self.send_from_device_plane(TO_SELF | vector & 0xff),
-            (_, Some(value)) => physical::write_register(address(msr), 4, value),
+            (_, Some(value)) => mmio::write(address(msr), 4, value),
         }
         Some(0)
     }
@@ -113,7 +113,7 @@ impl Vcpu {
             return self.send_ipi(message);
         }
         for index in self.targets(message) {
-            physical::write_register(message_address(index), 4, (message.command & MESSAGE).into());
+            mmio::write(message_address(index), 4, (message.command & MESSAGE).into());
         }
     }
 }
