@@ -48,7 +48,8 @@ die() {
 
 # The scripts run what they find in the cache.
 umask o-w
-[ -z "$(find -H "$cache" -maxdepth 0 -perm -o+w 2>/dev/null)" ] || die "everyone may write to the cache: run chmod -R o-w $cache"
+[ -z "$(find -H "$cache" -maxdepth 0 -perm -o+w 2>/dev/null)" ] ||
+    die "anyone may have planted programs in $cache: set NSVSM_CACHE to a new folder"
 
 # Installs what is missing, builds the program and sets $nsvsm to its path. $NSVSM names one that is built.
 build_nsvsm() {

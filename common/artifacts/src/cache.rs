@@ -3,7 +3,7 @@
 use crate::{Scratch, seal};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -14,6 +14,7 @@ const FORMAT_VERSION: &str = "1";
 const KEY_DIGITS: usize = 16;
 /// The mode bit that lets users rename only their own files in a folder.
 const STICKY: u32 = 0o1000;
+const OPEN_TO_ALL: u32 = 0o002;
 /// Making an entry removes others of the same name that have been unused for this long.
 const STALE_AFTER: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
@@ -73,7 +74,12 @@ pub(crate) fn visible_children(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_open_to_all(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.mode() & 0o002 != 0)
+    path.metadata().is_ok_and(|metadata| metadata.mode() & OPEN_TO_ALL != 0)
+}
+
+/// This user, and the owner of the cache.
+fn trusted(cache: &Metadata) -> [u32; 2] {
+    [rustix::process::geteuid().as_raw(), cache.uid()]
 }
 
 fn is_folder_of(path: &Path, users: [u32; 2]) -> bool {
@@ -127,8 +133,7 @@ impl Cache {
                 },
             )?;
         }
-        let user = rustix::process::geteuid().as_raw();
-        let trusted = [user, metadata.uid()];
+        let trusted @ [user, _] = trusted(&metadata);
         let own = root.join(format!("user-{user}"));
         match DirBuilder::new().recursive(true).mode(0o700).create(&own) {
             Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {}
@@ -149,8 +154,20 @@ impl Cache {
         &self.root
     }
 
+    /// The folder that was opened. If everyone may write there, [`Self::root`] lies in it.
+    pub fn top(&self) -> &Path {
+        self.common.as_ref().map_or(&self.root, |(common, _)| common)
+    }
+
+    /// Whether any user could have written `file`, which is at `path`, in a folder of some cache. Nothing is changed.
+    pub fn may_be_planted(path: &Path, file: &Metadata) -> bool {
+        let [folder, top] = [1, 2].map(|level| path.ancestors().nth(level).unwrap_or(path));
+        let is_trusted = top.metadata().is_ok_and(|top| trusted(&top).contains(&file.uid()));
+        file.mode() & OPEN_TO_ALL != 0 || !is_trusted && (is_open_to_all(folder) || is_open_to_all(top))
+    }
+
     /// The folder of that name among those that all users share, if there is one that no stranger has made.
-    pub fn in_common(&self, name: &str) -> Option<PathBuf> {
+    fn in_common(&self, name: &str) -> Option<PathBuf> {
         let (common, trusted) = self.common.as_ref()?;
         Some(common.join(name)).filter(|folder| is_folder_of(folder, *trusted))
     }
@@ -313,7 +330,7 @@ mod tests {
         fs::set_permissions(closed.root(), Permissions::from_mode(0o777)).unwrap();
         let mut open = Cache::at(closed.root()).unwrap();
         assert_eq!(closed.root().metadata().unwrap().mode() & STICKY, STICKY);
-        assert_eq!(open.root().parent(), Some(closed.root()));
+        assert_eq!([open.root().parent(), Some(open.top())], [Some(closed.root()); 2]);
         assert_eq!(marked(&open, "old", "second"), old);
         assert_ne!(marked(&open, "loose", "second"), loose);
         assert!(marked(&open, "new", "first").starts_with(open.root()));

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use artifacts::{Cache, Key, step, variable};
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -34,9 +34,9 @@ impl ChipFile {
             .filter(|folder| folder.is_absolute())
             .or_else(|| Some(env::home_dir()?.join(".local/share")))
             .context("there is no place for the emulator's chip: set NSVSM_CHIP or HOME")?;
-        let usual = Cache::usual_root().filter(|root| root.is_dir()).and_then(|root| Cache::at(&root).ok());
-        let entry = |cache: &Cache| cache.in_common(IN_CACHE).unwrap_or_else(|| cache.root().join(IN_CACHE));
-        let inherited = [cache].into_iter().chain(&usual).map(|cache| entry(cache).join("chip")).collect();
+        let usual = Cache::usual_root().filter(|root| root.is_dir());
+        let caches = [cache.top()].into_iter().chain(usual.as_deref());
+        let inherited = caches.map(|top| top.join(IN_CACHE).join("chip")).collect();
         Ok(Self { path: path::absolute(data.join("nested-svsm/chip"))?, inherited })
     }
 
@@ -47,7 +47,7 @@ impl ChipFile {
 
     /// The chip, or `None` if the file is yet to be made.
     pub fn read(&self) -> Result<Option<Chip>> {
-        read(&self.path)
+        read(&self.path, |_| true)
     }
 
     /// The chip. The first use takes over the one in the cache, or else makes one.
@@ -61,7 +61,7 @@ impl ChipFile {
             }
         };
         for path in &self.inherited {
-            if let Ok(Some(other)) = read(path)
+            if let Ok(Some(other)) = read(path, Metadata::is_file)
                 && other != chip
             {
                 self.set_aside(other, path)?;
@@ -91,7 +91,9 @@ impl ChipFile {
     }
 
     fn first_chip(&self) -> Result<Chip> {
-        let inherited = self.inherited.iter().find_map(|path| read(path).transpose());
+        // One that a stranger may have planted is only set aside.
+        let own = |path: &PathBuf| read(path, |file| !Cache::may_be_planted(path, file)).transpose();
+        let inherited = self.inherited.iter().find_map(own);
         inherited.unwrap_or_else(|| {
             let title = format!("Generating the emulator's test root and chip in {}", self.path.display());
             Ok(step(&title, Chip::generate))
@@ -115,9 +117,20 @@ impl ChipFile {
     }
 }
 
-fn read(path: &Path) -> Result<Option<Chip>> {
+/// `None` if there is no such file, or one that is not `wanted`.
+fn read(path: &Path, wanted: impl Fn(&Metadata) -> bool) -> Result<Option<Chip>> {
     let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
+    let mut fill = || -> io::Result<bool> {
+        if !wanted(&path.metadata()?) {
+            return Ok(false);
+        }
+        let file = File::open(path)?;
+        // It may have been replaced meanwhile.
+        let is_wanted = wanted(&file.metadata()?);
+        file.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| is_wanted)
+    };
+    match fill() {
+        Ok(false) => return Ok(None),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         result => result.with_context(|| format!("cannot read the emulator's chip {}", path.display()))?,
     };
@@ -157,6 +170,7 @@ mod tests {
         let chip = Chip::from_seed(seed.as_bytes(), 1024);
         let cached = folder.join(seed);
         fs::write(&cached, chip.save()).unwrap();
+        fs::set_permissions(&cached, PermissionsExt::from_mode(0o644)).unwrap();
         (ChipFile { path: folder.join("data/chip"), inherited: vec![cached] }, chip)
     }
 
@@ -182,6 +196,18 @@ mod tests {
         for (_, chip) in runs {
             assert!(files.iter().any(|path| fs::read(path).unwrap() == chip.save()));
         }
+    }
+
+    #[test]
+    fn a_chip_that_anyone_could_have_written_is_kept_but_not_taken_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut file, open) = with_cached(folder.path(), "a");
+        fs::set_permissions(&file.inherited[0], PermissionsExt::from_mode(0o666)).unwrap();
+        let (other, closed) = with_cached(folder.path(), "b");
+        file.inherited.extend(other.inherited);
+        assert!(file.open().unwrap() == closed);
+        let mut kept = fs::read_dir(folder.path().join("data")).unwrap();
+        assert!(kept.any(|entry| fs::read(entry.unwrap().path()).unwrap() == open.save()));
     }
 
     #[test]
