@@ -2,7 +2,6 @@
 //!
 //! L0 runs with GIF clear, so an NMI waits until it ends a guest's run or [`sleep`].
 
-use super::mmio;
 use core::arch::{asm, global_asm};
 use x86_64::instructions::port::Port;
 
@@ -67,12 +66,6 @@ pub fn swallow_interrupt() {
 pub fn acknowledge_nmi() {
     // SAFETY: as for `sleep`.
     unsafe { asm!("stgi", "nop", "clgi") };
-}
-
-/// Sends INIT and a SIPI for 0xf0000 to all other CPUs.
-pub fn start_others() {
-    mmio::write(APIC_ICR, 4, 0xc_4500);
-    mmio::write(APIC_ICR, 4, 0xc_46f0);
 }
 
 /// `size` is 1, 2 or 4.

@@ -61,7 +61,9 @@ fn start_others() -> Layout {
     if found != vcpus {
         end!("QEMU has {found} vCPUs, but the launch is for {vcpus}; give the same number to both");
     }
-    cpu::start_others();
+    // INIT and a SIPI for 0xf0000, to all other CPUs.
+    mmio::write(cpu::APIC_ICR, 4, 0xc_4500);
+    mmio::write(cpu::APIC_ICR, 4, 0xc_46f0);
     let mut all = [u32::MAX; MAX_CPUS + 1];
     for (id, arrival) in all.iter_mut().zip(&ARRIVALS[..vcpus + added]) {
         *id = *arrival.wait();
