@@ -79,10 +79,15 @@ impl Program {
         }
     }
 
+    /// The address of the [`Outcome`] of the step `index`.
+    pub fn outcome_of(&self, index: usize) -> u64 {
+        self.results + (index * size_of::<Outcome>()) as u64
+    }
+
     /// Runs `instructions` with these values in RAX, RCX and RDX. They must raise nothing, unless told.
     #[track_caller]
     pub fn step(&mut self, instructions: &[u8], [rax, rcx, rdx]: [u64; 3]) -> &mut Step {
-        let outcome = self.results + (self.steps.len() * size_of::<Outcome>()) as u64;
+        let outcome = self.outcome_of(self.steps.len());
         let end = self.start + (self.code.len() + 5 * 10 + instructions.len()) as u64;
         let moves = [(0xb848u16, rax), (0xb948, rcx), (0xba48, rdx), (0xbe49, outcome), (0xbf49, end)];
         for (opcode, value) in moves {

@@ -89,15 +89,27 @@ impl Program {
         self.reply(Field::ExitInfo2).gives(0x8000_0b0du64);
     }
 
+    /// Gives a device's register of four bytes.
+    #[track_caller]
+    pub fn read_register(&mut self, address: u64) -> &mut Step {
+        self.raw_request(&header(ExitCode::MMIO_READ, [address, 4]), &[0; 8]);
+        self.scratch()
+    }
+
+    /// Writes one.
+    #[track_caller]
+    pub fn write_register(&mut self, address: u64, value: u32) {
+        self.raw_request(&header(ExitCode::MMIO_WRITE, [address, 4]), value.as_bytes());
+    }
+
     #[track_caller]
     pub(crate) fn read_xapic(&mut self, offset: u64) -> &mut Step {
-        self.raw_request(&header(ExitCode::MMIO_READ, [APIC_PAGE + offset, 4]), &[0; 8]);
-        self.scratch()
+        self.read_register(APIC_PAGE + offset)
     }
 
     #[track_caller]
     pub(crate) fn write_xapic(&mut self, offset: u64, value: u32) {
-        self.raw_request(&header(ExitCode::MMIO_WRITE, [APIC_PAGE + offset, 4]), value.as_bytes());
+        self.write_register(APIC_PAGE + offset, value);
     }
 
     /// Enough to send interrupts, and not to get any.

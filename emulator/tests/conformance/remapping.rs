@@ -5,10 +5,9 @@
 
 use crate::run::check;
 use conformance::layout::IMAGE;
-use conformance::{Flag, Guest, Outcome, Program, header};
+use conformance::{Flag, Guest, Program};
 use snp_abi::Vmpl::Vmpl0;
 use snp_abi::ghcb::{ExitCode, Field};
-use zerocopy::IntoBytes;
 
 /// Devices of q35, and their configuration registers.
 const HOST_BRIDGE: u64 = 0;
@@ -29,10 +28,6 @@ fn by_port(program: &mut Program, device: u64, register: u64, value: u32) {
     }
 }
 
-fn write(program: &mut Program, address: u64, value: u32) {
-    program.raw_request(&header(ExitCode::MMIO_WRITE, [address, 4]), value.as_bytes());
-}
-
 #[test]
 fn every_read_reaches_its_device() {
     const READS: u32 = 50_000;
@@ -43,7 +38,7 @@ fn every_read_reaches_its_device() {
     by_port(&mut other, SATA, LAST_BAR, 0x8000_0000);
     other.repeat(8000, |other| {
         by_port(other, SATA, COMMAND, MEMORY_ON);
-        write(other, WINDOW | SATA << 12 | COMMAND, 0);
+        other.write_register(WINDOW | SATA << 12 | COMMAND, 0);
         other.raise(Flag(0));
     });
     other.rest();
@@ -51,11 +46,10 @@ fn every_read_reaches_its_device() {
 
     let first = &mut guest.programs[0];
     first.await_flag(Flag(0));
-    write(first, IO_APIC_SELECTOR, 1);
+    first.write_register(IO_APIC_SELECTOR, 1);
     first.repeat(READS, |first| {
-        first.raw_request(&header(ExitCode::MMIO_READ, [IO_APIC_SELECTOR, 4]), &[0; 8]);
-        let outcome = first.results + (first.steps.len() * size_of::<Outcome>()) as u64;
-        first.scratch();
+        first.read_register(IO_APIC_SELECTOR);
+        let outcome = first.outcome_of(first.steps.len() - 1);
         // cmp qword [rax], 1; sete al; movzx eax, al; add [rcx], rax
         first.step(
             &[0x48, 0x83, 0x38, 1, 0x0f, 0x94, 0xc0, 0x0f, 0xb6, 0xc0, 0x48, 0x01, 0x01],
